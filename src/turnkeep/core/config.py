@@ -1,0 +1,137 @@
+"""Levels of settings, and the one place where they become the configuration in force."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.jsonio import Json
+from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Name, Positive, Setting
+
+HOST_SETTINGS = (
+    Setting("provider", Name, "The provider plugin.", "anthropic", trusted=True),
+    Setting("preset", Name, "A preset of config.toml, in place of the agent's.", trusted=True),
+    Setting(
+        "local",
+        bool,
+        "Run the model on this machine: the built-in one, or the .gguf file that `model` names.",
+        False,
+        trusted=True,
+        displaces=("model",),
+    ),
+    Setting("disabled_extensions", list[str], "Extensions to leave out, by name.", ()),
+    Setting("max_rounds", Positive, "Tool rounds in one turn.", 250, label="Tool rounds"),
+    Setting(
+        "max_tool_output",
+        Positive,
+        "Characters of a tool's result that are kept.",
+        100_000,
+        label="Tool output limit",
+    ),
+    Setting(
+        "tool_choice",
+        Name | dict[str, Any],
+        "`auto`, `none`, `any` or a tool's name. A forced choice holds for a turn's first request.",
+    ),
+)
+
+
+class Level(NamedTuple):
+    """Checked values from one source, such as `environment`, `agent`, `session` or `turn`."""
+
+    source: str
+    values: Mapping[str, Any]
+
+
+class Config(dict[str, Any]):
+    """Every key with its value in force. `sources` names the level that each came from."""
+
+    sources: dict[str, str]
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return [value for value in self.values() if isinstance(value, Secret)]
+
+
+class Schema:
+    """All the settings of the host and its plugins."""
+
+    def __init__(self, settings: Iterable[Setting]) -> None:
+        self.settings = {setting.key: setting for setting in (*HOST_SETTINGS, *settings)}
+        self._defaults = {key: setting.default for key, setting in self.settings.items()}
+        self._url_keys = {s.bound_to for s in self.settings.values() if s.bound_to}
+
+    def setting(self, key: str) -> Setting:
+        if key not in self.settings:
+            raise ConfigError(f"Unknown setting {key!r}. {suggest(key, self.settings)}")
+        return self.settings[key]
+
+    def check(self, values: Json) -> Json:
+        """Check the values in place, so that no frame keeps a bare secret. None means unset."""
+        for key in sorted(values, key=lambda key: not self._is_secret(key)):
+            if values[key] is None:
+                self.setting(key)
+            else:
+                values[key] = self.setting(key).check(values[key])
+        return values
+
+    def resolve(self, levels: Sequence[Level]) -> Config:
+        """Lay the levels over the defaults, lowest first."""
+        config = Config(self._defaults)
+        config.sources = dict.fromkeys(config, "default")
+        urls_by_level = []
+        for level in levels:
+            self._apply(config, level, [s for s in self._given(level) if not s.bound_to])
+            urls_by_level.append({key: config[key] for key in self._url_keys})
+        for level, urls in zip(levels, urls_by_level, strict=True):
+            same = {key for key, url in urls.items() if _origin(url) == _origin(config[key])}
+            self._apply(config, level, [s for s in self._given(level) if s.bound_to in same])
+        return config
+
+    def revise(self, below: Sequence[Level], stored: Json, changes: Json) -> Json:
+        """A session's overrides after `changes`, in which None removes one."""
+        if secret := next((k for k, v in changes.items() if isinstance(v, Secret)), None):
+            raise ConfigError(
+                f"{secret} is a secret, and a session never stores one. "
+                "Give it to the Agent, or name its variable with api_key_env."
+            )
+        displaced = {
+            other
+            for key, value in changes.items()
+            if value and value != stored.get(key)
+            for other in self.settings[key].displaces
+        }
+        kept = {key: value for key, value in stored.items() if key not in displaced}
+        revised = {key: value for key, value in (kept | changes).items() if value is not None}
+        level = Level("session", revised)
+        after = self.resolve([*below, level])
+        for setting in self._given(level):
+            if not (url_key := setting.bound_to):
+                continue
+            if setting.key in changes or _origin(stored.get(url_key)) == _origin(after[url_key]):
+                revised[url_key] = after[url_key]  # The levels below may name another next time.
+            else:
+                del revised[setting.key]
+        return revised
+
+    def _given(self, level: Level) -> list[Setting]:
+        # A stored key may outlive the plugin that owned it.
+        values = level.values
+        return [self.settings[k] for k in values if values[k] is not None and k in self.settings]
+
+    def _apply(self, config: Config, level: Level, settings: list[Setting]) -> None:
+        for setting in settings:
+            for other in setting.displaces if level.values[setting.key] else ():
+                config[other], config.sources[other] = self._defaults.get(other), "default"
+        for setting in settings:
+            config[setting.key] = level.values[setting.key]
+            config.sources[setting.key] = level.source
+
+    def _is_secret(self, key: str) -> bool:
+        return key in self.settings and self.settings[key].secret
+
+
+def _origin(url: str | None) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url or "")
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)

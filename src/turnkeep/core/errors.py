@@ -1,0 +1,102 @@
+"""Every error that turnkeep raises on purpose. Messages name the cause and hold no secret."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class TurnkeepError(Exception):
+    """The base of them all. The four attributes reach hooks, events, `--json` and logs alike."""
+
+    category = "error"
+    retryable = False
+    status: int | None = None
+    provider_request_id: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "category": self.category,
+            "message": str(self),
+            "retryable": self.retryable,
+            "status": self.status,
+            "provider_request_id": self.provider_request_id,
+        }
+
+
+class ConfigError(TurnkeepError):
+    """A setting or an argument is wrong. Raised before a request is paid for."""
+
+    category = "config"
+
+
+class StoreError(TurnkeepError):
+    """The store cannot be read or written. What was committed before is intact."""
+
+    category = "store"
+
+
+class SessionBusy(TurnkeepError):
+    """Another writer is in the middle of a turn on this session."""
+
+    category = "session_busy"
+    retryable = True
+
+
+class SessionNotFound(TurnkeepError):
+    """There is no such session, or it is another owner's."""
+
+    category = "session_not_found"
+
+
+class OutputError(TurnkeepError):
+    """A turn that was asked for structured output ended without a valid value."""
+
+    category = "output"
+
+    def __init__(self, message: str, reply: Any = None) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class ProviderRequestCancelled(TurnkeepError):
+    """The turn was cancelled. Its prompt and finished tool results are kept."""
+
+    category = "cancelled"
+
+
+class ProviderError(TurnkeepError):
+    """The endpoint could not be reached, or it refused or broke off the request."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        category: str = "server",
+        retryable: bool = False,
+        status: int | None = None,
+        provider_request_id: str | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.category = category
+        self.retryable = retryable
+        self.status = status
+        self.provider_request_id = provider_request_id
+        self.code = code
+        self.retry_after = retry_after
+
+
+class ProtocolError(ProviderError):
+    """The endpoint's answer was malformed or unfinished."""
+
+    def __init__(self, message: str, *, retryable: bool = False) -> None:
+        super().__init__(message, category="protocol", retryable=retryable)
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or all of them when none is near."""
+    options = sorted(choices)
+    if nearest := get_close_matches(wrong.lower(), options, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(options) or 'none'}."

@@ -1,0 +1,10 @@
+"""Sizes past which input is refused. Each lies well above real use; docs/reliability.md has why."""
+
+MIB = 1024 * 1024
+
+MAX_JSON_DEPTH = 128
+MAX_EVENT_BYTES = 32 * MIB
+MAX_REPLY_BYTES = 256 * MIB
+MAX_PROMPT_BYTES = 128 * MIB
+MAX_TOOL_RESULT_BYTES = 32 * MIB
+MAX_IMPORT_BYTES = 1024 * MIB

@@ -1,0 +1,76 @@
+"""Core messages: the view of a conversation that is the same for every provider."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
+
+from turnkeep.core.jsonio import Json
+from turnkeep.core.usage import Usage
+
+Native = Json
+"""A message or a block in the provider's own format."""
+
+StopReason = Literal[
+    "end_turn",
+    "tool_use",
+    "max_tokens",
+    "stop_sequence",
+    "refusal",
+    "context_window",
+    "approval",
+    "other",
+]
+
+
+class Message(TypedDict):
+    """`content` is text, except that a tool's result may be a list of native blocks."""
+
+    role: str
+    content: Any
+    metadata: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call that the model made. `waits_for` says why it is pending, if it is."""
+
+    call_id: str
+    name: str
+    input: Json
+    waits_for: Literal["approval", "result"] | None = None
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply(Generic[T]):
+    """A whole turn: `text` is its final answer, and `messages` is all that it added."""
+
+    text: str
+    reasoning: str
+    stop_reason: StopReason
+    usage: Usage
+    messages: list[Message] = field(repr=False)
+    output: T = cast(Any, None)  # noqa: RUF009
+
+    def to_dict(self) -> Json:
+        return {
+            "text": self.text,
+            "reasoning": self.reasoning,
+            "stop_reason": self.stop_reason,
+            "usage": self.usage.to_dict(),
+            "messages": self.messages,
+        }
+
+
+def unique_call_ids(given: Iterable[str], taken: Collection[str]) -> list[str]:
+    """The ids, with a number added to each that is empty or was used before."""
+    chosen: dict[str, None] = {}
+    for original in given:
+        candidate, number = original, len(taken) + len(chosen)
+        while not candidate or candidate in taken or candidate in chosen:
+            number += 1
+            candidate = f"{original or 'call'}_{number}"
+        chosen[candidate] = None
+    return list(chosen)

@@ -1,0 +1,26 @@
+"""Where turnkeep keeps its files. `TURNKEEP_HOME` moves them all."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PLATFORM = platformdirs.PlatformDirs("turnkeep", appauthor=False)
+
+
+def _home() -> Path | None:
+    home = os.environ.get("TURNKEEP_HOME")
+    return Path(home).expanduser() if home else None
+
+
+def config_file() -> Path:
+    return (_home() or _PLATFORM.user_config_path) / "config.toml"
+
+
+def data_folder() -> Path:
+    return _home() or _PLATFORM.user_data_path
+
+
+def cache_folder() -> Path:
+    home = _home()
+    return home / "cache" if home else _PLATFORM.user_cache_path

@@ -1,0 +1,169 @@
+"""The plugin contract. A plugin is a class named in the `turnkeep.plugins` entry-point group.
+
+One instance serves every request of an agent, so whatever belongs to a request lives in its
+`RequestState`. An extension's hooks do no I/O.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypedDict
+
+from turnkeep.core import ui
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ProviderError
+from turnkeep.core.events import Emit, Event, NoticeEvent
+from turnkeep.core.history import History
+from turnkeep.core.interop import ArgumentRepair, ToolInterop
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.settings import Setting
+
+Model = Json
+"""A model descriptor. It has an `id`, and `tags` if anything is known of its capabilities."""
+
+
+class Request(TypedDict):
+    url: str
+    payload: Json
+    """The body. Its messages are shared between requests: replace one, never change it."""
+    headers: dict[str, str]
+    betas: list[str]
+    timeout: float
+
+
+class RequestState(TypedDict):
+    """One request, as a plain mapping. Plugins may add keys, and keep those they do not know."""
+
+    request_id: str
+    config: Config
+    model: Model
+    capabilities: dict[str, bool]
+    """The tags in force."""
+    history: History
+    inherited: int
+    """How many of the history's entries were there before this turn began or resumed."""
+    amendments: list[Json]
+    """The stored amendments, then those on trial in this request."""
+    tool_choice: str | Json | None
+    tool_interop: ToolInterop
+    request: Request
+    accumulator: Native
+    """The reply. What is left in `content` and `_metadata` after `finalize` is stored."""
+    raw_usage: Json | None
+    notices: list[NoticeEvent]
+    features: Json
+    """Normalized state of each feature, by name, for this request."""
+    cache: Json
+    """Whatever a plugin derives from this session's history. It may be emptied at any time."""
+
+
+class Plugin:
+    """What providers and extensions have in common."""
+
+    name: ClassVar[str]
+    settings: ClassVar[tuple[Setting, ...]] = ()
+    tags: ClassVar[frozenset[str]] = frozenset()
+    """Tags that are in force whenever this plugin is active."""
+    argument_repairs: ClassVar[tuple[ArgumentRepair, ...]] = ()
+
+    def get_tags(self, config: Config, model: Model) -> Iterable[str]:
+        return self.tags
+
+    def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
+        """By default, an ordinary element for each setting that has a label."""
+        return ui.elements(self.settings)
+
+    def prepare(self, state: RequestState) -> None:
+        """Shape the request. Raise ConfigError for one that the model would refuse."""
+
+    def recover(self, state: RequestState, error: ProviderError) -> Json | None:
+        """An amendment under which the failed request is worth sending again.
+
+        It has a `type`, and a `notice` for the user. It is stored only if that request gets a
+        reply, and not even then if it has `"lasting": False`.
+        """
+        return None
+
+
+class Extension(Plugin):
+    """Active for a request when all its `required_tags` are in force."""
+
+    required_tags: ClassVar[frozenset[str]] = frozenset()
+    events: ClassVar[frozenset[str]] = frozenset()
+    """The types of native event, or of delta, that `on_event` wants."""
+
+    def get_models(self, config: Config, models: list[Model]) -> list[Model]:
+        """The descriptors, with what this extension knows added to copies of them."""
+        return models
+
+    def to_native(self, message: Message, native: Native) -> None:
+        """Add to the provider's conversion of a core message."""
+
+    def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
+        """What a reader of the stream should see of this event. Not called when nobody reads."""
+        return ()
+
+    def finalize(self, state: RequestState) -> None:
+        """Complete the accumulator, once the whole reply has arrived."""
+
+    def from_native(self, native: Native, message: Message) -> None:
+        """Add to the core view of a stored message."""
+
+
+class Provider(Plugin, ABC):
+    """Speaks to one kind of endpoint. It must work with no extension at all."""
+
+    def environment(self, variables: Mapping[str, str]) -> Json:
+        """The settings that environment variables give."""
+        return {}
+
+    def complete_config(self, config: Config) -> None:
+        """Check the configuration as a whole, and fill in what follows from it."""
+
+    def check_ready(self, config: Config) -> None:
+        """Raise ConfigError if no request could be made at all, as without a key."""
+
+    @abstractmethod
+    async def get_models(self, config: Config) -> list[Model]:
+        """The endpoint's models, or `[]` if they cannot be listed."""
+
+    @abstractmethod
+    async def get_model(self, config: Config) -> Model:
+        """The descriptor of the configured model. It must not hold a prompt up for long."""
+
+    def select_model(self, config: Config, models: list[Model]) -> Model:
+        """The configured model's descriptor among these, or a bare one."""
+        wanted = config.get("model") or ""
+        return next((model for model in models if model["id"] == wanted), {"id": wanted})
+
+    @abstractmethod
+    def origin(self, config: Config) -> Json:
+        """What a reply records of where it came from."""
+
+    @abstractmethod
+    def is_content(self, value: Any) -> bool:
+        """Whether a tool's return value is native content, and not data to write as JSON."""
+
+    @abstractmethod
+    def to_native(self, message: Message) -> Native: ...
+
+    @abstractmethod
+    def from_native(self, native: Native) -> Message: ...
+
+    @abstractmethod
+    def split_native(self, native: Native) -> list[Native]:
+        """Check a message made elsewhere, and give each tool result a message of its own."""
+
+    @abstractmethod
+    async def send(
+        self, state: RequestState, extensions: Sequence[Extension], emit: Emit | None
+    ) -> None:
+        """Make the request and fill the accumulator, with partial output if it raises.
+
+        Its `_metadata` gets `stop_reason` and `origin`; `call_ids`, unique on the branch, if the
+        model called tools; `continues` if it only paused; and `discarded` if the output must be
+        neither acted on nor sent back.
+        """
+
+    async def aclose(self) -> None:
+        """Close the connections. The provider stays usable."""

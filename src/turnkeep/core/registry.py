@@ -1,0 +1,76 @@
+"""The plugins of one agent, and which of them are active for a request."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+
+from turnkeep.core.config import Config, Schema
+from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.interop import ToolInterop
+from turnkeep.core.plugins import Extension, Model, Plugin, Provider
+
+log = logging.getLogger("turnkeep")
+
+
+@cache
+def installed_plugins() -> tuple[type[Plugin], ...]:
+    """The classes in the `turnkeep.plugins` entry-point group, in the order of their names."""
+    found = []
+    for point in sorted(entry_points(group="turnkeep.plugins"), key=lambda point: point.name):
+        try:
+            found.append(point.load())
+        except Exception as error:  # One broken package must not lock users out of their sessions.
+            log.warning("The plugin %s did not load, and is left out: %r", point.name, error)
+    return tuple(found)
+
+
+@dataclass(frozen=True, slots=True)
+class Active:
+    """The outcome of tag resolution."""
+
+    provider: Provider
+    extensions: tuple[Extension, ...]
+    model: Model
+    tags: frozenset[str]
+
+
+class Registry:
+    def __init__(self, plugins: Iterable[Plugin | type[Plugin]] | None = None) -> None:
+        given = installed_plugins() if plugins is None else plugins
+        made = [plugin() if isinstance(plugin, type) else plugin for plugin in given]
+        self.providers = {each.name: each for each in made if isinstance(each, Provider)}
+        self.extensions = [each for each in made if isinstance(each, Extension)]
+        self.schema = Schema(setting for each in made for setting in each.settings)
+        self.tool_interop = ToolInterop(repair for each in made for repair in each.argument_repairs)
+
+    def provider(self, config: Config) -> Provider:
+        name = config["provider"]
+        if name not in self.providers:
+            raise ConfigError(f"No provider {name!r} is installed. {suggest(name, self.providers)}")
+        return self.providers[name]
+
+    def enabled(self, config: Config) -> list[Extension]:
+        names = {extension.name for extension in self.extensions}
+        for name in set(config["disabled_extensions"]) - names:
+            raise ConfigError(f"No extension {name!r} is installed. {suggest(name, names)}")
+        return [each for each in self.extensions if each.name not in config["disabled_extensions"]]
+
+    def describe(self, config: Config, models: list[Model]) -> list[Model]:
+        for extension in self.enabled(config):
+            models = extension.get_models(config, models)
+        return models
+
+    def activate(self, config: Config, model: Model) -> Active:
+        """An active extension's tags may activate others, which then run after it."""
+        provider = self.provider(config)
+        [model] = self.describe(config, [model])
+        tags = set(provider.get_tags(config, model))
+        active: list[Extension] = []
+        waiting = self.enabled(config)
+        while ready := [each for each in waiting if each.required_tags <= tags]:
+            active += ready
+            waiting = [each for each in waiting if each not in ready]
+            tags.update(tag for each in ready for tag in each.get_tags(config, model))
+        return Active(provider, tuple(active), model, frozenset(tags))

@@ -1,0 +1,86 @@
+"""Typed settings: what a plugin declares, and how one value is checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import inspect
+
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import clean, loads
+from turnkeep.core.secrets import Secret
+from turnkeep.core.text import one_line
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+_SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One configuration key. `type` is any type that msgspec can check."""
+
+    key: str
+    type: Any
+    description: str
+    default: Any = None
+    label: str | None = None
+    """With a label, the setting gets a UI element."""
+    icon: str = "settings"
+    secret: bool = False
+    """The value is held as a `Secret`, and is never stored."""
+    trusted: bool = False
+    """The value decides where requests or credentials go, so an import drops it."""
+    bound_to: str | None = None
+    """The key of a URL. The value holds only for the origin in force where it was set."""
+    displaces: tuple[str, ...] = ()
+    """Keys whose values from lower levels no longer count once this one is set."""
+    normalize: Callable[[Any], Any] | None = None
+    """Further checks. Returns the value to keep, or raises ValueError with the fix."""
+
+    @property
+    def shape(self) -> inspect.Type:
+        return inspect.type_info(self.type)
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        shape = self.shape
+        return shape.values if isinstance(shape, inspect.LiteralType) else ()
+
+    def check(self, value: Any, *, strict: bool = True) -> Any:
+        if isinstance(value, Secret):
+            value = value.reveal()
+        try:
+            checked = msgspec.convert(clean(value), self.type, strict=strict)
+            if self.normalize:
+                checked = self.normalize(checked)
+        except ValueError as error:
+            problem = self._explain(value, error)
+        else:
+            return Secret(checked) if self.secret else checked
+        del value  # Error trackers record the variables of each frame.
+        raise ConfigError(f"Bad value for {self.key}: {problem}")
+
+    def parse(self, text: str) -> Any:
+        """Read a value as typed on a command line: lists and mappings are JSON."""
+        shape = self.shape
+        if isinstance(shape, inspect.StrType):
+            return self.check(text)
+        text = text.strip()
+        if isinstance(shape, inspect.ListType | inspect.DictType) or text.startswith(("{", "[")):
+            try:
+                return self.check(loads(text))
+            except ValueError as error:
+                raise ConfigError(f"Bad value for {self.key}: write JSON ({error}).") from None
+        if isinstance(shape, inspect.BoolType):
+            text = _SWITCH_WORDS.get(text.lower(), text.lower())
+        return self.check(text.lower() if self.choices else text, strict=False)
+
+    def _explain(self, value: Any, error: ValueError) -> str:
+        if self.choices:
+            return f"{one_line(str(value), 40)!r} is not one of {', '.join(self.choices)}."
+        return f"{str(error).rstrip('.')}. ({self.description})"

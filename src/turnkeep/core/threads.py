@@ -1,0 +1,99 @@
+"""Blocking work, off the event loop.
+
+These are daemon threads, unlike an executor's, so an abandoned tool cannot hold up the exit.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from turnkeep.core.forks import reset_after_fork
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 0.25
+
+
+class Workers:
+    """Up to `limit` threads, which start when there is work and end soon after there is none."""
+
+    def __init__(self, name: str, limit: int) -> None:
+        self._name, self._limit = name, limit
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._threads = self._idle = 0
+
+    def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        """Call the function in a thread, with the caller's context variables."""
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[T] = loop.create_future()
+
+        def job() -> None:
+            outcome: tuple[Any, BaseException | None]
+            try:
+                outcome = context.run(function, *arguments), None
+            except StopIteration as error:  # A future refuses to hold one.
+                outcome = None, RuntimeError(repr(error))
+            except BaseException as error:
+                outcome = None, error
+            with contextlib.suppress(RuntimeError):  # The loop closed while the work went on.
+                loop.call_soon_threadsafe(_settle, future, *outcome)
+
+        with self._changed:
+            self._jobs.append(job)
+            if len(self._jobs) > self._idle and self._threads < self._limit:
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._changed.notify()
+        return future
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            job()
+            del job
+
+    def _next_job(self) -> Callable[[], None] | None:
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS)
+            self._idle -= 1
+            if self._jobs:
+                return self._jobs.popleft()
+            self._threads -= 1
+            return None
+
+
+def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
+
+
+async def to_the_end(future: "asyncio.Future[T]") -> T:
+    """Wait for work that must not be left half done. A cancel takes effect at the next wait."""
+    cancelled = False
+    try:
+        while not future.done():
+            try:
+                await asyncio.shield(future)
+            except asyncio.CancelledError:
+                cancelled = True
+        return future.result()
+    finally:
+        if cancelled and (task := asyncio.current_task()):
+            task.uncancel()
+            task.cancel()
+
+
+in_thread = Workers("turnkeep-worker", limit=4096).run

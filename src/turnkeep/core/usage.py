@@ -1,0 +1,73 @@
+"""Token counts, time and cost, of one reply or of many."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from turnkeep.core.jsonio import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What is unknown is None, never 0. `input_tokens` leaves out what the cache served or took."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_5m_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    seconds: float | None = None
+    cost: float | None = None
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        if self.output_tokens is None or not self.seconds:
+            return None
+        return self.output_tokens / self.seconds
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """The whole prompt, cached or not."""
+        if self.input_tokens is None:
+            return None
+        return self.input_tokens + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    @classmethod
+    def from_dict(cls, values: Json | None) -> Self:
+        return cls(*map((values or {}).get, _FIELDS))
+
+    def to_dict(self) -> Json:
+        values = {name: getattr(self, name) for name in _FIELDS}
+        return {**values, "tokens_per_second": self.tokens_per_second}
+
+    def known(self) -> Json:
+        """The short form that is stored."""
+        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*[_add(getattr(self, name), getattr(other, name)) for name in _FIELDS])
+
+    def __str__(self) -> str:
+        """One line, such as `1,204 in · 87 out · 900 cache read · 1.9 s · 46 tok/s`."""
+        parts = (
+            (self.input_tokens, "{:,} in"),
+            (self.output_tokens, "{:,} out"),
+            (self.cache_read_tokens or None, "{:,} cache read"),
+            (self.cache_write_tokens or None, "{:,} cache write"),
+            (self.cache_write_5m_tokens or None, "{:,} for 5m"),
+            (self.cache_write_1h_tokens or None, "{:,} for 1h"),
+            (self.seconds, "{:.1f} s"),
+            (self.tokens_per_second, "{:,.0f} tok/s"),
+            (self.cost, "${:.4f}"),
+        )
+        shown = [form.format(value) for value, form in parts if value is not None]
+        if self.input_tokens is None and self.output_tokens is None:
+            shown.insert(0, "tokens unknown")
+        return " · ".join(shown)
+
+
+_FIELDS = tuple(field.name for field in fields(Usage))
+
+
+def _add(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else first + second
