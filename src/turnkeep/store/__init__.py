@@ -1,0 +1,1 @@
+"""Durable sessions: a tree of immutable entries, and a head for each session."""

@@ -1,0 +1,32 @@
+"""Who holds a claim, and whether that process is known to be gone."""
+
+import os
+import socket
+from functools import cache
+
+import psutil
+
+
+def this_process() -> str:
+    return _describe(os.getpid())
+
+
+@cache
+def _describe(pid: int) -> str:
+    return f"{pid} {psutil.Process(pid).create_time():.2f} {socket.gethostname()}"
+
+
+def is_gone(holder: str) -> bool:
+    """Only a process of this machine can be known to be gone; any other's claim must lapse."""
+    pid, started, machine = holder.split(" ", 2)
+    if machine != socket.gethostname():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        # A process id is reused, at once in a restarted container.
+        reused = abs(process.create_time() - float(started)) > 2
+        return reused or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.Error:
+        return False

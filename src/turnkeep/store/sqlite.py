@@ -1,0 +1,124 @@
+"""SQLite: one connection, in WAL mode, to a file that only its owner can read."""
+
+import atexit
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from turnkeep.core.errors import StoreError
+from turnkeep.store.database import Database, Sql
+from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
+
+_BUSY_SECONDS = 30
+_ADVICE = {
+    sqlite3.SQLITE_FULL: "Free some space on its disk.",
+    sqlite3.SQLITE_IOERR: "Check that its disk has space and is sound.",
+    sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another store.",
+    sqlite3.SQLITE_CANTOPEN: "Check the path, and that its folder is writable.",
+    sqlite3.SQLITE_NOTADB: "It is not a turnkeep store, or it is damaged. Choose another path.",
+    sqlite3.SQLITE_CORRUPT: "Restore a backup, or rescue it with `sqlite3 FILE .recover`.",
+    sqlite3.SQLITE_BUSY: "Another program is holding it locked. Close that, and try again.",
+}
+
+
+class SQLite(Database):
+    now = "((julianday('now') - 2440587.5) * 86400.0)"
+    connections = 1
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        _open.add(self)
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Sql]:
+        with self._connected() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
+
+    def scrub(self) -> None:
+        with self._connected() as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    __del__ = close
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._connect()
+                yield self._connection
+            except (sqlite3.Error, OSError) as error:
+                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CANTOPEN) & 0xFF
+                message = f"Cannot use the store {self._path}: {error}. {_ADVICE.get(code, '')}"
+                raise StoreError(message.strip()) from None
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Never open a file that exists: closing it would drop SQLite's locks in this process.
+        with suppress(FileExistsError):
+            self._path.touch(mode=0o600, exist_ok=False)
+        connection = sqlite3.connect(
+            self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
+            if stored_version(connection) < FORMAT_VERSION:
+                _switch_to_wal(connection)
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    migrate(connection)
+            on_failure.pop_all()
+        return connection
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    # This one statement ignores the busy timeout when two processes create a store together.
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+# A connection that crosses a fork believes in locks that the child does not hold, and so does
+# each later connection to that file. So none is open during a fork; both sides connect again.
+_open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
+_during_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    for database in list(_open):
+        _during_fork.enter_context(database._lock)
+        database.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    """The last to close folds the log into the file, which can then be copied by itself."""
+    for database in list(_open):
+        database.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_during_fork.close, after_in_child=_during_fork.close
+    )
