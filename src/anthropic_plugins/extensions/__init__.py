@@ -1,0 +1,1 @@
+"""One feature each. The provider works without any of them."""

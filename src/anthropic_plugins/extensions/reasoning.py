@@ -1,0 +1,40 @@
+"""Thinking, as readers see it. The blocks themselves stay in native history, untouched."""
+
+from collections.abc import Iterable
+
+from anthropic_plugins.blocks import THINKING_TYPES, as_blocks
+from turnkeep.core.events import Event, ReasoningEvent
+from turnkeep.core.jsonio import clean_text
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.plugins import Extension, RequestState
+
+
+class AnthropicReasoningExtension(Extension):
+    name = "anthropic_reasoning"
+    required_tags = frozenset({"anthropic", "reasoning"})
+    events = frozenset({"content_block_start", "thinking_delta"})
+
+    def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
+        if event["type"] == "content_block_delta":
+            text = event["delta"]["thinking"]
+        else:
+            block = event["content_block"]
+            text = block["type"] == "thinking" and clean_text(block.get("thinking") or "")
+        return (ReasoningEvent(text),) if text else ()
+
+    def from_native(self, native: Native, message: Message) -> None:
+        blocks = [
+            block for block in as_blocks(native["content"]) if block["type"] in THINKING_TYPES
+        ]
+        if not blocks:
+            return
+        message["metadata"]["reasoning"] = "\n\n".join(
+            b["thinking"] for b in blocks if b["type"] == "thinking" and b.get("thinking")
+        )
+        message["metadata"]["reasoning_details"] = [
+            {
+                "redacted": block["type"] == "redacted_thinking",
+                "signed": bool(block.get("signature")),
+            }
+            for block in blocks
+        ]

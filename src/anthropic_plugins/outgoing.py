@@ -1,0 +1,238 @@
+"""The outgoing copy: one pure function of history, target and amendments.
+
+It is a fold, so a request costs only what was added since the last. All up to the latest reply
+is sealed; the tail after it is laid out anew each time, since more may still join it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anthropic_plugins import repairs, setup_changes
+from anthropic_plugins.blocks import (
+    SERVER_CALL_TYPES,
+    THINKING_TYPES,
+    as_blocks,
+    live_blocks,
+    text_block,
+    text_of,
+)
+from anthropic_plugins.repairs import Target
+from turnkeep.core.history import Entry, History
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Native
+
+_NO_SETUP: Json = {"system": [], "tools": []}
+_LEFT_OUT = "[Left out: the endpoint refused this content.]"
+_NO_RESULT: Native = {"type": "tool_result", "content": "This call was not run.", "is_error": True}
+
+Placed = tuple[Native, list[str]]
+"""A message on the wire, with the ids of the entries that it is made of."""
+
+
+def outgoing_copy(
+    history: History, target: Target, amendments: list[Json], cache: Json
+) -> "Outgoing":
+    applicable = [each for each in amendments if each.get("signer") in (None, target.signer)]
+    appends = "system_messages" in target.tags and not any(
+        each["type"] == "no_system_messages" and each["model"] == target.model
+        for each in applicable
+    )
+    key = target, applicable, None if appends else history.setup
+    if cache.get("outgoing_key") != key:
+        cache["outgoing_key"], cache["outgoing"] = (
+            key,
+            Outgoing(history, target, applicable, appends),
+        )
+    outgoing: Outgoing = cache["outgoing"]
+    outgoing.catch_up(history.entries)
+    return outgoing
+
+
+class Outgoing:
+    def __init__(
+        self, history: History, target: Target, amendments: list[Json], appends: bool
+    ) -> None:
+        self.appends = appends
+        """Whether a change of setup goes out as a message. If not, it replaces the declared one."""
+        self.declared: Json = _NO_SETUP
+        """The setup that goes in the request's `system` and `tools`."""
+        self.leading_system: list[str] = []
+        self.betas: set[str] = set()
+        self._target = target
+        self._amended = _entries_by_amendment(history, target, amendments, appends)
+        self._consumed = 0
+        self._sealed: list[Native] = []
+        self._sources: list[list[str]] = []
+        self._told: Json | None = None  # The setup that the model knew at its latest reply.
+        self._wanted: Json = _NO_SETUP
+        self._open_server_calls: dict[str, int] = {}
+        self._clear_tail()
+
+    def messages(self) -> list[Native]:
+        return [*self._sealed, *(message for message, _ in self._tail())]
+
+    def sources(self) -> list[list[str]]:
+        """For each message, the ids of the entries that it is made of."""
+        return [*self._sources, *(ids for _, ids in self._tail())]
+
+    def catch_up(self, entries: Sequence[Entry]) -> None:
+        for entry in entries[self._consumed :]:
+            match entry.kind:
+                case "setup":
+                    self._wanted = entry.meta
+                    if self._told is None or not self.appends:
+                        self.declared = entry.meta
+                case "prompt":
+                    self._add_prompt(entry)
+                case "system":
+                    self._add_system(entry)
+                case "result":
+                    self._add_result(entry)
+                case "reply":
+                    self._add_reply(entry)
+        self._consumed = len(entries)
+
+    def _clear_tail(self) -> None:
+        self._calls: dict[str, Native] = {}
+        self._results: dict[str, Native] = {}
+        self._result_ids: list[str] = []
+        self._user_blocks: list[Native] = []
+        self._prompt_ids: list[str] = []
+        self._system_blocks: list[Native] = []
+
+    def _add_prompt(self, entry: Entry) -> None:
+        content = _LEFT_OUT if entry.id in self._amended["leave_out"] else entry.message["content"]
+        self._user_blocks += repairs.user_blocks(content, self._target)
+        self._prompt_ids.append(entry.id)
+        self._drop_open_server_calls()
+
+    def _add_system(self, entry: Entry) -> None:
+        text = text_of(entry.message["content"], "\n\n")
+        if not text.strip():
+            return
+        if not self._sealed and not self._user_blocks:
+            self.leading_system.append(text)
+        elif self.appends:
+            self._system_blocks.append(text_block(text))
+        else:
+            self._user_blocks.append(text_block(f"<system>\n{text}\n</system>"))
+
+    def _add_result(self, entry: Entry) -> None:
+        call_id, [result] = entry.meta["call_id"], entry.message["content"]
+        if call_id in self._calls and call_id not in self._results:
+            if entry.id in self._amended["leave_out"]:
+                result = result | {"content": _LEFT_OUT}
+            self._results[call_id] = repairs.result_block(
+                result, self._calls[call_id], self._target
+            )
+            self._result_ids.append(entry.id)
+
+    def _add_reply(self, entry: Entry) -> None:
+        tail = self._tail()
+        blocks, calls = self._reply_blocks(entry)
+        if self._wanted is not _NO_SETUP and self._told is None:
+            self._told = self._wanted
+        if tail and tail[-1][0]["role"] == "system":
+            self._told = self._wanted if self._told else None
+            blocks = blocks or [text_block("(no reply)")]  # A user may not follow a system message.
+        if not blocks:
+            return
+        unsaid = [] if tail else self._system_blocks
+        for message, ids in (*tail, ({"role": "assistant", "content": blocks}, [entry.id])):
+            self._sealed.append(message)
+            self._sources.append(ids)
+        self._clear_tail()
+        self._calls, self._system_blocks = calls, unsaid
+        for block in blocks:
+            if block["type"] in SERVER_CALL_TYPES:
+                self._open_server_calls[str(block.get("id"))] = len(self._sealed) - 1
+            elif "tool_use_id" in block:
+                self._open_server_calls.pop(str(block["tool_use_id"]), None)
+
+    def _reply_blocks(self, entry: Entry) -> tuple[list[Native], dict[str, Native]]:
+        """The reply's blocks as they are sent, and its calls by the ids that results know."""
+        if entry.meta.get("discarded"):
+            return [], {}
+        target, content = self._target, as_blocks(entry.message["content"])
+        is_own = (
+            entry.meta["origin"].get("signer") == target.signer
+            and entry.id not in self._amended["plain_reply"]
+        )
+        withheld = THINKING_TYPES if entry.id in self._amended["withhold_thinking"] else ()
+        call_ids = iter(entry.meta.get("call_ids", ()))
+        blocks, calls = [], {}
+        for _, stored in live_blocks(content):
+            if stored["type"] in withheld or not (
+                block := repairs.reply_block(stored, is_own, target)
+            ):
+                continue
+            if block["type"] == "tool_use":
+                call_id = next(call_ids)
+                if (sent_id := repairs.wire_id(call_id, is_own, target)) != block.get("id"):
+                    block = block | {"id": sent_id}
+                calls[call_id] = block
+            blocks.append(block)
+        return blocks if target.takes_text_after_calls else repairs.calls_last(blocks), calls
+
+    def _drop_open_server_calls(self) -> None:
+        """A user's words may not follow a server call that never got its result."""
+        opened, self._open_server_calls = self._open_server_calls, {}
+        for at in range(min(opened.values(), default=len(self._sealed)), len(self._sealed)):
+            message = self._sealed[at]
+            kept = [
+                {k: v for k, v in block.items() if k != "caller" or _caller_id(v) not in opened}
+                for block in message["content"]
+                if block["type"] not in SERVER_CALL_TYPES or block.get("id") not in opened
+            ]
+            self._sealed[at] = message | {"content": kept or [text_block("(interrupted)")]}
+
+    def _tail(self) -> list[Placed]:
+        target = self._target
+        results = [
+            self._results.get(call_id) or repairs.result_block(_NO_RESULT, call, target)
+            for call_id, call in self._calls.items()
+        ]
+        words = repairs.separated(self._user_blocks, target)
+        parts = [(results, self._result_ids), (words, self._prompt_ids)]
+        if not target.results_apart:
+            parts = [(results + words, self._result_ids + self._prompt_ids)]
+        tail: list[Placed] = [
+            ({"role": "user", "content": blocks}, ids) for blocks, ids in parts if blocks
+        ]
+        if tail and (changes := self._system_blocks + self._setup_changes()):
+            tail.append(({"role": "system", "content": changes}, []))
+        return tail
+
+    def _setup_changes(self) -> list[Native]:
+        if not self.appends or self._told is None or self._told is self._wanted:
+            return []
+        changes = setup_changes.text_changes(self._told, self._wanted)
+        if "tool_calls" in self._target.tags and (
+            tools := setup_changes.tool_changes(self._told, self._wanted)
+        ):
+            self.betas.add(setup_changes.INLINE_TOOLS_BETA)
+            changes += tools
+        return changes
+
+
+def _caller_id(caller: Any) -> str | None:
+    return str(caller.get("tool_id")) if isinstance(caller, dict) else None
+
+
+def _entries_by_amendment(
+    history: History, target: Target, amendments: list[Json], appends: bool
+) -> dict[str, set[str]]:
+    amended: dict[str, set[str]] = {
+        "withhold_thinking": set(),
+        "plain_reply": set(),
+        "leave_out": set(),
+    }
+    for each in amendments:
+        if each["type"] in amended:
+            amended[each["type"]].update(each["entries"])
+    # Known from the table, or learned from a refusal: a replaced setup voids earlier signatures.
+    if not appends and ("checks_prefix" in target.tags or amended["withhold_thinking"]):
+        setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]
+        if len(setups) > 1:
+            amended["withhold_thinking"].update(each.id for each in history.entries[: setups[-1]])
+    return amended

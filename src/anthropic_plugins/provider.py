@@ -1,0 +1,243 @@
+"""The provider: the plugin contract on one side, and the modules of this package on the other."""
+
+import asyncio
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+
+from anthropic_plugins import completion, convert, recovery, request, sdk_loader
+from anthropic_plugins.descriptors import describe, with_table
+from anthropic_plugins.discovery import Discovery
+from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.reducer import Observers, Reducer
+from anthropic_plugins.retries import delay_before_retry
+from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
+from anthropic_plugins.truncation import Windows
+from turnkeep.core import ui
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError, ProviderError
+from turnkeep.core.events import Emit, NoticeEvent
+from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.plugins import Extension, Model, Provider, RequestState
+from turnkeep.core.secrets import redact
+
+_NO_KEY = """There is no API key for {host}. There are three ways on:
+  a key:      {how}
+  a server:   --base-url http://localhost:11434 --model NAME   (Ollama, or any compatible one)
+  no set-up:  --local   (downloads a small model of 700 MB, and runs it on this machine)"""
+
+
+class AnthropicProvider(Provider):
+    name = "anthropic"
+    settings = SETTINGS
+    tags = frozenset({"anthropic", "streaming", "tools", "reasoning", "usage"})
+
+    def __init__(self) -> None:
+        self._discovery = Discovery()
+        self._windows = Windows()
+
+    # Configuration
+
+    def environment(self, variables: Mapping[str, str]) -> Json:
+        values = {}
+        if url := variables.get("ANTHROPIC_BASE_URL", "").strip():
+            try:
+                values["base_url"] = BY_KEY["base_url"].check(url)
+            except ConfigError as error:
+                raise ConfigError(f"{error} It comes from ANTHROPIC_BASE_URL.") from None
+        if variables.get("ANTHROPIC_API_KEY", "").strip():
+            values["api_key_env"] = "ANTHROPIC_API_KEY"
+        return values
+
+    def complete_config(self, config: Config) -> None:
+        profile = profile_of(config)
+        if config.sources["base_url"] == "default" and not (
+            profile.serves_claude or config["local"]
+        ):
+            # Otherwise another service's key would go to the official host.
+            usual = f" It is usually {profile.base_url}." if profile.base_url else ""
+            raise ConfigError(f"The profile {profile.name} needs a base_url.{usual}")
+        if not config["api_key"] and (variable := config["api_key_env"]):
+            config["api_key"] = BY_KEY["api_key"].check(os.environ.get(variable, ""))
+            config.sources["api_key"] = config.sources["api_key_env"]
+        if config["api_key"] and not config["api_key"].reveal():
+            config["api_key"] = None
+        for key in ("base_url", "headers"):
+            if config[key] and redact(str(config[key]), config.secrets) != str(config[key]):
+                raise ConfigError(f"{key} holds the API key, and would be stored. Take it out.")
+        if not config["model"] and not config["local"]:
+            config["model"] = profile.default_model
+
+    def check_ready(self, config: Config) -> None:
+        host = urlsplit(config["base_url"]).hostname
+        if config["api_key"] or config["local"]:
+            return
+        if variable := config["api_key_env"]:
+            raise ConfigError(f"api_key_env names {variable}, which is not set. Export it.")
+        if host in (profile := profile_of(config)).hosts:
+            how = (
+                "export ANTHROPIC_API_KEY=..."
+                if profile.serves_claude
+                else "--set api_key_env=VARIABLE"
+            )
+            raise ConfigError(_NO_KEY.format(host=host, how=how))
+
+    def get_tags(self, config: Config, model: Model) -> Iterable[str]:
+        known = {*profile_of(config).capabilities, *model["tags"]} - {*model["lacks"]}
+        flags = dict.fromkeys(known, True) | (config["capabilities"] or {})
+        return self.tags | {tag for tag, is_on in flags.items() if is_on}
+
+    def origin(self, config: Config) -> Json:
+        return {
+            "signer": signer_of(config),
+            "profile": profile_of(config).name,
+            "model": config["model"],
+        }
+
+    # Models
+
+    async def get_models(self, config: Config) -> list[Model]:
+        profile = profile_of(config)
+        if not config["api_key"] and urlsplit(config["base_url"]).hostname in profile.hosts:
+            return []
+        return [
+            with_table(m, profile) for m in await self._discovery.for_display(Endpoint.of(config))
+        ]
+
+    async def get_model(self, config: Config) -> Model:
+        max_age = profile_of(config).discovery_seconds
+        models = await self._discovery.before_a_prompt(
+            Endpoint.of(config), max_age, config["model"]
+        )
+        if not config["model"] and len(models) != 1:
+            listed = ", ".join(model["id"] for model in models[:20]) or "none, or is not running"
+            raise ConfigError(
+                f"Choose a model, with --model or model=. {config['base_url']} lists {listed}."
+            )
+        return self.select_model(config, models)
+
+    def select_model(self, config: Config, models: list[Model]) -> Model:
+        profile = profile_of(config)
+        wanted = config["model"] or (models[0]["id"] if len(models) == 1 else "")
+        names = wanted, f"{wanted}:{profile.default_tag}"
+        model = next((each for each in models if each["id"] in names), None)
+        if model is None and profile.takes_any_model_name and len(models) == 1:
+            model = models[0] | {"served_by": models[0]["id"]}
+        model = with_table((model or describe({"id": wanted})) | {"id": wanted}, profile)
+        return model | {"max_input_tokens": config["context_window"] or model["max_input_tokens"]}
+
+    def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
+        dropdown = ui.element(
+            BY_KEY["model"],
+            type="dropdown",
+            value=model["id"] or None,
+            options=[{"value": each["id"], "label": each["display_name"]} for each in models],
+            placeholder="Choose or type a model",
+            custom_value={"enabled": True, "pattern": MODEL_PATTERN, "option_label": "Use {value}"},
+        )
+        others = ui.elements(setting for setting in self.settings if setting.key != "model")
+        return [ui.composer_dropdown(dropdown, show_label=False, searchable=True), *others]
+
+    # Conversion
+
+    def is_content(self, value: Any) -> bool:
+        return convert.is_content(value)
+
+    def to_native(self, message: Message) -> Native:
+        return convert.to_native(message)
+
+    def from_native(self, native: Native) -> Message:
+        return convert.from_native(native)
+
+    def split_native(self, native: Native) -> list[Native]:
+        return convert.split_native(native)
+
+    # Requests
+
+    def prepare(self, state: RequestState) -> None:
+        request.start(state)
+
+    def recover(self, state: RequestState, error: ProviderError) -> Json | None:
+        return recovery.amendment_for(
+            state, error, request.outgoing_of(state), request.target_of(state)
+        )
+
+    async def send(
+        self, state: RequestState, extensions: Sequence[Extension], emit: Emit | None
+    ) -> None:
+        config = state["config"]
+        payload, headers = request.finish(state)
+        body = dumps(payload | {"stream": True} if config["streaming"] else payload)
+        observers = _observers(state, extensions, emit) if emit else {}
+        await sdk_loader.load()
+        for retries_made in count():
+            reducer = Reducer(emit, observers)
+            try:
+                await self._attempt(state, body, headers, reducer)
+                return
+            except BaseException as error:
+                state["accumulator"]["content"] = completion.partial_content(reducer)
+                if not isinstance(error, ProviderError) or reducer.has_output:
+                    raise
+                error.retryable &= error.status not in profile_of(config).permanent_statuses
+                if (
+                    delay := delay_before_retry(error, retries_made, config["max_retries"])
+                ) is None:
+                    raise
+                if emit:
+                    emit(
+                        NoticeEvent(
+                            "retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict()
+                        )
+                    )
+            await asyncio.sleep(delay)
+
+    async def aclose(self) -> None:
+        if sdk_loader.is_loaded():
+            from anthropic_plugins import transport
+
+            await transport.close_idle()
+
+    async def _attempt(
+        self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer
+    ) -> None:
+        from anthropic_plugins import transport
+
+        config, meta = state["config"], state["accumulator"]["_metadata"]
+        profile, timeout = profile_of(config), state["request"]["timeout"]
+        began = time.perf_counter()
+        request_id = await transport.post_message(
+            Endpoint.of(config), body, headers, timeout, reducer.feed
+        )
+        state["features"]["seconds"] = time.perf_counter() - began
+        try:
+            completion.complete(state, reducer, profile)
+        except ProviderError as error:
+            error.provider_request_id = request_id
+            raise
+        meta["origin"] = self.origin(config) | {"model": state["model"]["id"]}
+        if request_id:
+            meta["provider_request_id"] = request_id
+        if window := state["model"]["max_input_tokens"]:
+            meta["context_window"] = window
+        if profile.window_path:
+            await self._windows.check(state, profile, len(body))
+
+
+def _observers(state: RequestState, extensions: Sequence[Extension], emit: Emit) -> Observers:
+    def observe(extension: Extension, event: Native) -> None:
+        for shown in extension.on_event(state, event):
+            emit(shown)
+
+    observers: dict[str, list[Callable[[Native], None]]] = defaultdict(list)
+    for extension in extensions:
+        for kind in extension.events:
+            observers[kind].append(partial(observe, extension))
+    return dict(observers)

@@ -1,0 +1,71 @@
+"""From a refused request to the smallest amendment under which it may pass.
+
+The host keeps an amendment only if the request then gets a reply, so a wrong guess costs one
+refused request and changes nothing.
+"""
+
+import re
+
+from anthropic_plugins.blocks import THINKING_TYPES
+from anthropic_plugins.outgoing import Outgoing
+from anthropic_plugins.repairs import Target
+from turnkeep.core.errors import ProviderError
+from turnkeep.core.jsonio import Json
+from turnkeep.core.plugins import RequestState
+
+_PATH = re.compile(r"\bmessages[.\[](\d{1,9})")
+_ABOUT_THINKING = re.compile(r"signature|redacted_thinking|`?thinking`? block|cannot be `thinking`")
+_ABOUT_SYSTEM_ROLE = re.compile(r"system|tool_addition|tool_removal|inline-tools|tool_reference")
+
+
+def amendment_for(
+    state: RequestState, error: ProviderError, outgoing: Outgoing, target: Target
+) -> Json | None:
+    if error.category not in ("invalid_request", "too_long"):
+        return None
+    messages, sources, words = outgoing.messages(), outgoing.sources(), str(error)
+    found = _PATH.search(words)
+    named = int(found[1]) if found and int(found[1]) < len(messages) else None
+    role = None if named is None else messages[named]["role"]
+
+    if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):
+        notice = "The endpoint refused earlier thinking, so that is left out from now on."
+        return _amendment("withhold_thinking", notice, target, entries=stale)
+    has_system_role = any(message["role"] == "system" for message in messages)
+    if has_system_role and (role == "system" or _ABOUT_SYSTEM_ROLE.search(words)):
+        notice = "The model takes no system messages, so changes replace its system prompt."
+        return _amendment("no_system_messages", notice, target, model=target.model)
+    if role == "assistant" and named is not None:
+        notice = "The endpoint refused an earlier reply, so only its text and calls are sent."
+        return _amendment("plain_reply", notice, target, entries=sources[named])
+    # What no reply ever followed was never shown to be acceptable.
+    suspects = sources[named] if named is not None else [e.id for e in state["history"].unanswered]
+    if earlier := _from_earlier_turns(state, suspects):
+        notice = "The endpoint refused an earlier message or tool result, so that is left out."
+        return _amendment("leave_out", notice, target, entries=earlier)
+    return None
+
+
+def _amendment(kind: str, notice: str, target: Target, **fields: object) -> Json:
+    return {"type": kind, "notice": f"{notice} It stays stored.", "signer": target.signer, **fields}
+
+
+def _with_thinking(messages: list[Json], sources: list[list[str]], named: int | None) -> list[str]:
+    """The named message and all later ones that hold thinking; failing that, all that do."""
+    holders = [
+        at
+        for at, message in enumerate(messages)
+        if any(block["type"] in THINKING_TYPES for block in message["content"])
+    ]
+    chosen = [at for at in holders if at >= (named or 0)] or holders
+    return [entry_id for at in chosen for entry_id in sources[at]]
+
+
+def _from_earlier_turns(state: RequestState, suspects: list[str]) -> list[str]:
+    """What this turn brought is the caller's to mend, so its refusal is raised."""
+    history, wanted = state["history"], set(suspects)
+    return [
+        entry.id
+        for at, entry in enumerate(history.entries[: state["inherited"]])
+        if entry.id in wanted and entry.kind in ("prompt", "result") and at != history.last_prompt
+    ]

@@ -1,0 +1,70 @@
+"""The request as the provider starts it, and as it finally goes out."""
+
+from anthropic_plugins import repairs
+from anthropic_plugins.blocks import text_block
+from anthropic_plugins.outgoing import Outgoing, outgoing_copy
+from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.raw_options import apply_options
+from anthropic_plugins.setup_changes import system_texts
+from turnkeep.core.events import NoticeEvent
+from turnkeep.core.jsonio import Json
+from turnkeep.core.plugins import RequestState
+
+
+def target_of(state: RequestState) -> repairs.Target:
+    config = state["config"]
+    profile = profile_of(config)
+    return repairs.Target(
+        signer_of(config),
+        state["model"]["id"],
+        frozenset(state["capabilities"]),
+        profile.requires_signatures,
+        config["unsigned_thinking"] or profile.unsigned_thinking,
+        profile.takes_text_after_calls,
+        profile.joins_blocks,
+        profile.results_apart,
+    )
+
+
+def outgoing_of(state: RequestState) -> Outgoing:
+    return outgoing_copy(state["history"], target_of(state), state["amendments"], state["cache"])
+
+
+def start(state: RequestState) -> None:
+    config, model, request = state["config"], state["model"], state["request"]
+    profile, outgoing = profile_of(config), outgoing_of(state)
+    payload = request["payload"]
+    payload["model"] = model["id"]
+    payload["max_tokens"] = (
+        config["max_tokens"] or model.get("max_tokens") or profile.default_max_tokens
+    )
+    if system := [*system_texts(outgoing.declared), *outgoing.leading_system]:
+        as_one = len(system) == 1 or profile.joins_blocks
+        payload["system"] = "\n\n".join(system) if as_one else [text_block(text) for text in system]
+    payload["messages"] = outgoing.messages()
+    request["url"] = f"{config['base_url']}/v1/messages"
+    request["timeout"] = config["timeout"]
+    request["betas"] += [*config["betas"], *config["beta_headers"], *sorted(outgoing.betas)]
+    state["features"]["setup"] = outgoing.declared
+    state["notices"] += _notices(state, outgoing)
+
+
+def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
+    """The body and the headers, once extensions have had their say and raw options the last."""
+    config, request = state["config"], state["request"]
+    betas = list(dict.fromkeys(request["betas"]))
+    payload = apply_options(request["payload"], config["request_options"], betas)
+    headers = request["headers"] | ({"anthropic-beta": ",".join(betas)} if betas else {})
+    return payload, headers
+
+
+def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:
+    history, model, notices = state["history"], state["model"], []
+    is_change = any(entry.kind == "setup" for entry in history.unanswered)
+    if is_change and history.reply and not outgoing.appends:
+        words = "The system prompt or tools changed; this model takes that only as a new prefix."
+        notices.append(NoticeEvent("setup", words))
+    if serves := model.get("served_by"):
+        words = f"This server has no model {model['id']}, and answers with {serves} instead."
+        notices.append(NoticeEvent("model", words))
+    return notices
