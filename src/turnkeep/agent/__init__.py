@@ -1,0 +1,1 @@
+"""Agents, sessions, and the one async engine that runs their turns."""

@@ -1,0 +1,191 @@
+"""The way in: a model, a system prompt, tools and a store."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from turnkeep.agent import config_file
+from turnkeep.agent.catalog import Catalog, not_found
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.runtime import Approve, OnToolError, Runtime, System, system_fragments
+from turnkeep.agent.session import Session, checked_id
+from turnkeep.agent.sync_loop import wait_for
+from turnkeep.agent.tools import Tool, Toolbox, ToolLike
+from turnkeep.core.config import Config, Level
+from turnkeep.core.jsonio import Json, clean_text, copy
+from turnkeep.core.plugins import Model, Plugin
+from turnkeep.core.registry import Registry
+from turnkeep.core.settings import Setting
+from turnkeep.core.threads import in_thread
+from turnkeep.store.sessions import SessionRow
+from turnkeep.store.store import open_store
+
+
+class Agent:
+    """Immutable, and safe to share between threads and tasks. Making one does no network I/O."""
+
+    def __init__(
+        self,
+        *,
+        system: System | None = None,
+        tools: Iterable[ToolLike] = (),
+        store: str | os.PathLike[str] | None = None,
+        preset: str | None = None,
+        approve: Approve | None = None,
+        on_tool_error: OnToolError | None = None,
+        plugins: Iterable[Plugin | type[Plugin]] | None = None,
+        **config: Any,
+    ) -> None:
+        """`plugins` takes the place of the installed ones. `config` takes any setting."""
+        parts = {
+            "system": system,
+            "tools": tools,
+            "store": store,
+            "preset": preset,
+            "approve": approve,
+            "on_tool_error": on_tool_error,
+        }
+        self._runtime = _changed(Runtime(Registry(plugins)), parts, config)
+        self._is_derived = False
+
+    def derive(self, **changes: Any) -> "Agent":
+        """Another agent on the same connections and store. It takes this one's arguments."""
+        parts = {name: changes.pop(name) for name in _PARTS if name in changes}
+        derived = object.__new__(Agent)
+        derived._runtime = _changed(self._runtime, parts, changes)
+        derived._is_derived = True
+        return derived
+
+    @property
+    def config(self) -> Config:
+        """The settings in force, with the source of each."""
+        return self._runtime.config()
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        """Every setting of the host and its plugins, by key."""
+        return dict(self._runtime.registry.schema.settings)
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self._runtime.tools.by_name.values())
+
+    @property
+    def sessions(self) -> Catalog:
+        return Catalog(self._runtime)
+
+    def session(
+        self, id: str | None = None, *, create: bool = True, owner: str | None = None
+    ) -> Session:
+        """With an id, a durable session, opened or created. Without, one in memory."""
+        if id is None:
+            return Session(self._runtime, Journal(None, SessionRow(id="", owner=owner)))
+        store = self._runtime.required_store()
+        row = store.find(checked_id(id))
+        if row is None and create:
+            row = SessionRow(id=id, owner=owner, folder=_working_folder())
+            row = row if store.create(row) else store.find(id)
+        if row is None or row.owner != owner:
+            raise not_found(id)
+        return Session(self._runtime, Journal(store, row))
+
+    async def asession(
+        self, id: str | None = None, *, create: bool = True, owner: str | None = None
+    ) -> Session:
+        opening = partial(self.session, id, create=create, owner=owner)
+        return (
+            opening() if id is None else await self._runtime.required_store().workers.run(opening)
+        )
+
+    def models(self) -> list[Model]:
+        """The endpoint's models, or `[]` if they cannot be listed."""
+        return wait_for(self.amodels())
+
+    async def amodels(self) -> list[Model]:
+        registry, config = self._runtime.registry, await self._runtime.connect()
+        return list(
+            copy(registry.describe(config, await registry.provider(config).get_models(config)))
+        )
+
+    def cancel(self, request_id: str) -> bool:
+        """Stop a turn, here or in another worker of the store. False if there is no such turn."""
+        runs, store = self._runtime.runs, self._runtime.store
+        return runs.cancel(request_id) or bool(store and store.claims.request_cancel(request_id))
+
+    async def acancel(self, request_id: str) -> bool:
+        return self._runtime.runs.cancel(request_id) or await in_thread(self.cancel, request_id)
+
+    def close(self) -> None:
+        """Let detached turns finish, cancel the others, and disconnect. The agent stays usable.
+
+        On a derived agent it does nothing, since all that it uses is its parent's.
+        """
+        if self._is_derived:
+            return
+        for run in self._runtime.runs.active():
+            if not run.detached:
+                run.cancel()
+            run.join()
+        wait_for(self._disconnect())
+
+    async def aclose(self) -> None:
+        if self._is_derived:
+            return
+        for run in self._runtime.runs.active():
+            await (run.over() if run.detached else run.stop())
+        await self._disconnect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"Agent(tools={list(self._runtime.tools.by_name)})"
+
+    async def _disconnect(self) -> None:
+        for provider in self._runtime.registry.providers.values():
+            await provider.aclose()
+        if store := self._runtime.store:
+            await store.workers.run(store.database.close)
+
+
+_PARTS = ("system", "tools", "store", "preset", "approve", "on_tool_error")
+
+
+def _changed(runtime: Runtime, parts: Json, config: Json) -> Runtime:
+    schema = runtime.registry.schema
+    # A level of its own, so that a derived agent with another base_url inherits no credential.
+    fields: Json = {"agent_levels": [*runtime.agent_levels, Level("agent", schema.check(config))]}
+    for name, value in parts.items():
+        match name:
+            case "system":
+                fields[name] = system_fragments(value)
+            case "tools":
+                fields[name] = Toolbox(value)
+            case "store":
+                fields[name] = None if value is None else open_store(value)
+            case "preset":
+                fields["file_levels"] = config_file.levels(schema, value) if value else ()
+            case _:
+                fields[name] = value
+    changed = replace(runtime, **fields)
+    changed.registry.enabled(changed.config())
+    return changed
+
+
+def _working_folder() -> str | None:
+    with contextlib.suppress(OSError):
+        return clean_text(str(Path.cwd()))
+    return None

@@ -1,0 +1,194 @@
+"""Running the calls of one reply. However this ends, a call that began gets exactly one result."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from turnkeep.agent import results
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.open_calls import Hold, OpenCall, decision_entry
+from turnkeep.agent.results import Outcome
+from turnkeep.agent.runtime import Runtime
+from turnkeep.agent.tools import Tool, ToolContext, ToolError
+from turnkeep.agent.views import Converter
+from turnkeep.core.config import Config
+from turnkeep.core.events import Emit, ToolResultEvent
+from turnkeep.core.history import Entry
+from turnkeep.core.jsonio import clean_text, copy
+from turnkeep.core.threads import in_thread, to_the_end
+
+# How long a cancelled async tool gets to clean up before it is abandoned.
+_GRACE_SECONDS = 2.0
+
+
+@dataclass(slots=True)
+class CallRunner:
+    runtime: Runtime
+    journal: Journal
+    converter: Converter
+    config: Config
+    context: Any
+    emit: Emit
+
+    def holds(self, calls: list[OpenCall]) -> dict[str, Hold]:
+        """Which of a new reply's calls must wait, and for what. It is stored with the reply."""
+        waiting: dict[str, Hold] = {}
+        for batch in self._batches(calls):
+            behind: Hold | None = "order" if waiting else None
+            for each in batch:
+                if hold := self._hold(each) or behind:
+                    each.held = waiting[each.call.call_id] = hold
+        return waiting
+
+    async def settle(self, calls: list[OpenCall]) -> bool:
+        """Give each call a result. False if some must wait for an approval or an outside result."""
+        unsettled = {each.position: each for each in calls}
+        begun: set[int] = set()
+        try:
+            for batch in self._batches(calls):
+                for each in batch:
+                    await self._ask(each)
+                await self._run_together([e for e in batch if not e.pending], unsettled, begun)
+                if any(each.pending for each in batch):
+                    return False
+        except BaseException:
+            for each in list(unsettled.values()):
+                if each.position in begun:
+                    await self._record(each, results.failed(results.UNKNOWN), unsettled)
+                elif not each.held:
+                    await self._record(each, results.failed(results.NOT_RUN), unsettled)
+            raise
+        return True
+
+    def _tool(self, each: OpenCall) -> Tool | None:
+        return self.runtime.tools.by_name.get(each.call.name)
+
+    def _batches(self, calls: list[OpenCall]) -> Iterator[list[OpenCall]]:
+        batch: list[OpenCall] = []
+        for each in calls:
+            if (tool := self._tool(each)) and tool.sequential:
+                yield from filter(None, (batch, [each]))
+                batch = []
+            else:
+                batch.append(each)
+        if batch:
+            yield batch
+
+    def _refusal(self, each: OpenCall) -> Outcome | None:
+        if each.decision and not each.decision["allow"]:
+            return results.denied(each.decision["reason"])
+        if self.config["tool_choice"] in ("none", {"type": "none"}):
+            return results.failed(results.TOOLS_OFF)
+        return results.failed(each.cut_off) if each.cut_off else None
+
+    def _hold(self, each: OpenCall) -> Hold | None:
+        tool = self._tool(each)
+        if tool is None or each.unreadable or self._refusal(each):
+            return None
+        if tool.fn is None:
+            return "result"
+        if not tool.needs_approval(each.call):
+            return None
+        with suppress(ToolError):  # Nobody is asked about a call that could not run anyway.
+            self._bind(each)
+            return "approval"
+        return None
+
+    async def _ask(self, each: OpenCall) -> None:
+        if (approve := self.runtime.approve) and each.held == "approval" and each.pending:
+            answer = await _call(approve, each.pending)
+            # A reason is a truthy string, so only True itself allows.
+            reason = clean_text(answer) if isinstance(answer, str) else None
+            entry = decision_entry(each.call.call_id, answer is True, reason)
+            await self.journal.run(self.journal.append, [entry])
+            each.decision = entry.meta
+
+    async def _run_together(
+        self, batch: list[OpenCall], unsettled: dict[int, OpenCall], begun: set[int]
+    ) -> None:
+        await asyncio.sleep(0)  # A cancel that waited for a write lands here, before any tool runs.
+        if not batch:
+            return
+        tasks = [asyncio.create_task(self._run(each, unsettled, begun)) for each in batch]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            if unfinished := [task for task in tasks if task.cancel()]:
+                await to_the_end(
+                    asyncio.create_task(asyncio.wait(unfinished, timeout=_GRACE_SECONDS))
+                )
+        for error in [task.exception() for task in done]:
+            if error:
+                raise error
+
+    async def _run(self, each: OpenCall, unsettled: dict[int, OpenCall], begun: set[int]) -> None:
+        outcome = self._refusal(each)
+        if outcome is None:
+            if each.held:
+                started = Entry("started", meta={"call_id": each.call.call_id})
+                await self.journal.run(self.journal.append, [started])
+                each.held = None
+                await asyncio.sleep(0)
+            begun.add(each.position)
+            try:
+                outcome = Outcome(await self._invoke(each))
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+                outcome = results.failed(results.describe(error))
+                try:
+                    outcome = await self._reword(each, error) or outcome
+                except BaseException:
+                    await self._record(each, outcome, unsettled)
+                    raise
+        await self._record(each, outcome, unsettled)
+
+    def _bind(self, each: OpenCall) -> tuple[Tool, Callable[[], Any]]:
+        tool, call = self._tool(each), each.call
+        if tool is None or tool.fn is None:
+            offered = ", ".join(sorted(self.runtime.tools.by_name)) or "none"
+            raise ToolError(f"Unknown tool {call.name!r}. The tools are: {offered}.")
+        if each.unreadable:
+            raise ToolError(each.unreadable)
+        return tool, tool.bind(
+            call, ToolContext(self.context, self.journal.row.id or None, call.call_id)
+        )
+
+    async def _invoke(self, each: OpenCall) -> Any:
+        tool, bound = self._bind(each)
+        try:
+            async with asyncio.timeout(tool.timeout) as limit:
+                return await _call(bound, is_async=tool.is_async)
+        except TimeoutError:
+            if limit.expired():
+                words = f"{tool.name} timed out after {tool.timeout:g} s; its outcome is unknown."
+                raise TimeoutError(words) from None
+            raise
+
+    async def _reword(self, each: OpenCall, error: BaseException) -> Outcome | None:
+        handler = self.runtime.on_tool_error
+        words = handler and await _call(handler, each.call, error)
+        return results.failed(str(words)) if words else None
+
+    async def _record(
+        self, each: OpenCall, outcome: Outcome, unsettled: dict[int, OpenCall]
+    ) -> None:
+        if unsettled.pop(each.position, None) is None:
+            return  # An abandoned tool ended after all, and its call was closed long ago.
+        outcome = results.final_form(outcome, self.converter.provider, self.config)
+        entry = each.result_entry(outcome, self.converter)
+        await self.journal.run(self.journal.append, [entry])
+        call = each.call
+        content = outcome.value if isinstance(outcome.value, str) else copy(outcome.value)
+        self.emit(ToolResultEvent(call.call_id, call.name, call.input, content, outcome.is_error))
+
+
+async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool = False) -> Any:
+    """Call a user's function without blocking the loop, be it sync or async."""
+    if is_async or inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    value = await in_thread(function, *arguments)
+    return await value if inspect.isawaitable(value) else value

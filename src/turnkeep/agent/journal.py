@@ -1,0 +1,124 @@
+"""A session's branch in memory, kept in step with its store if it has one.
+
+The methods block. On an event loop, call them through `run`.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from turnkeep.core.errors import SessionBusy
+from turnkeep.core.history import Entry, History
+from turnkeep.core.jsonio import Json
+from turnkeep.core.threads import to_the_end
+from turnkeep.store.claims import Claim
+from turnkeep.store.sessions import SessionRow
+from turnkeep.store.store import Snapshot, Store
+
+T = TypeVar("T")
+
+
+class Journal:
+    def __init__(self, store: Store | None, row: SessionRow, entries: Sequence[Entry] = ()) -> None:
+        self.store = store
+        self.row = row
+        self._lock = threading.RLock()
+        self._claim: Claim | None = None
+        self._aside: Entry | None = None
+        self._start_over(entries)
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Do blocking work on this journal. A cancel waits, so memory and store never disagree."""
+        if self.store is None:
+            return function(*arguments)
+        return await to_the_end(self.store.workers.run(function, *arguments))
+
+    def refresh(self) -> History:
+        """The history, with whatever other writers have added."""
+        with self._lock:
+            if self.store and not self._claim:
+                self._catch_up(self.store.read(self.row, self.history.head))
+            return self.history
+
+    def claim(
+        self, request_id: str | None = None, cancel: Callable[[], object] | None = None
+    ) -> None:
+        with self._lock:
+            if self._claim:
+                raise SessionBusy("This session is in the middle of a turn. Wait, or cancel it.")
+            claim = Claim(self.row.key, self.row.id, request_id, cancel)
+            if self.store:
+                self._catch_up(self.store.claim(claim, self.row, self.history.head))
+            self._claim = claim
+
+    def release(self) -> None:
+        with self._lock:
+            claim, self._claim = self._claim, None
+            if self.store and claim:
+                self.store.claims.release(claim)
+
+    @contextmanager
+    def claimed(self) -> Iterator[History]:
+        self.claim()
+        try:
+            yield self.history
+        finally:
+            self.release()
+
+    def append(self, entries: Sequence[Entry], title: str | None = None) -> None:
+        """Commit the entries together. `title` names a session that has no title yet."""
+        if not entries:
+            return
+        with self._lock:
+            named = {"title": title} if title and not self.row.title else {}
+            self._write(entries, {"head": entries[-1].id, "aside": None, **named})
+            self.history.extend(entries)
+
+    def rewind(self, position: int, failure: Entry | None = None) -> None:
+        """Move the head to just before an entry. After a failure, a resume takes that entry up."""
+        with self._lock:
+            kept, dropped = self.history.entries[:position], self.history.entries[position]
+            head, aside = kept[-1].id if kept else None, dropped.id if failure else None
+            self._write([failure] if failure else [], {"head": head, "aside": aside})
+            self._aside = dropped
+            self._start_over(kept)
+
+    def aside(self) -> Entry | None:
+        """The prompt of the last turn, if that turn failed before any reply."""
+        if self.row.aside is None:
+            return None
+        return self.store.entry(self.row.aside) if self.store else self._aside
+
+    def update(self, **changes: Any) -> None:
+        with self._lock:
+            if self.store:
+                self.store.update(self.row, changes)
+            self.row = replace(self.row, **changes)
+
+    def revise_overrides(self, revise: Callable[[Json], Json]) -> None:
+        """Read, revise and write in one step, so that two workers' changes both last."""
+        with self._lock:
+            store, row = self.store, self.row
+            revised = store.revise_overrides(row, revise) if store else revise(row.overrides)
+            self.row = replace(row, overrides=revised)
+
+    def _write(self, entries: Sequence[Entry], changes: Json) -> None:
+        assert self._claim, "a writer claims the session first"
+        changes["updated"] = time.time()
+        if self.store:
+            self.store.write(self._claim, self.row, entries, changes)
+        self.row = replace(self.row, **changes)
+
+    def _catch_up(self, snapshot: Snapshot) -> None:
+        self.row = snapshot.row
+        if snapshot.continues:
+            self.history.extend(snapshot.entries)
+        else:
+            self._start_over(snapshot.entries)
+
+    def _start_over(self, entries: Sequence[Entry]) -> None:
+        self.history = History(entries)
+        self.cache: Json = {}

@@ -1,0 +1,92 @@
+"""The calls of the latest reply that have no result yet, read from history alone."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from turnkeep.agent import results
+from turnkeep.agent.results import Outcome
+from turnkeep.agent.views import Converter
+from turnkeep.core.history import Entry, History
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import ToolCall
+
+Hold = Literal["approval", "result", "order"]
+
+
+@dataclass(slots=True)
+class OpenCall:
+    call: ToolCall
+    position: int
+    cut_off: str | None
+    """Why the call must not run, whatever its arguments look like."""
+    unreadable: str | None
+    """What is wrong with the text of its arguments."""
+    held: Hold | None = None
+    """What it waits for. While this is set, the store shows that it has not begun to run."""
+    decision: Json | None = None
+
+    @property
+    def pending(self) -> ToolCall | None:
+        if self.decision is None and self.held in ("approval", "result"):
+            return replace(self.call, waits_for=self.held)
+        return None
+
+    def abandoned(self) -> Outcome:
+        """Its result when the turn that could have run it is over."""
+        if self.decision and not self.decision["allow"]:
+            return results.denied(self.decision["reason"])
+        by_hold = {None: results.UNKNOWN, "result": results.NEVER_ANSWERED}
+        return results.failed(
+            self.cut_off or self.unreadable or by_hold.get(self.held, results.SUPERSEDED)
+        )
+
+    def result_entry(self, outcome: Outcome, converter: Converter) -> Entry:
+        call = self.call
+        metadata = {"tool_call_id": call.call_id, "name": call.name, "is_error": outcome.is_error}
+        native = converter.to_native(
+            {"role": "tool", "content": outcome.value, "metadata": metadata}
+        )
+        meta = {"call_id": call.call_id, "name": call.name, "position": self.position}
+        return Entry("result", native, meta | native.pop("_metadata", {}))
+
+
+def calls_of(reply: Entry, converter: Converter) -> list[OpenCall]:
+    metadata: dict[str, Any] = converter.from_native(reply.native)["metadata"]
+    cut_off = None
+    if (reason := metadata["stop_reason"]) != "tool_use":
+        cut_off = f"The call was cut off: the reply ended early ({reason}). It did not run."
+    return [
+        OpenCall(
+            ToolCall(each["id"], each["name"], each["input"]),
+            position,
+            cut_off,
+            each.get("error"),
+            reply.meta.get("waiting", {}).get(each["id"]),
+        )
+        for position, each in enumerate(metadata.get("tool_calls", ()))
+    ]
+
+
+def open_calls(history: History, converter: Converter) -> list[OpenCall]:
+    reply = history.reply
+    if reply is None or not reply.meta.get("call_ids") or history.last_prompt > history.last_reply:
+        return []
+    calls = {each.call.call_id: each for each in calls_of(reply, converter)}
+    for entry in history.unanswered:
+        if each := calls.get(entry.meta.get("call_id", "")):
+            match entry.kind:
+                case "result":
+                    del calls[each.call.call_id]
+                case "decision":
+                    each.decision = entry.meta
+                case "started":
+                    each.held = None
+    return list(calls.values())
+
+
+def pending(history: History, converter: Converter) -> list[ToolCall]:
+    return [call for each in open_calls(history, converter) if (call := each.pending)]
+
+
+def decision_entry(call_id: str, allow: bool, reason: str | None) -> Entry:
+    return Entry("decision", meta={"call_id": call_id, "allow": allow, "reason": reason})

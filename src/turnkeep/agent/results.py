@@ -1,0 +1,79 @@
+"""What a tool returned or raised, as the result that is stored and sent."""
+
+import json
+from typing import Any, NamedTuple
+
+from turnkeep.agent.tools import ToolError
+from turnkeep.core.config import Config
+from turnkeep.core.jsonio import clean, clean_text, dumps
+from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES, MIB
+from turnkeep.core.plugins import Provider
+from turnkeep.core.secrets import redact
+
+UNKNOWN = (
+    "The call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
+    "Check before you repeat it."
+)
+NOT_RUN = "The turn was interrupted before this call started. It did not run."
+SUPERSEDED = "Denied: the user sent a new message instead. The call did not run."
+NEVER_ANSWERED = "No result came for this call before the user sent a new message."
+TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
+
+
+class Outcome(NamedTuple):
+    value: Any
+    is_error: bool = False
+
+
+def failed(words: str) -> Outcome:
+    return Outcome(words, is_error=True)
+
+
+def denied(reason: str | None) -> Outcome:
+    return failed(f"The user denied this call, and it did not run. {reason or ''}".strip())
+
+
+def describe(error: BaseException) -> str:
+    """The type and the message. A traceback would cost tokens and show the program's insides."""
+    message = str(error).strip()
+    if isinstance(error, ToolError) and message:
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def final_form(outcome: Outcome, provider: Provider, config: Config) -> Outcome:
+    """Text or native blocks, clean, within the limits and free of credentials."""
+    try:
+        return Outcome(_content(outcome.value, provider, config), outcome.is_error)
+    except (ValueError, TypeError, RecursionError) as error:
+        words = f"The tool ran, but its result cannot be sent: {error}"
+        return failed(_fit(words, config["max_tool_output"], config))
+
+
+def _content(value: Any, provider: Provider, config: Config) -> Any:
+    room = config["max_tool_output"]
+    if isinstance(value, str):
+        return _fit(value, room, config)
+    if not provider.is_content(value):
+        from pydantic_core import to_jsonable_python
+
+        return _fit(json.dumps(to_jsonable_python(value), ensure_ascii=False), room, config)
+    blocks = clean(value if isinstance(value, list) else [value])
+    for block in blocks:
+        if "text" in block:
+            block["text"] = _fit(block["text"], room, config)
+            room = max(0, room - len(block["text"]))
+    if len(dumps(blocks)) > MAX_TOOL_RESULT_BYTES:
+        raise ValueError(f"it is larger than {MAX_TOOL_RESULT_BYTES // MIB} MiB")
+    return blocks
+
+
+def _fit(text: str, room: int, config: Config) -> str:
+    """Keep both ends: a log's verdict is usually its last line."""
+    text = redact(text, config.secrets)
+    if (excess := len(text) - min(room, MAX_TOOL_RESULT_BYTES // 4)) > 0:
+        start = (len(text) - excess) * 3 // 4
+        text = (
+            f"{text[:start]}\n[truncated: {excess:,} characters left out]\n{text[start + excess :]}"
+        )
+    return clean_text(text)

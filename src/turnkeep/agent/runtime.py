@@ -1,0 +1,96 @@
+"""All that an agent is made of, as its sessions and turns see it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnkeep.agent import config_file
+from turnkeep.agent.runs import Runs
+from turnkeep.agent.tools import Toolbox
+from turnkeep.agent.views import Converter
+from turnkeep.core.config import Config, Level
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.events import Emit
+from turnkeep.core.jsonio import Json, clean
+from turnkeep.core.messages import ToolCall
+from turnkeep.core.registry import Registry
+from turnkeep.store.store import Store
+
+System = str | Sequence[str | Mapping[str, Any]]
+Approve = Callable[[ToolCall], Any]
+OnToolError = Callable[[ToolCall, BaseException], Any]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Runtime:
+    registry: Registry
+    store: Store | None = None
+    runs: Runs = field(default_factory=Runs)
+    file_levels: Sequence[Level] = ()
+    agent_levels: Sequence[Level] = ()
+    system: list[Json] | None = None
+    """None leaves a session's stored system prompt as it is."""
+    tools: Toolbox = field(default_factory=Toolbox)
+    approve: Approve | None = None
+    on_tool_error: OnToolError | None = None
+
+    def required_store(self) -> Store:
+        if self.store is None:
+            raise ConfigError(
+                'A session with an id needs a store. Give the Agent store="sessions.db", '
+                "or call session() with no id for one in memory."
+            )
+        return self.store
+
+    def levels(self, preset: str | None = None) -> list[Level]:
+        """Everything below a session's overrides."""
+        schema = self.registry.schema
+        environment: Json = {}
+        for provider in self.registry.providers.values():
+            environment |= provider.environment(os.environ)
+        files = config_file.levels(schema, preset) if preset else self.file_levels
+        return [Level("environment", environment), *files, *self.agent_levels]
+
+    def config(
+        self, overrides: Json | None = None, turn: Json | None = None, *above: Level
+    ) -> Config:
+        overrides, turn = overrides or {}, turn or {}
+        below = self.levels(turn.get("preset") or overrides.get("preset"))
+        config = self.registry.schema.resolve(
+            [*below, Level("session", overrides), Level("turn", turn), *above]
+        )
+        self.registry.provider(config).complete_config(config)
+        return config
+
+    async def connect(
+        self, overrides: Json | None = None, turn: Json | None = None, emit: Emit | None = None
+    ) -> Config:
+        """The configuration for a request, with the local model running if it is wanted."""
+        config = self.config(overrides, turn)
+        if not config["local"]:
+            return config
+        from turnkeep.local.server import serve
+
+        endpoint = await serve(config["model"], config["context_window"], emit)
+        return self.config(overrides, turn, Level("local", endpoint))
+
+    def converter(self, overrides: Json) -> Converter:
+        """With every installed extension: history may hold the work of one that is now off."""
+        registry = self.registry
+        levels = [*self.file_levels, *self.agent_levels, Level("session", overrides)]
+        return Converter(registry.provider(registry.schema.resolve(levels)), registry.extensions)
+
+
+def system_fragments(system: System | None) -> list[Json] | None:
+    """Each fragment as a mapping with `text`. Its other keys are stored, and never sent."""
+    if system is None:
+        return None
+    given = system if isinstance(system, list | tuple) else [system]
+    fragments: list[Any] = [{"text": each} if isinstance(each, str) else each for each in given]
+    try:
+        if all(isinstance(each["text"], str) for each in fragments):
+            return [clean(each) for each in fragments if each["text"].strip()]
+    except (TypeError, KeyError, ValueError):
+        pass
+    raise ConfigError('system is a string, or a list of strings and {"text": ...} mappings.')

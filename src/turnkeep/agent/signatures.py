@@ -1,0 +1,100 @@
+"""A function's signature and docstring as a JSON schema, and arguments checked against it."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import docstring_parser
+import pydantic
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from turnkeep.core.jsonio import Json
+
+_Parameter = inspect.Parameter
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles repeat the names, and are paid for in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    """Raises whatever the annotations raise; `Tool` words that for the user."""
+
+    def __init__(self, function: Callable[..., Any], context_type: type) -> None:
+        documented = function.func if isinstance(function, functools.partial) else function
+        # What a partial binds is the program's choice, so the model must not see or replace it.
+        bound = function.keywords if isinstance(function, functools.partial) else {}
+        docstring = docstring_parser.parse(inspect.getdoc(documented) or "")
+        described = {each.arg_name: each.description for each in docstring.params}
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+
+        self.name: str = getattr(documented, "__name__", type(documented).__name__)
+        self.description = (docstring.description or "").strip()
+        self._parameters = [
+            each
+            for each in parameters
+            if each.name not in bound
+            and each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+        ]
+        self._context_names = {
+            each.name for each in self._parameters if _mentions(each.annotation, context_type)
+        }
+        # Fields go by aliases, since `_id`, `json` and `schema` are fine names for a parameter.
+        fields: dict[str, Any] = {
+            f"field_{each.name}": _field(each, described.get(each.name))
+            for each in self._parameters
+            if each.name not in self._context_names
+        }
+        takes_any = any(each.kind is _Parameter.VAR_KEYWORD for each in parameters)
+        self._reserved = {*bound, *self._context_names}
+        config = pydantic.ConfigDict(extra="allow" if takes_any else "forbid")
+        self._model = pydantic.create_model("Arguments", __config__=config, **fields)
+
+    def schema(self) -> Json:
+        schema: Json = self._model.model_json_schema(schema_generator=_Untitled)
+        del schema["title"]
+        return schema
+
+    def bind(self, arguments: Json, context: object) -> tuple[list[Any], Json]:
+        """Positional and keyword arguments. Raises ValueError in words that a model can act on."""
+        try:
+            checked = self._model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            raise ValueError(explain(error)) from None
+        positional = []
+        named = {k: v for k, v in (checked.model_extra or {}).items() if k not in self._reserved}
+        for each in self._parameters:
+            is_context = each.name in self._context_names
+            value = context if is_context else getattr(checked, f"field_{each.name}")
+            if each.kind is _Parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            else:
+                named[each.name] = value
+        return positional, named
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    problems = error.errors(include_url=False, include_input=False)[:20]
+    return "; ".join(f"{'.'.join(map(str, p['loc'])) or 'value'}: {p['msg']}" for p in problems)
+
+
+def _mentions(annotation: Any, wanted: type) -> bool:
+    origin = typing.get_origin(annotation) or annotation
+    return origin is wanted or any(_mentions(each, wanted) for each in typing.get_args(annotation))
+
+
+def _field(parameter: _Parameter, description: str | None) -> tuple[Any, Any]:
+    annotation = Any if parameter.annotation is _Parameter.empty else parameter.annotation
+    default = parameter.default
+    if isinstance(default, FieldInfo):
+        annotation, default = typing.Annotated[annotation, default], _Parameter.empty
+    details: Json = {"description": description} if description else {}
+    if default is not _Parameter.empty:
+        details["default"] = default
+    return annotation, pydantic.Field(alias=parameter.name, **details)

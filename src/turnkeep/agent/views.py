@@ -1,0 +1,96 @@
+"""Stored entries as users see them. Every view is a copy, so no reader can alter history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from turnkeep.core.history import Entry
+from turnkeep.core.jsonio import copy
+from turnkeep.core.messages import Message, Native, Reply
+from turnkeep.core.plugins import Extension, Provider
+from turnkeep.core.usage import Usage
+
+_NATIVE_KINDS = frozenset({"prompt", "system", "reply", "result"})
+
+
+@dataclass(frozen=True, slots=True)
+class Converter:
+    """Between core and native messages, through the provider and then each extension."""
+
+    provider: Provider
+    extensions: Sequence[Extension]
+
+    def to_native(self, message: Message) -> Native:
+        native = self.provider.to_native(message)
+        for extension in self.extensions:
+            extension.to_native(message, native)
+        return native
+
+    def from_native(self, native: Native) -> Message:
+        native = copy(native)
+        message = self.provider.from_native(native)
+        for extension in self.extensions:
+            extension.from_native(native, message)
+        return message
+
+
+def native_messages(entries: Sequence[Entry]) -> list[Native]:
+    return list(copy([entry.native for entry in _shown(entries) if entry.kind != "failure"]))
+
+
+def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> list[Message]:
+    """The core messages of `entries[start:]`, with their places in the whole native history."""
+    index = sum(entry.kind in _NATIVE_KINDS for entry in entries[:start])
+    viewed = []
+    for entry in _shown(entries[start:]):
+        viewed.append(view(entry, converter, [] if entry.kind == "failure" else [index]))
+        index += entry.kind != "failure"
+    return viewed
+
+
+def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
+    message = converter.from_native(entry.native)
+    message["metadata"] |= {"native_indices": native_indices, "entry": entry.id}
+    if entry.kind == "failure":
+        message["metadata"] |= {"partial": True, **copy(entry.meta)}
+    return message
+
+
+def set_aside(entry: Entry, converter: Converter) -> Message:
+    """An entry that is off the branch, or a failure that left no output."""
+    empty = {"role": "assistant", "content": []}
+    message = view(replace(entry, message=entry.message or empty), converter, [])
+    message["metadata"]["set_aside"] = True
+    return message
+
+
+def reply(entries: Sequence[Entry], converter: Converter, start: int) -> Reply[Any]:
+    """The turn that runs from `start` to the end of `entries`."""
+    added = messages(entries, converter, start)
+    replies = [m for m in added if m["role"] == "assistant" and "partial" not in m["metadata"]]
+    final = replies[-1]["metadata"]
+    # An answer that the model paused in comes as several messages.
+    first = len(replies) - 1
+    while first and replies[first - 1]["metadata"].get("continues"):
+        first -= 1
+    return Reply(
+        text="".join(message["content"] for message in replies[first:]),
+        reasoning="\n\n".join(filter(None, (m["metadata"].get("reasoning") for m in replies))),
+        stop_reason=final["stop_reason"],
+        usage=Usage.from_dict(final.get("turn_usage")),
+        messages=added,
+    )
+
+
+def _shown(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Results in call order, whichever ended first; partial output unless a resume replaced it."""
+    kept: list[Entry] = []
+    for entry in entries:
+        if entry.kind not in _NATIVE_KINDS and not (entry.kind == "failure" and entry.message):
+            continue
+        if kept and kept[-1].kind == "failure" and entry.kind in ("reply", "failure"):
+            kept.pop()
+        kept.append(entry)
+    for _, run in groupby(kept, key=lambda entry: entry.kind):
+        yield from sorted(run, key=lambda entry: entry.meta.get("position", 0))
