@@ -1,0 +1,171 @@
+"""The flags that commands share, and the agent and session that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnkeep.cli.output import Command
+from turnkeep.core.errors import ConfigError, SessionNotFound, suggest
+
+if TYPE_CHECKING:
+    from turnkeep import Agent, Session
+    from turnkeep.core.jsonio import Json
+
+
+def _options(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
+
+
+store_option = click.option(
+    "--store",
+    default="default",
+    metavar="PATH",
+    help="Where sessions are kept. By default, sessions.db in the data folder.",
+)
+endpoint_options = _options(
+    click.option("-m", "--model", help="The model's id; with --local, a .gguf file."),
+    click.option("--base-url", metavar="URL", help="A compatible endpoint, such as Ollama."),
+    click.option("--profile", help="The kind of endpoint: anthropic, ollama, llama-server..."),
+    click.option("--preset", help="A preset of config.toml."),
+    click.option("--local", is_flag=True, help="Run a small model on this machine; needs no key."),
+    click.option("--no-stream", is_flag=True, help="Ask for each reply in one piece."),
+    click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any setting."),
+)
+session_options = _options(
+    click.option("--session", "session_id", metavar="ID", help="Open this session, or create it."),
+    click.option("-c", "--continue", "latest", is_flag=True, help="This folder's latest session."),
+    click.option("-s", "--system", help="The system prompt."),
+    click.option(
+        "--tools",
+        "tool_files",
+        multiple=True,
+        metavar="FILE.py",
+        type=click.Path(path_type=Path),
+        help="Offer the public functions of this file as tools.",
+    ),
+    store_option,
+    click.option("--no-store", is_flag=True, help="Keep nothing."),
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Flags:
+    model: str | None = None
+    base_url: str | None = None
+    profile: str | None = None
+    preset: str | None = None
+    local: bool = False
+    no_stream: bool = False
+    settings: tuple[str, ...] = ()
+    session_id: str | None = None
+    latest: bool = False
+    system: str | None = None
+    tool_files: tuple[Path, ...] = ()
+    store: str = "default"
+    no_store: bool = False
+
+    @classmethod
+    def take(cls, options: Json) -> Flags:
+        """Take the shared flags out of a command's options."""
+        return cls(**{f.name: options.pop(f.name) for f in fields(cls) if f.name in options})
+
+    def agent(self, **parts: Any) -> Agent:
+        """The agent, with config.toml but without the settings that flags give."""
+        from turnkeep import Agent
+        from turnkeep.cli.tool_files import load_tools
+
+        tools = [tool for path in self.tool_files for tool in load_tools(path)]
+        return Agent(
+            system=self.system,
+            tools=[*tools, *parts.pop("tools", ())],
+            store=None if self.no_store else self.store,
+            preset="default",
+            **parts,
+        )
+
+    def endpoint_agent(self) -> Agent:
+        """For commands that have no session to hold the flags' settings."""
+        agent = self.agent()
+        return agent.derive(**self.values(agent))
+
+    def session(self, agent: Agent, *, must_be_ready: bool = True) -> tuple[Agent, Session]:
+        """The session, with the flags as its overrides, and an agent that has their secrets."""
+        values = self.values(agent)
+        secrets = {key: values.pop(key) for key in list(values) if agent.settings[key].secret}
+        session_id, owner, stored = self._which(agent)
+        if secrets:
+            # A key belongs to the endpoint in force beside it, and beats a stored api_key_env.
+            config = _rehearse(agent, stored, values).config
+            agent = agent.derive(base_url=config["base_url"], **secrets)
+            values["api_key_env"] = None
+        if must_be_ready:
+            _rehearse(agent, stored, values).check_ready()
+        session = agent.session(session_id, owner=owner)
+        if values:
+            session.configure(**values)
+        return agent, session
+
+    def values(self, agent: Agent) -> Json:
+        """The settings that the flags give."""
+        known = agent.settings
+        given: Json = {
+            "model": self.model,
+            "base_url": self.base_url,
+            "profile": self.profile,
+            "preset": self.preset,
+            "local": self.local or None,
+            "streaming": False if self.no_stream else None,
+        }
+        values = {key: value for key, value in given.items() if value is not None}
+        for assignment in self.settings:
+            key, has_value, text = assignment.partition("=")
+            key = key.strip().lower().replace("-", "_")
+            if not has_value:
+                raise ConfigError("--set takes KEY=VALUE, such as --set max_tokens=2000.")
+            if key not in known:
+                raise ConfigError(f"Unknown setting {key!r}. {suggest(key, known)}")
+            values[key] = known[key].parse(text) if text else None
+        if values.get("local") and values.get("base_url"):
+            raise ConfigError("--local starts its own server. Leave out it or --base-url.")
+        if values.get("local") and values.get("model"):
+            values["model"] = str(Path(values["model"]).expanduser().absolute())
+        return values
+
+    def _which(self, agent: Agent) -> tuple[str | None, str | None, Json]:
+        """The session's id, owner and stored overrides."""
+        from turnkeep.agent.session import new_session_id
+
+        if sum(map(bool, (self.session_id, self.latest, self.no_store))) > 1:
+            raise ConfigError("Give only one of --session, --continue and --no-store.")
+        session_id = self.session_id
+        if self.latest:
+            latest = agent.sessions.list(folder=str(Path.cwd()), limit=1)
+            if not latest:
+                raise SessionNotFound("No session was begun in this folder. Leave out --continue.")
+            session_id = latest[0]["id"]
+        if session_id is None:
+            return None if self.no_store else new_session_id(), None, {}
+        try:
+            stored = open_stored(agent, session_id)
+        except SessionNotFound:
+            return session_id, None, {}
+        return session_id, stored.owner, stored.overrides
+
+
+def open_stored(agent: Agent, session_id: str) -> Session:
+    """Whoever can read the store's file may open any owner's session."""
+    return agent.session(session_id, create=False, owner=agent.sessions.get(session_id)["owner"])
+
+
+def _rehearse(agent: Agent, stored: Json, values: Json) -> Session:
+    """The same settings on a session in memory, so that wrong ones leave nothing behind."""
+    session = agent.session()
+    session.configure(**{key: value for key, value in stored.items() if key in agent.settings})
+    session.configure(**values)
+    return session

@@ -1,0 +1,54 @@
+"""What all commands print alike: JSON, tables and errors."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from turnkeep.core.errors import TurnkeepError
+from turnkeep.core.text import one_line, printable
+
+FAILED, WRONG_USAGE, NO_ANSWER, CANCELLED = 1, 2, 3, 130
+_STATUS_BY_CATEGORY = {
+    "config": WRONG_USAGE,
+    "session_not_found": WRONG_USAGE,
+    "output": NO_ANSWER,
+    "cancelled": CANCELLED,
+}
+_WANTS_JSON = "turnkeep.json"
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def json_option(command: Command) -> Command:
+    def remember(context: click.Context, _: click.Parameter, value: bool) -> bool:
+        context.meta[_WANTS_JSON] = value  # So that an error is JSON too.
+        return value
+
+    flag = click.option("--json", "as_json", is_flag=True, callback=remember, help="Print JSON.")
+    return flag(command)
+
+
+def exit_status(error: TurnkeepError) -> int:
+    return _STATUS_BY_CATEGORY.get(error.category, FAILED)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value))  # ASCII, so no terminal obeys it and no encoding mangles it.
+
+
+def print_error(error: TurnkeepError) -> None:
+    if click.get_current_context().meta.get(_WANTS_JSON):
+        print_json({"error": error.to_dict()})
+        return
+    request = f" (request {error.provider_request_id})" if error.provider_request_id else ""
+    label = "" if error.category == "cancelled" else click.style("Error: ", fg="red", bold=True)
+    click.echo(f"{label}{printable(str(error))}{request}", err=True)
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [list(heading), *([one_line(str(cell or "-"), 200) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))

@@ -1,0 +1,94 @@
+"""Showing a turn as it runs: the answer on standard output, and all else beside it."""
+
+import json
+import sys
+import time
+from typing import Any, TextIO
+
+import click
+
+from turnkeep.core.events import Event
+from turnkeep.core.messages import Reply
+from turnkeep.core.text import one_line, printable
+
+_LINE_WIDTH = 160
+_PROGRESS_SECONDS = 3.0
+_SHORT_OF_AN_ANSWER = {
+    "max_tokens": "The reply was cut off at max_tokens. Raise it with --set max_tokens=N.",
+    "context_window": "The reply was cut off: the model's window is full.",
+    "refusal": "The model declined to answer.",
+    "tool_use": "The turn stopped before its answer. Go on with `turnkeep ask --continue`.",
+    "approval": "The turn is paused: a tool call waits for approval.",
+    "other": "The model stopped early, for a reason of its own.",
+}
+
+
+class Printer:
+    """On a terminal the answer streams. In a pipe, standard output gets the final answer alone."""
+
+    def __init__(self, answer: TextIO, *, is_json: bool) -> None:
+        self._answer = answer
+        self._is_json = is_json
+        self._streams = answer.isatty() and not is_json
+        self._is_live = sys.stderr.isatty()
+        self._open: tuple[str, TextIO] | None = None  # The kind and stream of an unended line.
+        self._progress_at = 0.0
+
+    def show(self, event: Event) -> None:
+        if event.type == "text":
+            if self._streams:
+                self._write("text", self._answer, printable(event.text))
+        elif event.type == "reasoning":
+            self._write("reasoning", sys.stderr, self._styled(printable(event.text), italic=True))
+        elif event.type == "tool_call":
+            self._line(f"→ {event.name}({_brief(event.input)})", fg="cyan")
+        elif event.type == "tool_result":
+            mark, colour = ("✗", "red") if event.is_error else ("←", "green")
+            self._line(f"{mark} {_brief(event.content)}", fg=colour)
+        elif event.type == "notice" and event.kind == "progress":
+            self._progress(event.text, is_step="done" not in event.details)
+        elif event.type == "notice":
+            self._line(event.text, width=1000, fg="yellow")
+
+    def finish(self, reply: Reply[Any], session_id: str | None) -> None:
+        self.end_line()
+        if not self._streams and not self._is_json and reply.text:
+            # A file gets every byte. A pipe may still end on a terminal, through `tee` or `head`.
+            text = reply.text if self._answer.seekable() else printable(reply.text)
+            self._answer.write(text.removesuffix("\n") + "\n")
+            self._answer.flush()
+        if words := _SHORT_OF_AN_ANSWER.get(reply.stop_reason):
+            self._line(words, fg="yellow")
+        self._line(f"{reply.usage} · session {session_id}" if session_id else str(reply.usage))
+
+    def end_line(self) -> None:
+        if self._open:
+            kind, stream = self._open
+            stream.write("\r\x1b[K" if kind == "progress" else "\n")
+            stream.flush()
+            self._open = None
+
+    def _write(self, kind: str, stream: TextIO, text: str) -> None:
+        if self._open is None or self._open[0] != kind:
+            self.end_line()
+            self._open = kind, stream
+        stream.write(text)
+        stream.flush()
+
+    def _line(self, text: str, width: int = _LINE_WIDTH, **style: Any) -> None:
+        self._write("line", sys.stderr, self._styled(one_line(text, width), **style))
+        self.end_line()
+
+    def _progress(self, text: str, *, is_step: bool) -> None:
+        if self._is_live:
+            self._write("progress", sys.stderr, f"\r\x1b[K{self._styled(one_line(text, 78))}")
+        elif is_step or time.monotonic() - self._progress_at > _PROGRESS_SECONDS:
+            self._progress_at = time.monotonic() * (not is_step)
+            self._line(text)
+
+    def _styled(self, text: str, **style: Any) -> str:
+        return click.style(text, dim="fg" not in style, **style) if self._is_live else text
+
+
+def _brief(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
