@@ -1,0 +1,18 @@
+"""A scripted Messages server on loopback, for tests of turnkeep and of programs built on it."""
+
+from turnkeep.testing.rules import Refusal, check_request
+from turnkeep.testing.script import Raw, Script, stream_events, text, thinking, tool_use
+from turnkeep.testing.server import Request, ScriptedEndpoint
+
+__all__ = [
+    "Raw",
+    "Refusal",
+    "Request",
+    "Script",
+    "ScriptedEndpoint",
+    "check_request",
+    "stream_events",
+    "text",
+    "thinking",
+    "tool_use",
+]

@@ -1,0 +1,261 @@
+"""The scripted server. It checks each request as the API would, then plays the next script."""
+
+import json
+import selectors
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from turnkeep.core.jsonio import Json
+from turnkeep.testing import signing
+from turnkeep.testing.claude_models import rules_for
+from turnkeep.testing.rules import Refusal, check_request
+from turnkeep.testing.script import Raw, Script, frame, stream_events
+
+_OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict[str, str]
+    """By lower-case name."""
+    data: bytes
+    body: Any = None
+    waiting: threading.Event = field(default_factory=threading.Event)
+    """Set once the server is stalling, or holding back its headers."""
+    hung_up: threading.Event = field(default_factory=threading.Event)
+    """Set if the client closed the connection before the response was over."""
+
+
+Responder = Callable[[Request], Script | Raw]
+
+
+class ScriptedEndpoint:
+    """Use it in a `with` block. With `checks=False` it takes any request, as lax servers do."""
+
+    def __init__(
+        self, *, model: str = "claude-sonnet-5-6", checks: bool = True, signer: str = "claude"
+    ) -> None:
+        self.model = model
+        self.checks = checks
+        self.cautious = False
+        """See `check_request`."""
+        self.signer = signer
+        """Endpoints with the same signer accept each other's thinking."""
+        self.models: list[Json] = [{"type": "model", "id": model}]
+        self.requests: list[Request] = []
+        """The requests for messages."""
+        self.other_requests: list[Request] = []
+        self.refusals: list[str] = []
+        """Why each request that broke a rule was refused."""
+        self.routes: dict[str, Callable[[Request], Raw]] = {"/v1/models": self._list_models}
+        """Answers for other paths. A path that ends in a slash covers all below it."""
+        self.responder: Responder | None = None
+        """Answers once the queue of scripts is empty."""
+        self._queue: deque[Script | Raw] = deque()
+        self._arrived = threading.Condition()
+        self._server = _Server(self)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def config(self) -> Json:
+        """Settings for an Agent that takes this server for Claude."""
+        return {
+            "base_url": self.url,
+            "api_key": "sk-test-not-a-real-key",
+            "model": self.model,
+            "profile": "anthropic",
+        }
+
+    @property
+    def bodies(self) -> list[Json]:
+        return [request.body for request in self.requests]
+
+    def reply(self, *blocks: Json | str, **options: Any) -> Self:
+        """Queue a reply. The options are those of `Script`."""
+        return self.play(Script(blocks, **options))
+
+    def fail(
+        self, status: int, kind: str = "api_error", message: str = "Failed", **headers: str
+    ) -> Self:
+        """Queue an error. Headers are keywords, such as `retry_after="0"`."""
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.play(Raw.error(status, kind, message, named))
+
+    def play(self, *scripts: Script | Raw) -> Self:
+        self._queue.extend(scripts)
+        return self
+
+    def wait_for_request(self, number: int = 1, timeout: float = 60) -> Request:
+        """The request with this number, from 1, as soon as it has arrived."""
+        with self._arrived:
+            if not self._arrived.wait_for(lambda: len(self.requests) >= number, timeout):
+                raise TimeoutError(f"Request {number} did not arrive.")
+            return self.requests[number - 1]
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in list(self._server.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _answer(self, request: Request) -> Script | Raw:
+        path = request.path.partition("?")[0]
+        if path != "/v1/messages":
+            self.other_requests.append(request)
+            routes = (
+                r
+                for p, r in self.routes.items()
+                if p == path or (p[-1] == "/" and path.startswith(p))
+            )
+            return next(routes, lambda _: Raw.error(404, "not_found_error", "Not found"))(request)
+        with self._arrived:
+            self.requests.append(request)
+            self._arrived.notify_all()
+        try:
+            self._check(request)
+        except Refusal as refusal:
+            self.refusals.append(str(refusal))
+            return Raw.error(400, "invalid_request_error", str(refusal))
+        with suppress(IndexError):
+            return self._queue.popleft()
+        if self.responder:
+            return self.responder(request)
+        return Raw.error(404, "not_found_error", "The script has no more replies.")
+
+    def _check(self, request: Request) -> None:
+        if self.checks:
+            betas = request.headers.get("anthropic-beta", "").split(",")
+            version = request.headers.get("anthropic-version", "")
+            check_request(request.body, version=version, betas=betas, cautious=self.cautious)
+            checks_prefix = rules_for(request.body["model"]).checks_prefix
+            signing.verify(request.body, self.signer, checks_prefix=checks_prefix)
+
+    def _list_models(self, _: Request) -> Raw:
+        return Raw({"data": self.models, "has_more": False})
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 2048
+
+    def __init__(self, endpoint: ScriptedEndpoint) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.endpoint = endpoint
+        self.connections: set[socket.socket] = set()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        with suppress(OSError):
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def do_POST(self) -> None:
+        length = int(self.headers.get("content-length", 0))
+        if len(data := self.rfile.read(length)) < length:
+            raise ConnectionResetError
+        request = Request(
+            self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, data
+        )
+        with suppress(ValueError):
+            request.body = json.loads(data)
+        try:
+            answer = self.server.endpoint._answer(request)
+            self._send_raw(answer) if isinstance(answer, Raw) else self._play(answer, request)
+        except OSError:
+            request.hung_up.set()
+            raise
+
+    do_GET = do_DELETE = do_POST
+
+    def _send_raw(self, raw: Raw) -> None:
+        data = raw.data()
+        self._send_head(
+            raw.status, raw.content_type, {"content-length": str(len(data)), **raw.headers}
+        )
+        self.wfile.write(data)
+
+    def _send_head(self, status: int, content_type: str, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        request_id = f"req_{len(self.server.endpoint.requests)}"
+        for name, value in {
+            "content-type": content_type,
+            "request-id": request_id,
+            **headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _play(self, script: Script, request: Request) -> None:
+        message = script.message(request.body["model"])
+        signing.sign(request.body, message["content"], self.server.endpoint.signer)
+        if script.header_delay:
+            self._wait(request, script.header_delay)
+        if not request.body.get("stream"):
+            return self._play_whole(script, message, request)
+        self._send_head(200, "text/event-stream", {"transfer-encoding": "chunked"})
+        for number, event in enumerate(stream_events(message, script.cut)):
+            if script.fault and script.at in (
+                number,
+                event["type"],
+                event.get("delta", {}).get("type"),
+            ):
+                self._strike(script, request)
+                break
+            if script.delta_delay and event["type"] == "content_block_delta":
+                self._wait(request, script.delta_delay)
+            self._send_chunk(frame(event))
+        return self._send_chunk(b"")
+
+    def _play_whole(self, script: Script, message: Json, request: Request) -> None:
+        if script.fault == "error":
+            return self._send_raw(Raw(_OVERLOADED, 529))
+        if script.fault in ("stall", "drop"):
+            self._strike(script, request)
+        data = Raw(message).data()
+        return self._send_raw(Raw(data[: len(data) // 2] if script.fault else data))
+
+    def _strike(self, script: Script, request: Request) -> None:
+        match script.fault:
+            case "stall":
+                self._wait(request, None)
+            case "drop":
+                raise ConnectionAbortedError
+            case "error":
+                self._send_chunk(frame(_OVERLOADED))
+            case "bad_frame":
+                self._send_chunk(b'event: content_block_delta\ndata: {"type": \n\n')
+
+    def _send_chunk(self, data: bytes) -> None:
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def _wait(self, request: Request, seconds: float | None) -> None:
+        """A client sends nothing while it waits, so anything to read means that it hung up."""
+        request.waiting.set()
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection, selectors.EVENT_READ)
+            if selector.select(seconds):
+                raise ConnectionResetError

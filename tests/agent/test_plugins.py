@@ -1,0 +1,40 @@
+from support import get_weather
+
+from anthropic_plugins import AnthropicProvider
+from turnkeep.core.plugins import Extension
+from turnkeep.testing import thinking, tool_use
+
+
+def test_provider_works_with_no_extension_at_all(endpoint, make_session, streaming):
+    session = make_session(plugins=[AnthropicProvider], tools=[get_weather], streaming=streaming)
+    endpoint.reply(thinking("Hm"), "Hello", tool_use("unasked")).reply("Again")
+
+    reply = session.send("Hi")
+
+    assert (reply.text, reply.reasoning, reply.usage.output_tokens) == ("Hello", "", None)
+    assert "tools" not in endpoint.bodies[0]
+    assert session.send("More").text == "Again"
+
+
+class Marker(Extension):
+    def prepare(self, state):
+        state["request"]["headers"][self.name] = "on"
+
+
+class Second(Marker):
+    name, required_tags = "x-second", frozenset({"first"})
+
+
+class First(Marker):
+    name, required_tags, tags = "x-first", frozenset({"novel"}), frozenset({"first"})
+
+
+def test_tags_decide_which_extensions_are_active(endpoint, make_session):
+    session = make_session(plugins=[AnthropicProvider, Second, First])
+    endpoint.reply("Off").reply("On")
+
+    session.send("Hi")
+    session.send("Hi", capabilities={"novel": True})
+
+    active = [request.headers.keys() & {"x-first", "x-second"} for request in endpoint.requests]
+    assert active == [set(), {"x-first", "x-second"}]

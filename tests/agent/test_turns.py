@@ -1,0 +1,145 @@
+import json
+
+import pytest
+from support import assert_append_only, flat, get_weather
+
+from turnkeep import Agent, ConfigError, ProviderError, SessionNotFound
+from turnkeep.testing import thinking, tool_use
+
+
+def script_a_turn(endpoint):
+    endpoint.reply(
+        thinking("Need it."), "Checking.", tool_use("get_weather", {"city": "Lima"}, id="t1")
+    )
+    endpoint.reply("Mild.")
+
+
+def test_turn_runs_its_tool_rounds_and_gives_the_final_answer(endpoint, make_session):
+    script_a_turn(endpoint)
+    session = make_session(system="Be brief.", tools=[get_weather])
+
+    reply = session.send("Weather in Lima?")
+
+    assert (reply.text, reply.reasoning, reply.stop_reason) == ("Mild.", "Need it.", "end_turn")
+    assert reply.messages == session.messages
+    assert [(m["role"], m["metadata"]["native_indices"]) for m in reply.messages] == [
+        ("user", [0]),
+        ("assistant", [1]),
+        ("tool", [2]),
+        ("assistant", [3]),
+    ]
+    assert reply.messages[1]["metadata"]["tool_calls"] == [
+        {"id": "t1", "name": "get_weather", "input": {"city": "Lima"}}
+    ]
+    assert_append_only(endpoint.bodies)
+
+
+async def test_every_way_of_asking_gives_the_same_history(endpoint, make_agent, streaming):
+    agent = make_agent(tools=[get_weather], streaming=streaming)
+    sessions = [
+        agent.session(),
+        agent.session("b"),
+        await agent.asession("c"),
+        await agent.asession(),
+    ]
+    for _ in sessions:
+        script_a_turn(endpoint)
+
+    sessions[0].send("Hi")
+    sync_events = list(sessions[1].stream("Hi"))
+    await sessions[2].asend("Hi")
+    async_events = [event async for event in sessions[3].astream("Hi")]
+
+    assert len({request.data for request in endpoint.requests[1::2]}) == 1
+    assert sync_events[:-1] == async_events[:-1]
+    kinds = [k for k in dict.fromkeys(event.type for event in sync_events) if k != "tool_input"]
+    assert kinds == ["reasoning", "text", "tool_call", "tool_result", "done"]
+    assert (
+        json.loads(json.dumps([event.to_dict() for event in sync_events]))[-1]["reply"]["text"]
+        == "Mild."
+    )
+
+
+def test_rejected_prompt_is_set_aside_and_poisons_nothing(endpoint, session):
+    endpoint.fail(400, "invalid_request_error", "prompt is too long").reply("Ok")
+
+    with pytest.raises(ProviderError):
+        session.send("Poison")
+    session.send("Fine")
+
+    assert [block["text"] for _, block in flat(endpoint.bodies[-1])] == ["Fine"]
+    aside = [m for m in session.all_messages() if m["metadata"].get("set_aside")]
+    assert (aside[0]["content"], aside[1]["metadata"]["error"]["category"]) == (
+        "Poison",
+        "too_long",
+    )
+
+
+def test_resume_takes_up_the_set_aside_prompt_in_another_process(endpoint, make_session):
+    endpoint.fail(401).reply("Ok")
+    with pytest.raises(ProviderError):
+        make_session().send("Hi")
+
+    assert make_session().resume().text == "Ok"
+    assert endpoint.requests[0].data == endpoint.requests[1].data
+
+
+def test_resume_after_a_failure_mid_turn_runs_no_tool_again(endpoint, make_session):
+    ran = []
+
+    def pay() -> None:
+        ran.append(True)
+
+    session = make_session(tools=[pay])
+    endpoint.reply(tool_use("pay")).reply("Half", fault="cut").reply("Paid")
+    with pytest.raises(ProviderError):
+        session.send("Pay")
+
+    assert [session.resume().text, session.resume().text] == ["Paid", "Paid"]
+    assert (ran, len(endpoint.requests), len(session.messages)) == ([True], 3, 4)
+
+
+def test_changing_a_view_changes_no_history(endpoint, session):
+    endpoint.reply("One").reply("Two")
+    session.send("Hi").messages.clear()
+
+    session.native_messages[1]["content"][0]["text"] = "Edited"
+    session.send("Again")
+
+    assert b"Edited" not in endpoint.requests[-1].data
+
+
+def test_half_a_surrogate_pair_in_a_prompt_is_replaced(endpoint, session):
+    endpoint.reply("Ok")
+
+    assert session.send("Hi \ud83d").messages[0]["content"] == "Hi \ufffd"
+
+
+@pytest.mark.parametrize("prompt", ["", " \n", 5, None])
+def test_nothing_to_send_is_refused_before_any_request(endpoint, session, prompt):
+    with pytest.raises(ConfigError):
+        session.send(prompt)
+
+    assert endpoint.requests == []
+
+
+def test_session_with_an_id_needs_a_store():
+    with pytest.raises(ConfigError, match="needs a store"):
+        Agent().session("trip")
+
+
+def test_missing_session_is_not_created_unasked(make_agent):
+    with pytest.raises(SessionNotFound):
+        make_agent().session("missing", create=False)
+
+
+def test_derived_agent_shares_the_store_and_changes_only_what_it_names(endpoint, make_agent):
+    endpoint.reply("Ok")
+    agent = make_agent(system="Base", max_tokens=100)
+
+    agent.derive(system="Tenant", api_key="sk-tenant-key").session("t").send("Hi")
+
+    request = endpoint.requests[0]
+    assert (request.body["system"], request.body["max_tokens"]) == ("Tenant", 100)
+    assert request.headers["authorization"] == "Bearer sk-tenant-key"
+    assert [each["id"] for each in agent.sessions.list()] == ["t"]

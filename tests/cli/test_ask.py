@@ -1,0 +1,178 @@
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from support import WEATHER_TOOLS, assert_append_only, flat, run_turnkeep, turnkeep_command
+
+from turnkeep.testing import thinking, tool_use
+
+
+def script_a_turn(endpoint):
+    endpoint.reply(thinking("Need it."), "Checking.", tool_use("get_weather", {"city": "Lima"}))
+    return endpoint.reply("Mild.")
+
+
+def test_in_a_pipe_standard_output_holds_only_the_answer(endpoint, ask):
+    script_a_turn(endpoint)
+
+    result = ask("--tools", WEATHER_TOOLS, "Weather in Lima?")
+
+    assert (result.exit_code, result.stdout) == (0, "Mild.\n")
+    assert all(part in result.stderr for part in ("Need it.", "get_weather", "overcast", "20 in"))
+
+
+def test_on_a_terminal_the_answer_streams_and_no_escape_gets_through(endpoint):
+    pty = pytest.importorskip("pty")
+    endpoint.reply(
+        thinking("\x1b]0;title\x07"), "Early \x1b[2J\x9b1m", fault="stall", at="message_delta"
+    )
+    ours, theirs = pty.openpty()
+    command = turnkeep_command("ask", "--base-url", endpoint.url, "Hi")
+
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        shown = b""
+        while b"1m" not in shown.partition(b"Early")[2]:
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+    os.close(ours)
+    os.close(theirs)
+
+    assert process.returncode == 130
+    assert not any(escape in shown for escape in (b"\x1b]0", b"\x1b[2J", b"\xc2\x9b", b"\x07"))
+
+
+def test_continue_in_a_new_process_keeps_the_settings_and_the_bytes(endpoint, ask):
+    script_a_turn(endpoint).reply("Still mild.")
+    ask(
+        "--tools",
+        WEATHER_TOOLS,
+        "--system",
+        "Be brief.",
+        "--set",
+        "max_tokens=2000",
+        "Weather in Lima?",
+    )
+
+    result = run_turnkeep("ask", "--continue", "--tools", WEATHER_TOOLS, "And now?")
+
+    assert (result.stdout, endpoint.bodies[-1]["max_tokens"]) == ("Still mild.\n", 2000)
+    assert_append_only(endpoint.bodies)
+    earlier, later = (
+        request.data.partition(b'"messages":')[2] for request in endpoint.requests[1:]
+    )
+    assert later.startswith(earlier[: earlier.index(b"overcast")])
+
+
+def test_continue_takes_only_this_folders_session(endpoint, ask, tmp_path, monkeypatch):
+    endpoint.reply("Ok")
+    ask("Hi")
+    monkeypatch.chdir(tmp_path)
+
+    assert ask("--continue", "Again").exit_code == 2
+
+
+def test_continue_with_no_prompt_resumes(endpoint, ask):
+    endpoint.fail(401).reply("Ok")
+
+    assert [ask("Hi").exit_code, ask("--continue").stdout] == [1, "Ok\n"]
+
+
+@pytest.mark.parametrize("piped", [b"one\ntwo\n", b"\xef\xbb\xbfone\r\ntwo\r\n\r\n"])
+def test_piped_input_is_added_to_the_prompt(endpoint, ask, piped):
+    endpoint.reply("Ok")
+
+    ask("Sum up", stdin=piped)
+
+    assert flat(endpoint.bodies[0])[0][1]["text"] == "Sum up\n\none\ntwo"
+
+
+def test_json_gives_one_object_for_an_answer_and_for_an_error(endpoint, ask):
+    endpoint.reply("Ok").fail(401, "authentication_error")
+
+    answer, failure = (json.loads(ask("--json", "Hi").stdout) for _ in range(2))
+
+    assert answer.keys() == {"session", "text", "reasoning", "stop_reason", "usage", "messages"}
+    del failure["error"]["message"]
+    assert failure["error"] == {
+        "category": "authentication",
+        "retryable": False,
+        "status": 401,
+        "provider_request_id": "req_2",
+    }
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"), [("stop_sequence", 0), ("max_tokens", 3), ("refusal", 3)]
+)
+def test_exit_status_tells_whether_there_is_an_answer(endpoint, ask, reason, status):
+    endpoint.reply("Some", stop_reason=reason)
+
+    assert ask("Hi").exit_code == status
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "no prompt"),
+        (["--set", "max_token=5", "Hi"], "Did you mean 'max_tokens'"),
+        (["--set", "betas=a,b", "Hi"], "write JSON"),
+        (["--set", "streaming", "Hi"], "KEY=VALUE"),
+        (["--tools", "missing.py", "Hi"], "no tools file"),
+        (["--local", "Hi"], "Leave out"),
+    ],
+)
+def test_wrong_usage_is_status_2_and_leaves_no_session(ask, cli, arguments, words):
+    result = ask(*arguments)
+
+    assert (result.exit_code, words in result.stderr) == (2, True)
+    assert cli("sessions", "list", "--json").stdout == "[]\n"
+
+
+def test_no_key_and_no_endpoint_downloads_nothing(cli, home):
+    result = cli("ask", "Hi")
+
+    assert (result.exit_code, "--local" in result.stderr) == (2, True)
+    assert not home.exists()
+
+
+def test_no_store_keeps_nothing(endpoint, ask, home):
+    endpoint.reply("Ok")
+
+    assert ask("--no-store", "--no-stream", "Hi").stdout == "Ok\n"
+    assert not (home / "sessions.db").exists()
+
+
+def test_key_given_by_flag_is_sent_and_not_stored(endpoint, ask, home):
+    endpoint.reply("Ok")
+
+    ask("--set", "api_key=sk-flag-secret", "Hi")
+
+    assert endpoint.requests[0].headers["authorization"] == "Bearer sk-flag-secret"
+    assert not any(
+        b"sk-flag-secret" in file.read_bytes() for file in home.rglob("*") if file.is_file()
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_tools_file_offers_its_own_public_functions_however_it_was_saved(
+    endpoint, ask, tmp_path, encoding
+):
+    file = tmp_path / "tools.py"
+    source = (
+        'from os.path import join\nprint("noise")\ndef _hidden(): ...\ndef size():\n  "Größe"\n'
+    )
+    file.write_text(source, encoding, newline="\r\n")
+    endpoint.reply("Ok")
+
+    assert ask("--tools", file, "Hi").stdout == "Ok\n"
+    assert [(t["name"], t["description"]) for t in endpoint.bodies[0]["tools"]] == [
+        ("size", "Größe")
+    ]
+
+
+def test_broken_tools_file_is_reported_with_its_line(ask, tmp_path):
+    (file := tmp_path / "tools.py").write_text("\nimport not_installed\n")
+
+    assert "line 2: ModuleNotFoundError" in ask("--tools", file, "Hi").stderr

@@ -1,0 +1,76 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import live_setting
+
+from turnkeep import Agent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the user's keys, proxies, config or sessions."""
+    for name in list(os.environ):
+        if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TURNKEEP_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def endpoint(scripted_endpoint):
+    """Fails the test if a request broke a rule. A test that expects that clears `refusals`."""
+    scripted_endpoint.cautious = True
+    yield scripted_endpoint
+    assert scripted_endpoint.refusals == []
+
+
+@pytest.fixture
+def store(tmp_path):
+    return str(tmp_path / "sessions.db")
+
+
+@pytest.fixture
+def make_agent(endpoint, store):
+    """Each call stands for another process: a new agent on the same endpoint and store."""
+    made = []
+
+    def make(**options):
+        made.append(Agent(**{"store": store, **endpoint.config, **options}))
+        return made[-1]
+
+    yield make
+    for agent in made:
+        agent.close()
+
+
+@pytest.fixture
+def make_session(make_agent):
+    return lambda **options: make_agent(**options).session("test")
+
+
+@pytest.fixture
+def session(make_session):
+    return make_session()
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "ordinary"])
+def streaming(request):
+    return request.param
+
+
+@pytest.fixture(params=["ollama", "llama-server"])
+def live(request):
+    """Settings for a real server that runs the scripted model of .ci/servers."""
+    variable = f"TURNKEEP_TEST_{request.param.upper().replace('-', '_')}"
+    url = live_setting(variable, f"a real {request.param}")
+    return {"base_url": url, "profile": request.param, "model": "scripted"}

@@ -1,0 +1,43 @@
+"""We send ready bytes through the SDK's `post`. That must be what `messages.create` would send."""
+
+import subprocess
+import sys
+
+import anthropic
+import pytest
+from support import get_weather
+
+
+def compared(request):
+    own = ("x-stainless-", "content-length")  # The SDK's telemetry, and JSON spacing.
+    headers = {name: value for name, value in request.headers.items() if not name.startswith(own)}
+    return request.method, request.path, headers, request.body
+
+
+@pytest.mark.parametrize("betas", [[], ["first-2026-01-01", "second-2026-01-01"]])
+async def test_request_equals_that_of_the_sdks_own_operation(
+    endpoint, make_session, streaming, betas
+):
+    endpoint.reply("Ours").reply("The SDK's")
+    await make_session(
+        system="Be brief.", tools=[get_weather], streaming=streaming, betas=betas
+    ).asend("Hi")
+
+    async with anthropic.AsyncAnthropic(
+        base_url=endpoint.url,
+        api_key=endpoint.config["api_key"],
+        timeout=60,
+        http_client=anthropic.DefaultAioHttpClient(),
+    ) as client:
+        messages, options = (
+            (client.beta.messages, {"betas": betas}) if betas else (client.messages, {})
+        )
+        await messages.with_raw_response.create(**endpoint.bodies[0], **options)
+
+    assert compared(endpoint.requests[0]) == compared(endpoint.requests[1])
+
+
+def test_sdk_is_not_imported_before_the_first_request():
+    program = "import sys, turnkeep; turnkeep.Agent().session(); print('anthropic' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -1,0 +1,75 @@
+"""What many test files share."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("TURNKEEP_TEST_RECORDINGS", ROOT.parent / "shared"))
+WEATHER_TOOLS = str(ROOT / "examples" / "weather.py")
+
+needs_recordings = pytest.mark.skipif(
+    not (SHARED / "recordings").is_dir(), reason="the recordings are not beside this checkout"
+)
+
+
+def live_setting(variable, what):
+    if value := os.environ.get(variable):
+        return value
+    if os.environ.get("TURNKEEP_TEST_STRICT"):
+        pytest.fail(f"{variable} is not set")
+    pytest.skip(f"needs {what}: set {variable}, as .ci/run does")
+
+
+def recorded_exchanges(folder="recordings", path="/v1/messages"):
+    """Pairs of a name and an exchange, for each recorded request to the path."""
+    for file in sorted((SHARED / folder).glob("*/*.json")):
+        for number, exchange in enumerate(json.loads(file.read_text("utf-8"))["exchanges"]):
+            if exchange["request"]["path"].partition("?")[0].endswith(path):
+                yield f"{file.parent.name}/{file.stem}#{number}", exchange
+
+
+def get_weather(city: str) -> str:
+    """Current weather in a city."""
+    return f"18 °C in {city}"
+
+
+def flat(body):
+    """A request's messages as (role, block) pairs, without cache marks."""
+    return [
+        (message["role"], {key: value for key, value in block.items() if key != "cache_control"})
+        for message in body["messages"]
+        for block in message["content"]
+    ]
+
+
+def results_in(body):
+    return [block for _, block in flat(body) if block["type"] == "tool_result"]
+
+
+def types_in(body):
+    return [block["type"] for _, block in flat(body)]
+
+
+def assert_append_only(bodies):
+    for earlier, later in pairwise(bodies):
+        assert flat(later)[: len(flat(earlier))] == flat(earlier)
+        assert (later.get("system"), later.get("tools")) == (
+            earlier.get("system"),
+            earlier.get("tools"),
+        )
+
+
+def turnkeep_command(*arguments):
+    return [sys.executable, "-m", "turnkeep", *map(str, arguments)]
+
+
+def run_turnkeep(*arguments, stdin="", **options):
+    """The command line in a process of its own."""
+    command = turnkeep_command(*arguments)
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", **options)
