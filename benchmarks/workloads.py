@@ -1,0 +1,40 @@
+"""What the scripted model does in each workload, and so what every client must end up with."""
+
+from dataclasses import dataclass
+
+MODEL = "claude-sonnet-4-6"
+KEY = "sk-benchmark-not-a-real-key"
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    answer: str = "Done."
+    delta_size: int = 6
+    gap: float = 0
+    """Seconds between deltas, so that each comes in a read of its own."""
+    rounds: int = 0
+    argument: str = "x"
+    result: str = "ok"
+
+    def blocks(self, round_number):
+        if round_number >= self.rounds:
+            return [self.answer]
+        call = {"id": f"toolu_{round_number}", "name": "work", "input": {"text": self.argument}}
+        return [{"type": "tool_use", **call}]
+
+
+WORKLOADS = {
+    "warm-up": Workload("warm-up", rounds=1),
+    "dripped": Workload("3,000 deltas dripped", answer="lorem " * 3000, gap=0.0005),
+    "burst": Workload("20,000 text deltas at once", answer="lorem " * 20_000),
+    "tool-input": Workload(
+        "200 KB of tool input in 20-byte deltas",
+        delta_size=20,
+        rounds=1,
+        argument="lorem ipsum " * 17_000,
+    ),
+    "rounds": Workload(
+        "200 tool rounds with 4 KB results", delta_size=20, rounds=200, result="data " * 820
+    ),
+}
