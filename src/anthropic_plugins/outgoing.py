@@ -7,6 +7,8 @@ is sealed; the tail after it is laid out anew each time, since more may still jo
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Raw
+
 from anthropic_plugins import repairs, setup_changes
 from anthropic_plugins.blocks import (
     SERVER_CALL_TYPES,
@@ -18,7 +20,7 @@ from anthropic_plugins.blocks import (
 )
 from anthropic_plugins.repairs import Target
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.messages import Native
 
 _NO_SETUP: Json = {"system": [], "tools": []}
@@ -62,6 +64,7 @@ class Outgoing:
         self._amended = _entries_by_amendment(history, target, amendments, appends)
         self._consumed = 0
         self._sealed: list[Native] = []
+        self._encoded: list[Raw] = []
         self._sources: list[list[str]] = []
         self._told: Json | None = None  # The setup that the model knew at its latest reply.
         self._wanted: Json = _NO_SETUP
@@ -70,6 +73,13 @@ class Outgoing:
 
     def messages(self) -> list[Native]:
         return [*self._sealed, *(message for message, _ in self._tail())]
+
+    def with_encoded(self, messages: list[Native]) -> list[Any]:
+        """The messages, with ready bytes for each sealed one that no extension has replaced."""
+        self._encoded += [Raw(dumps(message)) for message in self._sealed[len(self._encoded) :]]
+        known = zip(messages, self._sealed, self._encoded, strict=False)
+        ready = [encoded if message is sealed else message for message, sealed, encoded in known]
+        return ready + messages[len(ready) :]
 
     def sources(self) -> list[list[str]]:
         """For each message, the ids of the entries that it is made of."""
@@ -179,6 +189,7 @@ class Outgoing:
         opened, self._open_server_calls = self._open_server_calls, {}
         for at in range(min(opened.values(), default=len(self._sealed)), len(self._sealed)):
             message = self._sealed[at]
+            del self._encoded[at:]
             kept = [
                 {k: v for k, v in block.items() if k != "caller" or _caller_id(v) not in opened}
                 for block in message["content"]

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins import completion, convert, recovery, request, sdk_loader
+from anthropic_plugins import completion, convert, counting, recovery, request, sdk_loader
 from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
@@ -23,7 +23,7 @@ from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
-from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.secrets import redact
@@ -174,7 +174,7 @@ class AnthropicProvider(Provider):
     ) -> None:
         config = state["config"]
         payload, headers = request.finish(state)
-        body = dumps(payload | {"stream": True} if config["streaming"] else payload)
+        body = request.encode(state, payload | {"stream": True} if config["streaming"] else payload)
         observers = _observers(state, extensions, emit) if emit else {}
         await sdk_loader.load()
         for retries_made in count():
@@ -198,6 +198,12 @@ class AnthropicProvider(Provider):
                         )
                     )
             await asyncio.sleep(delay)
+
+    async def count_tokens(self, state: RequestState) -> int | None:
+        return await counting.count_tokens(state)
+
+    async def warm_up(self) -> None:
+        await sdk_loader.load()
 
     async def aclose(self) -> None:
         if sdk_loader.is_loaded():

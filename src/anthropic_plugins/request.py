@@ -7,7 +7,7 @@ from anthropic_plugins.profiles import profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
 from anthropic_plugins.setup_changes import system_texts
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.plugins import RequestState
 
 
@@ -56,6 +56,10 @@ def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
     payload = apply_options(request["payload"], config["request_options"], betas)
     headers = request["headers"] | ({"anthropic-beta": ",".join(betas)} if betas else {})
     return payload, headers
+
+
+def encode(state: RequestState, payload: Json) -> bytes:
+    return dumps(payload | {"messages": outgoing_of(state).with_encoded(payload["messages"])})
 
 
 def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:

@@ -1,5 +1,6 @@
 """Usage of each reply, with running totals for its turn and its session."""
 
+from dataclasses import replace
 from typing import Any
 
 from turnkeep.core.jsonio import Json
@@ -16,6 +17,7 @@ class AnthropicUsageExtension(Extension):
 
     def finalize(self, state: RequestState) -> None:
         usage = read_usage(state["raw_usage"] or {}, state["features"].get("seconds"))
+        usage = replace(usage, cost=state["features"].get("cost"))
         history = state["history"]
         totals = usage, history.usage("turn_usage") + usage, history.usage("session_usage") + usage
         for key, total in zip(_KEYS, totals, strict=True):

@@ -111,6 +111,13 @@ class Agent:
             copy(registry.describe(config, await registry.provider(config).get_models(config)))
         )
 
+    def warm_up(self) -> None:
+        """Load now what the first request would have to, such as the SDK. It sends nothing."""
+        wait_for(self.awarm_up())
+
+    async def awarm_up(self) -> None:
+        await self._runtime.registry.provider(self.config).warm_up()
+
     def cancel(self, request_id: str) -> bool:
         """Stop a turn, here or in another worker of the store. False if there is no such turn."""
         runs, store = self._runtime.runs, self._runtime.store

@@ -10,6 +10,7 @@ from turnkeep.core.jsonio import Json
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
+_OTHER_TABLES = ("app", "gateway")
 
 
 def read_text() -> str:
@@ -26,8 +27,10 @@ def read_text() -> str:
 
 def levels(schema: Schema, preset: str) -> list[Level]:
     """The file's top level, then the preset."""
-    top = _parse()
+    top = parse()
     presets = top.pop("presets", {})
+    for name in _OTHER_TABLES:
+        top.pop(name, None)
     if not isinstance(presets, dict) or not all(isinstance(p, dict) for p in presets.values()):
         raise ConfigError(f"In {paths.config_file()}, write each preset as [presets.NAME].")
     found = [_level(schema, "config.toml", top)]
@@ -39,7 +42,7 @@ def levels(schema: Schema, preset: str) -> list[Level]:
     return found
 
 
-def _parse() -> dict[str, Any]:
+def parse() -> dict[str, Any]:
     try:
         return tomllib.loads(read_text())
     except (tomllib.TOMLDecodeError, RecursionError) as error:

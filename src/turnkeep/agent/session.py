@@ -133,8 +133,21 @@ class Session:
         """The settings in force, with the source of each."""
         return self._runtime.config(self.overrides)
 
-    async def amessages(self) -> list[Message]:
-        return await self._awaiting(lambda: self.messages)
+    def last_messages(self, count: int) -> list[Message]:
+        """The end of `messages`, at a cost that depends little on the rest."""
+        entries = self._history().entries
+        prompts = [
+            at for at, entry in enumerate(entries[: -count or None]) if entry.kind == "prompt"
+        ]
+        start = prompts[-1] if prompts else 0
+        while len(found := views.messages(entries, self._converter(), start)) < count and start:
+            start = max((at for at in prompts if at <= 2 * start - len(entries)), default=0)
+        return found[-count:] if count else []
+
+    async def amessages(self, last: int | None = None) -> list[Message]:
+        return await self._awaiting(
+            lambda: self.messages if last is None else self.last_messages(last)
+        )
 
     async def apending(self) -> list[ToolCall]:
         return await self._awaiting(lambda: self.pending)

@@ -2,18 +2,28 @@
 
 import io
 import logging
+import pkgutil
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from turnkeep.cli.ask import ask
+from turnkeep.cli import commands
 from turnkeep.cli.output import CANCELLED, exit_status, print_error
-from turnkeep.cli.sessions import sessions
 from turnkeep.core.errors import ProviderRequestCancelled, TurnkeepError
 
 
 class _Turnkeep(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -33,7 +43,3 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-
-
-main.add_command(ask)
-main.add_command(sessions)

@@ -165,5 +165,12 @@ class Provider(Plugin, ABC):
         neither acted on nor sent back.
         """
 
+    async def count_tokens(self, state: RequestState) -> int | None:
+        """The endpoint's own count of the prepared request's input, if it gives one."""
+        return None
+
+    async def warm_up(self) -> None:
+        """Do now whatever would otherwise delay the first request. It sends nothing."""
+
     async def aclose(self) -> None:
         """Close the connections. The provider stays usable."""

@@ -22,12 +22,12 @@ def _agent(store: str) -> Agent:
     return Agent(store=store)
 
 
-@click.group()
-def sessions() -> None:
+@click.group("sessions")
+def command() -> None:
     """List, show and delete stored sessions."""
 
 
-@sessions.command("list")
+@command.command("list")
 @click.option("--owner", help="Only this owner's.")
 @click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @click.option("--after", metavar="ID", help="Begin after this session, for the next page.")
@@ -47,7 +47,7 @@ def list_sessions(
         click.echo("There are no sessions.", err=True)
 
 
-@sessions.command()
+@command.command()
 @click.argument("session_id", metavar="ID")
 @click.option("--all", "everything", is_flag=True, help="With failed and rewound turns too.")
 @store_option
@@ -66,7 +66,7 @@ def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
         )
 
 
-@sessions.command()
+@command.command()
 @click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
 @store_option
 def delete(session_ids: tuple[str, ...], store: str) -> None:

@@ -15,12 +15,12 @@ from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
 _SILENT_INPUT_SECONDS = 3
 
 
-@click.command()
+@click.command("ask")
 @click.argument("words", nargs=-1, metavar="[PROMPT]")
 @endpoint_options
 @session_options
 @json_option
-def ask(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Send a prompt, and print the answer.
 
     Piped input is added to the prompt. With no prompt, --continue and --session go on with a
