@@ -7,51 +7,74 @@ from turnkeep.core import paths
 from turnkeep.core.config import Level, Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
+from turnkeep.core.limits import MIB
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
+BOM = "\ufeff"
 _OTHER_TABLES = ("app", "gateway")
+_MAX_BYTES = MIB
 
 
 def read_text() -> str:
+    """The file as it was saved, with its line endings and any byte-order mark."""
     path = paths.config_file()
     try:
-        return path.read_text("utf-8-sig")
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
+        return data.decode()
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        problem = f"{path} is not UTF-8 text. Save it as UTF-8."
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        problem = f"Cannot read {path}: {error.strerror}."
+    raise ConfigError(problem)  # Out here, it has no context that holds the file and its keys.
 
 
-def levels(schema: Schema, preset: str) -> list[Level]:
-    """The file's top level, then the preset."""
-    top = parse()
-    presets = top.pop("presets", {})
-    for name in _OTHER_TABLES:
-        top.pop(name, None)
-    if not isinstance(presets, dict) or not all(isinstance(p, dict) for p in presets.values()):
+def parse(text: str | None = None) -> dict[str, Any]:
+    """The file's tables, or those of a text that is to take its place."""
+    try:
+        return tomllib.loads((read_text() if text is None else text).removeprefix(BOM))
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    del text
+    raise ConfigError(f"{paths.config_file()} is not valid TOML: {problem}.")
+
+
+def presets(tables: Json) -> dict[str, Json]:
+    found = tables.get("presets", {})
+    if not isinstance(found, dict) or not all(isinstance(each, dict) for each in found.values()):
         raise ConfigError(f"In {paths.config_file()}, write each preset as [presets.NAME].")
-    found = [_level(schema, "config.toml", top)]
-    name = top.pop("preset", preset) if preset == DEFAULT_PRESET else preset
-    if name in presets:
-        found.append(_level(schema, f"preset {name}", presets[name]))
-    elif name != DEFAULT_PRESET:
-        raise ConfigError(f"{paths.config_file()} has no preset {name!r}. {suggest(name, presets)}")
     return found
 
 
-def parse() -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text())
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = str(error)
-    raise ConfigError(f"{paths.config_file()} is not valid TOML: {problem}.")
+def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> list[Level]:
+    """The file's top level, then the preset, if any. The values are checked in place."""
+    top = parse() if tables is None else tables
+    known = presets(top)
+    for name in ("presets", *_OTHER_TABLES):
+        top.pop(name, None)
+    found = [_level(schema, "config.toml", top)]
+    usual = top.pop("preset", DEFAULT_PRESET)
+    name = usual if preset == DEFAULT_PRESET else preset
+    if name in known:
+        if "preset" in known[name]:
+            raise ConfigError(
+                f"In {paths.config_file()}, the line `preset = ...` is inside [presets.{name}]. "
+                "Move it to the top of the file."
+            )
+        found.append(_level(schema, f"preset {name}", known[name]))
+    elif name not in (None, DEFAULT_PRESET):
+        raise ConfigError(f"{paths.config_file()} has no preset {name!r}. {suggest(name, known)}")
+    return found
 
 
 def _level(schema: Schema, source: str, values: Json) -> Level:
     try:
         return Level(source, schema.check(values))
     except ConfigError as error:
-        raise ConfigError(f"{error} (In {source}, {paths.config_file()}.)") from None
+        where = "" if source == "config.toml" else f"{source} of "
+        raise ConfigError(f"{error} (In {where}{paths.config_file()}.)") from None

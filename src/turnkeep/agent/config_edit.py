@@ -1,0 +1,131 @@
+"""Changing `config.toml`, with all else in it left as its owner wrote it."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from turnkeep.agent import config_file
+from turnkeep.core import paths
+from turnkeep.core.config import Config, Level, Schema
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import Json
+from turnkeep.core.registry import Registry
+from turnkeep.core.secrets import Secret
+
+
+def save_settings(
+    values: Mapping[str, Any], preset: str | None = None, make_default: bool = False
+) -> Path:
+    """Set keys at the top of config.toml or in a preset, and return the file's path.
+
+    None removes a key. `make_default` makes the preset the one in force when none is named. A
+    change that would leave the file unusable raises ConfigError, and nothing is written.
+    """
+    registry = Registry()
+    changes = registry.schema.check({k: v for k, v in values.items() if v is not None})
+    changes |= {key: None for key, value in values.items() if value is None}
+    del values
+    if (preset is not None or make_default) and not (preset and preset.isprintable()):
+        raise ConfigError("A preset needs a name, of one line.")
+    before = config_file.read_text()
+    after = _edited(before, registry.schema, changes, preset, make_default)
+    _check(registry, before, after, changes, preset)
+    if after != before:
+        _replace(paths.config_file(), after)
+    return paths.config_file()
+
+
+def _edited(
+    text: str, schema: Schema, changes: Json, preset: str | None, make_default: bool
+) -> str:
+    import tomlkit
+
+    config_file.presets(config_file.parse(text))
+    document = tomlkit.parse(text.removeprefix(config_file.BOM).replace("\r\n", "\n"))
+    table: Any = document
+    if preset:
+        table = document.setdefault("presets", tomlkit.table(is_super_table=True))
+        table = table.setdefault(preset, {})
+    for key, value in changes.items():
+        if value is None and key not in table:
+            schema.setting(key)  # A misspelt key can be removed, but only if it is there.
+        for gone in (key,) if value is None else schema.setting(key).displaces if value else ():
+            table.pop(gone, None)
+    for key, value in changes.items():
+        try:
+            if value is not None:
+                table[key] = value.reveal() if isinstance(value, Secret) else value
+        except (TypeError, ValueError):
+            raise ConfigError(f"TOML has no null, so {key} cannot be saved with one.") from None
+    if make_default:
+        document["preset"] = preset
+    mark = config_file.BOM if text.startswith(config_file.BOM) else ""
+    return mark + document.as_string().replace("\n", "\r\n" if "\r\n" in text else "\n")
+
+
+def _check(registry: Registry, before: str, after: str, changes: Json, edited: str | None) -> None:
+    """A part of the file that was already unusable may stay so: faults are mended one by one."""
+    old_presets = config_file.presets(config_file.parse(before))
+    for name in (None, config_file.DEFAULT_PRESET, *config_file.presets(config_file.parse(after))):
+        try:
+            old = _resolved(registry, before, name if name in old_presets else None)
+        except ConfigError:
+            old = None
+        try:
+            new = _resolved(registry, after, name)
+        except ConfigError:
+            if old and (name != config_file.DEFAULT_PRESET or "preset" in changes):
+                raise
+            continue
+        if old and name != config_file.DEFAULT_PRESET:
+            source = f"preset {name}" if name else "config.toml"
+            _check_bound(registry.schema, old, new, source, changes if name == edited else {})
+
+
+def _resolved(registry: Registry, text: str, preset: str | None) -> Config:
+    found = config_file.levels(registry.schema, preset, config_file.parse(text))
+    config = registry.schema.resolve(found)
+    registry.enabled(config)
+    environment = Level("environment", registry.provider(config).environment(os.environ))
+    registry.provider(config).complete_config(registry.schema.resolve([environment, *found]))
+    return config
+
+
+def _check_bound(schema: Schema, old: Config, new: Config, source: str, given: Json) -> None:
+    """A key that was saved for one endpoint must not pass to another unasked."""
+    for key, setting in schema.settings.items():
+        url_key = setting.bound_to
+        if not url_key or key in given or new.sources[key] != source:
+            continue
+        moved = [
+            Level("old", {url_key: old[url_key], key: True}),
+            Level("new", {url_key: new[url_key]}),
+        ]
+        if not schema.resolve(moved)[key]:
+            raise ConfigError(
+                f"The {key} in {source} is for {old[url_key]}, and would now go to "
+                f"{new[url_key]}. Remove it first, or set it again in the same change."
+            )
+
+
+def _replace(path: Path, text: str) -> None:
+    """All or nothing, and readable by its owner alone."""
+    temporary = None
+    try:
+        target = path.resolve()  # The file may be a link into a folder of dotfiles.
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+        with os.fdopen(handle, "wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        Path(temporary).replace(target)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if temporary:
+            with suppress(OSError):
+                Path(temporary).unlink()
