@@ -10,7 +10,7 @@ from turnkeep.core.history import Entry
 from turnkeep.core.interop import ToolInterop
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
-from turnkeep.core.plugins import Plugin, RequestState
+from turnkeep.core.plugins import Plugin, RequestState, is_forced
 from turnkeep.core.registry import Active
 
 _MOST_RECOVERIES = 4
@@ -61,7 +61,7 @@ class Exchange:
 
     def prepare(self, trial: list[Json]) -> RequestState:
         history, choice = self.journal.history, self.config["tool_choice"]
-        if history.last_reply > history.last_prompt and _is_forced(choice):
+        if history.last_reply > history.last_prompt and is_forced(choice):
             choice = None  # Forced in every round, the model could never answer.
         state: RequestState = {
             "request_id": self.request_id,
@@ -110,8 +110,3 @@ class Exchange:
 
     def _plugins(self) -> tuple[Plugin, ...]:
         return self.active.provider, *self.active.extensions
-
-
-def _is_forced(choice: str | Json | None) -> bool:
-    kind = choice.get("type") if isinstance(choice, dict) else choice
-    return kind not in (None, "auto", "none")

@@ -98,6 +98,8 @@ class Turn:
             self._inherited,
             self._reader,
         )
+        for words in exchange.active.ignored_settings(config):
+            self._emit(NoticeEvent("setting", words))
         runner = CallRunner(runtime, journal, self._converter, config, order.context, self._emit)
         if not await runner.settle(open_calls(journal.history, self._converter)):
             return

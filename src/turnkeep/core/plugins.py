@@ -57,6 +57,11 @@ class RequestState(TypedDict):
     """Whatever a plugin derives from this session's history. It may be emptied at any time."""
 
 
+def is_forced(tool_choice: str | Json | None) -> bool:
+    kind = tool_choice.get("type") if isinstance(tool_choice, dict) else tool_choice
+    return kind not in (None, "auto", "none")
+
+
 class Plugin:
     """What providers and extensions have in common."""
 

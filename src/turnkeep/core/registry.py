@@ -1,7 +1,7 @@
 """The plugins of one agent, and which of them are active for a request."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
@@ -34,6 +34,16 @@ class Active:
     extensions: tuple[Extension, ...]
     model: Model
     tags: frozenset[str]
+    idle: tuple[Extension, ...]
+    """Enabled, but lacking a tag."""
+
+    def ignored_settings(self, config: Config) -> Iterator[str]:
+        """A sentence for each setting that was given to no effect."""
+        for extension in self.idle:
+            for setting in extension.settings:
+                if config[setting.key] and config[setting.key] != setting.default:
+                    missing = ", ".join(sorted(extension.required_tags - self.tags))
+                    yield f"{setting.key} has no effect here: it needs the capability {missing}."
 
 
 class Registry:
@@ -73,4 +83,4 @@ class Registry:
             active += ready
             waiting = [each for each in waiting if each not in ready]
             tags.update(tag for each in ready for tag in each.get_tags(config, model))
-        return Active(provider, tuple(active), model, frozenset(tags))
+        return Active(provider, tuple(active), model, frozenset(tags), tuple(waiting))

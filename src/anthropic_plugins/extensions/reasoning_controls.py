@@ -1,0 +1,190 @@
+"""Mode, effort, budget and display, as `thinking` and `output_config`."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from anthropic_plugins.extensions.reasoning_support import Support, declared, support_of
+from turnkeep.core import ui
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.events import NoticeEvent
+from turnkeep.core.jsonio import Json
+from turnkeep.core.plugins import Extension, Model, RequestState, is_forced
+from turnkeep.core.settings import Name, Setting
+
+_LEAST_BUDGET = 1024
+_USUAL_BUDGET = 16_000
+_INTERLEAVING_BETA = "interleaved-thinking-2025-05-14"
+_DISPLAY_BETAS = {
+    "updates": "thinking-display-updates-2026-08-18",
+    "titles": "thinking-display-titles-2026-12-01",
+}
+
+MODE = Setting(
+    "anthropic_reasoning_mode",
+    Literal["disabled", "manual", "adaptive"],
+    "Whether the model thinks: not at all, within a budget, or as it sees fit.",
+    label="Thinking",
+    icon="brain",
+)
+EFFORT = Setting(
+    "anthropic_reasoning_effort",
+    Name,
+    "How hard the model works: one of its own levels.",
+    label="Effort",
+    icon="sliders",
+    normalize=lambda level: level.strip().lower(),
+)
+BUDGET = Setting(
+    "anthropic_reasoning_budget_tokens",
+    Annotated[int, msgspec.Meta(ge=_LEAST_BUDGET)],
+    "The most tokens of thinking. It implies the manual mode.",
+    label="Thinking budget",
+    icon="brain",
+)
+DISPLAY = Setting(
+    "anthropic_reasoning_display",
+    Literal["summarized", "omitted", "updates", "titles"],
+    "How much of its thinking the model shows. By default, a summary.",
+    label="Thinking display",
+    icon="eye",
+)
+CAPABILITIES = Setting(
+    "anthropic_reasoning_capabilities",
+    dict[str, Any],
+    'What the model offers, such as {"modes": ["adaptive"], "efforts": ["low", "high"]}.',
+    normalize=declared,
+)
+
+
+class AnthropicReasoningControlsExtension(Extension):
+    name = "anthropic_reasoning_controls"
+    settings = (MODE, EFFORT, BUDGET, DISPLAY, CAPABILITIES)
+    required_tags = frozenset({"anthropic", "reasoning_controls"})
+
+    def get_models(self, config: Config, models: list[Model]) -> list[Model]:
+        described = []
+        for model in models:
+            support = support_of(config, model)
+            offers = ["reasoning_controls"] if support.modes or support.effort_levels else []
+            controls = {"modes": support.modes, **msgspec.to_builtins(support)}
+            tags = sorted({*model["tags"], *offers})
+            described.append(model | {"anthropic_reasoning_controls": controls, "tags": tags})
+        return described
+
+    def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
+        support, drawn = support_of(config, model), []
+        if levels := support.effort_levels:
+            chosen = config[EFFORT.key] if config[EFFORT.key] in levels else None
+            effort = ui.element(
+                EFFORT,
+                type="select",
+                options=ui.options(levels),
+                value=chosen,
+                placeholder="Default effort",
+            )
+            drawn.append(ui.composer_dropdown(effort, show_icon=False))
+        if support.modes:
+            chosen = config[MODE.key] if config[MODE.key] in support.modes else None
+            drawn.append(ui.element(MODE, options=ui.options(support.modes), value=chosen))
+        if "manual" in support.modes:
+            drawn.append(ui.element(BUDGET))
+        if support.modes and support.via == "thinking":
+            drawn.append(ui.element(DISPLAY))
+        return drawn
+
+    def prepare(self, state: RequestState) -> None:
+        support = support_of(state["config"], state["model"])
+        mode = _mode(state, support)
+        is_capped = mode == "disabled" and support.efforts_when_off is not None
+        levels = support.efforts_when_off or [] if is_capped else support.effort_levels
+        effort = _offered(
+            state, EFFORT, levels, "effort", " with thinking off" if is_capped else ""
+        )
+        payload = state["request"]["payload"]
+        if support.via == "chat_template_kwargs":
+            chosen = {"enable_thinking": mode and mode != "disabled", "reasoning_effort": effort}
+            if given := {name: value for name, value in chosen.items() if value is not None}:
+                payload["chat_template_kwargs"] = given
+            return
+        if effort:
+            payload.setdefault("output_config", {})["effort"] = effort
+        if thinking := _thinking(state, support, mode):
+            payload["thinking"] = thinking
+
+
+def _mode(state: RequestState, support: Support) -> str | None:
+    config = state["config"]
+    if config[MODE.key] or not config[BUDGET.key]:
+        return _offered(state, MODE, support.modes, "the thinking mode")
+    if "manual" in support.modes:
+        return "manual"
+    offered = ", ".join(support.modes) or "none"
+    _object(
+        state,
+        BUDGET,
+        f"{state['model']['id']} takes no thinking budget (modes offered: {offered}).",
+    )
+    return None
+
+
+def _offered(
+    state: RequestState, setting: Setting, offered: list[str], what: str, when: str = ""
+) -> str | None:
+    value: str | None = state["config"][setting.key]
+    if value is None or value in offered:
+        return value
+    listed = ", ".join(offered) or "none"
+    _object(
+        state,
+        setting,
+        f"{state['model']['id']} does not offer {what} {value!r}{when} (offered: {listed}).",
+    )
+    return None
+
+
+def _object(state: RequestState, setting: Setting, problem: str) -> None:
+    """A value that was stored for another model gives way. One that is asked for now is refused."""
+    sources = state["config"].sources
+    source = sources[setting.key]
+    if source in ("session", "config.toml") or (sources["model"] == "session" and source != "turn"):
+        state["notices"].append(NoticeEvent("setting", f"{problem} Its default is used."))
+    else:
+        raise ConfigError(f"{problem} Change {setting.key}, or declare it in {CAPABILITIES.key}.")
+
+
+def _thinking(state: RequestState, support: Support, mode: str | None) -> Json | None:
+    request = state["request"]
+    display = state["config"][DISPLAY.key] or ("summarized" if support.hides_thinking else None)
+    if mode is None and display and support.thinks_by_default and "adaptive" in support.modes:
+        mode = "adaptive"  # What it does anyway; the display cannot be set without saying so.
+    if mode is None:
+        return None
+    thinking: Json = {"type": support.thinking_type(mode)}
+    if mode == "disabled":
+        return thinking
+    if mode == "manual":
+        thinking["budget_tokens"] = _budget(state, support)
+        request["betas"] += [_INTERLEAVING_BETA] if support.interleaving_beta else []
+    if display:
+        thinking["display"] = display
+        request["betas"] += [_DISPLAY_BETAS[display]] if display in _DISPLAY_BETAS else []
+    return thinking
+
+
+def _budget(state: RequestState, support: Support) -> int:
+    if is_forced(state["tool_choice"]):
+        raise ConfigError(
+            "A tool cannot be forced with a thinking budget. Change tool_choice or the mode."
+        )
+    limit = state["request"]["payload"]["max_tokens"]
+    budget: int = state["config"][BUDGET.key] or max(_LEAST_BUDGET, min(_USUAL_BUDGET, limit // 2))
+    # Between tools, the budget is for the whole turn, and may pass the limit of one reply.
+    spans_replies = support.interleaving_beta and state["features"]["setup"]["tools"]
+    if budget >= limit and not spans_replies:
+        raise ConfigError(
+            f"A thinking budget of {budget:,} leaves no room for an answer in max_tokens of "
+            f"{limit:,}. Lower {BUDGET.key}, or raise max_tokens."
+        )
+    return budget

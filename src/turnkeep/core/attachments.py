@@ -1,0 +1,68 @@
+"""What can go with a prompt. No URL is fetched, and no file is read unless the program names it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import clean_text
+from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteFile:
+    """A file that was uploaded to an endpoint. `signer` says which endpoints can read it."""
+
+    id: str
+    media_type: str
+    name: str
+    signer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """Exactly one of `data`, `url` and `remote` is set. A tool may return one too."""
+
+    name: str | None = None
+    data: bytes | None = field(default=None, repr=False)
+    url: str | None = None
+    remote: RemoteFile | None = None
+
+
+AttachmentLike = os.PathLike[str] | bytes | str | RemoteFile | Attachment
+
+
+def load(given: AttachmentLike) -> Attachment:
+    """A string is never taken for a file's name: strings come from users and models."""
+    if isinstance(given, Attachment):
+        return given
+    if isinstance(given, RemoteFile):
+        return Attachment(given.name, remote=given)
+    if isinstance(given, bytes | bytearray | memoryview):
+        return Attachment(data=bytes(given))
+    if isinstance(given, os.PathLike):
+        return _read(Path(given))
+    if (
+        isinstance(given, str)
+        and given.lower().startswith(("http://", "https://"))
+        and given.isprintable()
+    ):
+        return Attachment(urlsplit(given).path.rpartition("/")[2] or None, url=given)
+    raise ConfigError(
+        "An attachment is a pathlib.Path, bytes or an http(s) URL. A string is never taken for "
+        "the name of a file: write Path(name)."
+    )
+
+
+def _read(path: Path) -> Attachment:
+    try:
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"Cannot attach {path}: it is not a regular file.")
+        with path.open("rb") as file:
+            data = file.read(MAX_PROMPT_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot attach {path}: {error.strerror}.") from None
+    if len(data) > MAX_PROMPT_BYTES:
+        raise ConfigError(f"Cannot attach {path}: it is over {MAX_PROMPT_BYTES // MIB} MiB.")
+    return Attachment(clean_text(path.name), data)

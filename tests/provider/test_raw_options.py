@@ -1,0 +1,96 @@
+import pytest
+
+from turnkeep import Agent, ConfigError
+from turnkeep.testing import ScriptedEndpoint, thinking
+
+
+def test_raw_options_come_last_and_extra_body_beats_them(endpoint, make_session):
+    endpoint.checks = False
+    endpoint.reply("Ok")
+    options = {"thinking": {"type": "adaptive"}, "novel": 1, "both": 1, "extra_body": {"both": 2}}
+
+    make_session(request_options=options).send("Hi")
+
+    body = endpoint.bodies[0]
+    assert (body["thinking"], body["novel"], body["both"]) == ({"type": "adaptive"}, 1, 2)
+    assert "extra_body" not in body
+
+
+@pytest.mark.parametrize("name", ["messages", "system", "stream"])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_provider_owned_field_is_refused_at_any_depth(name, depth):
+    options = {name: []}
+    for _ in range(depth):
+        options = {"extra_body": options}
+
+    with pytest.raises(ConfigError, match=f"{name} cannot be set"):
+        Agent(request_options=options)
+
+
+def test_betas_are_joined_into_one_header_without_repeats(endpoint, make_session):
+    endpoint.reply("Ok")
+
+    make_session(betas=["a", "b"], beta_headers=["b, c"]).send("Hi")
+
+    assert endpoint.requests[0].headers["anthropic-beta"] == "a,b,c"
+
+
+@pytest.mark.parametrize(
+    ("options", "beta"),
+    [
+        (
+            {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}},
+            "context-management-2025-06-27",
+        ),
+        ({"extra_body": {"mcp_servers": []}}, "mcp-client-2026-09-15"),
+        (
+            {"thinking": {"type": "adaptive", "block_binding": {}}},
+            "thinking-binding-controls-2026-08-01",
+        ),
+    ],
+)
+def test_beta_only_field_is_refused_without_its_beta(endpoint, make_session, options, beta):
+    session = make_session(request_options=options)
+    endpoint.reply("Ok")
+
+    with pytest.raises(ConfigError, match=beta.rstrip("0123456789-")):
+        session.send("Hi", betas=["unrelated"])
+
+    assert session.send("Hi", beta_headers=[beta]).text == "Ok"
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Authorization": "x"},
+        {"X-API-Key": "x"},
+        {"x-note": "Bearer x"},
+        {"x-note": "a\r\nb: c"},
+        {"anthropic-beta": "x"},
+    ],
+)
+def test_headers_cannot_carry_or_replace_a_credential(headers):
+    with pytest.raises(ConfigError, match="headers"):
+        Agent(headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("policy", "blocks"),
+    [
+        (None, []),
+        ("omit", []),
+        ("text", [{"type": "text", "text": "<thinking>\nClaude's\n</thinking>"}]),
+        ("empty_signature", [{"type": "thinking", "thinking": "Claude's", "signature": ""}]),
+    ],
+)
+def test_thinking_policy_shapes_only_the_outgoing_copy(endpoint, session, policy, blocks):
+    endpoint.reply(thinking("Claude's"), {"type": "redacted_thinking", "data": "x"}, "One")
+    session.send("Hi")
+    stored = session.native_messages[1]
+
+    with ScriptedEndpoint(checks=False) as other:
+        other.reply("Two")
+        session.send("Again", base_url=other.url, profile="generic", unsigned_thinking=policy)
+
+    assert other.bodies[0]["messages"][1]["content"][:-1] == blocks
+    assert session.native_messages[1] == stored
