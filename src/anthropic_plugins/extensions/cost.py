@@ -1,0 +1,145 @@
+"""The cost of each reply. The usage extension stores it, and adds it up by turn and by session."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from anthropic_plugins.extensions import cost_rates
+from anthropic_plugins.extensions.cost_rates import Mode, Rates
+from anthropic_plugins.extensions.usage import read_usage
+from anthropic_plugins.profiles import profile_of
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import Json
+from turnkeep.core.plugins import Extension, RequestState
+from turnkeep.core.settings import Setting
+from turnkeep.core.usage import Usage
+
+# A refusal that comes before any output is free, but for these categories.
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+_US_ONLY_FACTOR = 1.1
+
+
+class _Run(NamedTuple):
+    """One pass of one model. A reply has several after a compaction, an advisor or a fallback."""
+
+    names: tuple[str, ...]
+    """The ids under which its price is looked for."""
+    mode: Mode
+    usage: Usage
+    is_billed: bool
+
+
+class AnthropicCostExtension(Extension):
+    name = "anthropic_cost"
+    required_tags = frozenset({"anthropic", "usage"})
+    settings = (
+        Setting(
+            "prices",
+            dict[str, dict[str, Any]],
+            "By model id or pattern, US dollars for a million tokens: `input`, `output` and more.",
+            trusted=True,
+            normalize=cost_rates.check_prices,
+        ),
+    )
+
+    async def load(self, config: Config) -> None:
+        if profile_of(config).priced_as:
+            await cost_rates.load_list()
+
+    def prepare(self, state: RequestState) -> None:
+        config, model = state["config"], state["model"]["id"]
+        if config.get("max_cost") is None or config["local"]:
+            return
+        if _rates(config, (model,), "standard", 0) is None:
+            raise ConfigError(
+                f"max_cost cannot be kept, because the price of {model} is not known here. Give "
+                f'it, in dollars for a million tokens: prices={{"{model}": '
+                '{"input": 1, "output": 5}}. A free model costs 0.'
+            )
+
+    def finalize(self, state: RequestState) -> None:
+        config = state["config"]
+        if state["raw_usage"] and (config["prices"] or profile_of(config).priced_as):
+            state["features"]["cost"] = _cost(state, state["raw_usage"])
+
+
+def _cost(state: RequestState, raw: Json) -> float | None:
+    """None unless every part is known: a part of a bill would pass for the whole."""
+    config, for_tokens, per_thousand_searches = state["config"], 0.0, 0.0
+    for names, mode, usage, is_billed in _runs(state, raw):
+        if usage.prompt_tokens is None or usage.output_tokens is None:
+            return None
+        if (rates := _rates(config, names, mode, usage.prompt_tokens)) is None:
+            return None
+        for_tokens += _for_tokens(usage, rates, config) if is_billed else 0
+        per_thousand_searches = rates.web_search
+    if raw.get("inference_geo") == "us":
+        for_tokens *= _US_ONLY_FACTOR
+    searches = _mapping(raw.get("server_tool_use")).get("web_search_requests")
+    searches = searches if type(searches) is int and 0 <= searches < 2**53 else 0
+    return round(for_tokens + searches * per_thousand_searches / 1000, 12)
+
+
+def _rates(config: Config, names: tuple[str, ...], mode: Mode, prompt_tokens: int) -> Rates | None:
+    if config["prices"] and (own := cost_rates.own_rates(config["prices"], names, mode)):
+        return own
+    seller = profile_of(config).priced_as
+    return cost_rates.list_rates(seller, names, mode, prompt_tokens) if seller else None
+
+
+def _for_tokens(usage: Usage, rates: Rates, config: Config) -> float:
+    written, for_an_hour = usage.cache_write_tokens or 0, usage.cache_write_1h_tokens
+    if for_an_hour is None:
+        was_asked = usage.cache_write_5m_tokens is None and config.get("prompt_cache_ttl") == "1h"
+        for_an_hour = written if was_asked else 0
+    # A stream gives the split only at its start. What server tools write later lasts five minutes.
+    for_minutes = max(written - for_an_hour, usage.cache_write_5m_tokens or 0)
+    return (
+        (usage.input_tokens or 0) * rates.input
+        + (usage.output_tokens or 0) * rates.output
+        + (usage.cache_read_tokens or 0) * rates.cache_read
+        + for_minutes * rates.cache_write
+        + for_an_hour * rates.cache_write_1h
+    ) / 1_000_000
+
+
+def _runs(state: RequestState, raw: Json) -> Iterator[_Run]:
+    reply, asked = state["accumulator"], state["model"]["id"]
+    response = reply["_metadata"].get("response", {})
+    served = str(response.get("model") or asked)
+    listed = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
+    parts = [each for each in listed if isinstance(each, dict)] or [raw]
+    switches = [block for block in reply["content"] if block["type"] == "fallback"]
+    fell_back = bool(switches) or any(each.get("type") == "fallback_message" for each in parts)
+    # A cloud prices by the id that it was asked for, and answers with the model's plain one.
+    as_asked = (asked,) if fell_back else (asked, served)
+    refusals = {
+        str(_mapping(each.get("from")).get("model")): each.get("trigger") for each in switches
+    }
+    for part in parts:
+        model = str(part.get("model") or (served if fell_back and part is parts[-1] else asked))
+        is_asked = re.fullmatch(rf"{re.escape(asked)}(-\d{{8}})?", model)
+        names = as_asked if is_asked or (model == served and not fell_back) else (model,)
+        if part is parts[-1]:
+            was_refused = reply["_metadata"].get("stop_reason") == "refusal"
+            refusal = response.get("stop_details")
+        else:
+            declined = asked if is_asked and model not in refusals else model
+            was_refused, refusal = declined in refusals, refusals.get(declined)
+        usage = read_usage(part)
+        is_free = was_refused and _mapping(refusal).get("category") not in _BILLED_REFUSALS
+        mode = _mode(state, raw, part, is_last_model=model == served or not fell_back)
+        yield _Run(names, mode, usage, is_billed=bool(usage.output_tokens) or not is_free)
+
+
+def _mode(state: RequestState, raw: Json, part: Json, *, is_last_model: bool) -> Mode:
+    if state["features"].get("batch") or raw.get("service_tier") == "batch":
+        return "batch"
+    # Usage tells the speed of the model that answered, and not of those that declined.
+    speed = (is_last_model and raw.get("speed")) or state["request"]["payload"].get("speed")
+    return "fast" if speed == "fast" and part.get("type") != "advisor_message" else "standard"
+
+
+def _mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,210 @@
+"""Tools that the endpoint runs itself: search, fetch, code, tool search and remote MCP servers."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Raw
+
+from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.extensions.server_tools_history import Trail, container_of, want_beta
+from anthropic_plugins.extensions.server_tools_settings import (
+    SETTINGS,
+    TAG_OF_SETTING,
+    declaration,
+)
+from anthropic_plugins.extensions.server_tools_views import Progress, server_calls
+from anthropic_plugins.profiles import profile_of, signer_of
+from turnkeep.core import ui
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError, ProviderError
+from turnkeep.core.events import Event
+from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.plugins import Extension, Model, RequestState
+from turnkeep.core.secrets import Secret
+
+_MCP_BETA = "mcp-client-2025-11-20"
+_ABOUT_SERVER_BLOCKS = re.compile(
+    r"server_tool_use|mcp_tool_(use|listing)|\w_tool_result|[Tt]ool reference|encrypted_"
+)
+
+
+class AnthropicServerToolsExtension(Extension):
+    name = "anthropic_server_tools"
+    required_tags = frozenset({"anthropic", "tool_calls"})
+    events = frozenset({"content_block_start", "input_json_delta", "content_block_stop"})
+    settings = SETTINGS
+
+    def complete_config(self, config: Config) -> None:
+        """Tokens from the environment join the given ones, so that all are redacted alike."""
+        connectors = (config["mcp_connectors"] or {}).values()
+        named = {
+            each["url"]: token
+            for each in connectors
+            if (token := os.environ.get(each.get("token_env") or "", "").strip())
+        }
+        if named:
+            config["mcp_tokens"] = Secret(named | _tokens(config))  # type: ignore[arg-type]
+
+    def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
+        """A switch that is on stays in sight, or nobody could turn it off."""
+        known = {*profile_of(config).capabilities, *model["tags"]} - {*model["lacks"]}
+        flags = dict.fromkeys(known, True) | (config["capabilities"] or {})
+        return ui.elements(
+            setting
+            for setting in self.settings
+            if setting.label and (config[setting.key] or not _missing_tags(setting.key, flags))
+        )
+
+    def amend(self, state: RequestState) -> Iterable[Json]:
+        """A signature covers `tools`, so thinking from under other server tools is void."""
+        if "checks_prefix" not in state["capabilities"]:
+            return ()
+        trail = Trail.of(state)
+        declared, runs = _declared(state["config"], trail), trail.signed
+        kept = 1 if runs and runs[-1][0] == declared else 0
+        if len(runs) == kept:
+            return ()
+        stale = [entry_id for _, run in runs[: len(runs) - kept] for entry_id in run]
+        if not (stale := _not_yet(state, "withhold_thinking", stale)):
+            return ()
+        notice = "The server tools changed, so earlier thinking is left out from now on."
+        return (_amendment(state, "withhold_thinking", notice, entries=stale),)
+
+    def prepare(self, state: RequestState) -> None:
+        trail, request = Trail.of(state), state["request"]
+        declared, payload = _declared(state["config"], trail), request["payload"]
+        state["features"]["server_tools"] = declared
+        state["features"]["server_progress"] = Progress()
+        if declared:
+            _check_offered(state)
+            _check_names(state, declared)
+            payload["tools"] = [*_local_tools(state, declared), *declared["tools"]]
+            if state["tool_choice"] in ("none", {"type": "none"}):
+                payload["tool_choice"] = {"type": "none"}
+            if servers := list(_mcp_servers(state["config"], declared)):
+                payload["mcp_servers"] = servers
+            if container := _container(state, trail, declared):
+                payload["container"] = container
+        if "mcp_servers" in payload or (trail.has_mcp and "mcp_connector" in state["capabilities"]):
+            want_beta(request, _MCP_BETA)
+
+    def recover(self, state: RequestState, error: ProviderError) -> Json | None:
+        trail, words = Trail.of(state), str(error)
+        container = state["request"]["payload"].get("container")
+        # A container that is gone has been seen to get a bare 500.
+        is_gone = error.status == 500 or (
+            error.status in (400, 404) and "container" in words.lower()
+        )
+        if container and is_gone and not trail.open_calls:
+            notice = "The code container is gone, with its files, so a new one is started."
+            return _amendment(state, "new_container", notice, container=container)
+        if error.category == "invalid_request" and _ABOUT_SERVER_BLOCKS.search(words):
+            history = state["history"]
+            this_turn = {entry.id for entry in history.entries[history.last_prompt :]}
+            earlier = [entry_id for entry_id in trail.holders if entry_id not in this_turn]
+            if earlier := _not_yet(state, "plain_reply", earlier):
+                notice = "The endpoint refused the earlier work of server tools, so it is left out."
+                return _amendment(state, "plain_reply", notice, entries=earlier)
+        return None
+
+    def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
+        progress: Progress = state["features"]["server_progress"]
+        return progress.notices(event)
+
+    def finalize(self, state: RequestState) -> None:
+        if declared := state["features"]["server_tools"]:
+            state["accumulator"]["_metadata"]["server_tools"] = declared
+
+    def from_native(self, native: Native, message: Message) -> None:
+        if native["role"] != "assistant":
+            return
+        if calls := server_calls(as_blocks(native["content"])):
+            message["metadata"]["server_calls"] = calls
+        if files := [file_id for call in calls for file_id in call.get("files", ())]:
+            message["metadata"]["generated_files"] = files
+        if container := container_of(native["_metadata"]):
+            message["metadata"]["container"] = container
+
+
+def _declared(config: Config, trail: Trail) -> Json | None:
+    """A call that is still open needs its tool, so a change waits until that has ended."""
+    return (trail.declared if trail.open_calls else None) or declaration(config)
+
+
+def _missing_tags(key: str, flags: dict[str, bool]) -> list[str]:
+    """A tag with a dot in it counts only together with its parent."""
+    tag = TAG_OF_SETTING[key]
+    return [each for each in dict.fromkeys((tag.partition(".")[0], tag)) if not flags.get(each)]
+
+
+def _check_offered(state: RequestState) -> None:
+    config = state["config"]
+    for key in TAG_OF_SETTING:
+        if config[key] and (missing := _missing_tags(key, state["capabilities"])):
+            claim = dumps(dict.fromkeys(missing, True)).decode()
+            raise ConfigError(
+                f"{key} is on, but {state['model']['id']} does not offer it under the profile "
+                f"{profile_of(config).name}. Switch it off, or if it does, say so: "
+                f"capabilities={claim}."
+            )
+
+
+def _check_names(state: RequestState, declared: Json) -> None:
+    local = {tool["name"] for tool in (state["history"].setup or {}).get("tools", ())}
+    for name in local & {tool.get("name") for tool in declared["tools"]}:
+        raise ConfigError(
+            f"A tool of yours has the name of the server tool {name}. Rename it, or use only one."
+        )
+
+
+def _local_tools(state: RequestState, declared: Json) -> list[Json]:
+    tools: list[Json] = state["request"]["payload"].get("tools", [])
+    if "always_loaded" not in declared:
+        return tools
+    deferred = {tool["name"] for tool in state["features"]["setup"]["tools"]}
+    deferred -= {*declared["always_loaded"]}
+    return [t | {"defer_loading": True} if t.get("name") in deferred else t for t in tools]
+
+
+def _tokens(config: Config) -> dict[str, str]:
+    return config["mcp_tokens"].reveal() if config["mcp_tokens"] else {}
+
+
+def _mcp_servers(config: Config, declared: Json) -> Iterator[Json]:
+    for name in filter(None, (tool.get("mcp_server_name") for tool in declared["tools"])):
+        if not (connector := (config["mcp_connectors"] or {}).get(name)):
+            raise ConfigError(
+                f"This turn stopped in the middle of a call, and needs the MCP connector {name} "
+                "to go on. Put it back in mcp_connectors, or send a new prompt."
+            )
+        server = {"type": "url", "name": name, "url": connector["url"]}
+        if connector["url"] in _tokens(config):
+            # Ready bytes have no repr, so a log of the request cannot show the token.
+            server["authorization_token"] = Raw(dumps(_tokens(config)[connector["url"]]))
+        elif variable := connector.get("token_env"):
+            raise ConfigError(f"The token_env of {name} names {variable}, which is not set.")
+        yield server
+
+
+def _container(state: RequestState, trail: Trail, declared: Json) -> str | None:
+    runs_code = any(tool.get("name") == "code_execution" for tool in declared["tools"])
+    gone = (each["container"] for each in state["amendments"] if each["type"] == "new_container")
+    is_wanted = trail.container and (runs_code or trail.open_calls)
+    return trail.container if is_wanted and trail.container not in gone else None
+
+
+def _not_yet(state: RequestState, kind: str, entry_ids: list[str]) -> list[str]:
+    signer = signer_of(state["config"])
+    done = {
+        entry_id
+        for each in state["amendments"]
+        if each["type"] == kind and each.get("signer") in (None, signer)
+        for entry_id in each["entries"]
+    }
+    return [entry_id for entry_id in entry_ids if entry_id not in done]
+
+
+def _amendment(state: RequestState, kind: str, notice: str, **fields: object) -> Json:
+    return {"type": kind, "notice": notice, "signer": signer_of(state["config"]), **fields}
