@@ -1,0 +1,102 @@
+"""`turnkeep config`: the settings in force, and config.toml."""
+
+import json
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from turnkeep.cli.flags import Flags, endpoint_options
+from turnkeep.cli.output import json_option, print_json, print_table
+from turnkeep.core.errors import ConfigError
+
+_preset_option = click.option("--preset", help="Change this preset, not the file's top level.")
+
+
+def _keys(_: click.Context, __: click.Parameter, begun: str) -> list[CompletionItem]:
+    from turnkeep.core.registry import Registry
+
+    settings = Registry().schema.settings.values()
+    return [CompletionItem(s.key, help=s.description) for s in settings if s.key.startswith(begun)]
+
+
+@click.group("config")
+def command() -> None:
+    """Show and change settings."""
+
+
+@command.command()
+def path() -> None:
+    """Print where config.toml is, or would be."""
+    from turnkeep.core.paths import config_file
+
+    click.echo(config_file())
+
+
+@command.command()
+@endpoint_options
+@json_option
+def show(as_json: bool, **options: Any) -> None:
+    """Print each setting, with where its value came from. Keys are hidden."""
+    from turnkeep.core.secrets import Secret, redact
+
+    config, rows = Flags.take(options).endpoint_agent().config, {}
+    for key in sorted(config):
+        value = repr(config[key]) if isinstance(config[key], Secret) else config[key]
+        source = "flag" if config.sources[key] == "agent" else config.sources[key]
+        rows[key] = {"value": value, "source": source}
+    rows = json.loads(redact(json.dumps(rows), config.secrets))
+    if as_json:
+        print_json(rows)
+    else:
+        cells = [(key, row["source"], _written(row["value"])) for key, row in rows.items()]
+        print_table(("SETTING", "FROM", "VALUE"), cells)
+
+
+@command.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("words", metavar="KEY VALUE", nargs=-1, required=True, shell_complete=_keys)
+@_preset_option
+@click.option("--default", "make_default", is_flag=True, help="Use the preset when none is named.")
+def set_values(words: tuple[str, ...], preset: str | None, make_default: bool) -> None:
+    """Save a setting in config.toml, or several as KEY=VALUE KEY=VALUE.
+
+    Lists and mappings are JSON. The value - is asked for, which keeps a key out of the shell's
+    history.
+    """
+    from turnkeep.core.registry import Registry
+
+    if len(words) == 2 and "=" not in words[0]:
+        words = ("=".join(words),)
+    if not all("=" in word for word in words):
+        raise ConfigError("Give KEY VALUE, or KEY=VALUE for each of several settings.")
+    schema, values = Registry().schema, {}
+    for key, _, text in (word.partition("=") for word in words):
+        setting = schema.setting(_spelled(key))
+        if text == "-":
+            text = click.prompt(setting.key, hide_input=setting.secret, err=True)
+        values[setting.key] = setting.parse(text) if text else None
+    _save(values, preset, make_default)
+
+
+@command.command()
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True, shell_complete=_keys)
+@_preset_option
+def unset(keys: tuple[str, ...], preset: str | None) -> None:
+    """Remove settings from config.toml."""
+    _save(dict.fromkeys(keys), preset)
+
+
+def _save(values: dict[str, Any], preset: str | None, make_default: bool = False) -> None:
+    from turnkeep.agent.config_edit import save_settings
+
+    click.echo(f"Saved in {save_settings(values, preset, make_default)}.", err=True)
+
+
+def _spelled(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _written(value: Any) -> str | None:
+    """As `config set` would take it."""
+    is_plain = value is None or isinstance(value, str)
+    return value if is_plain else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,107 @@
+"""The bank-file tests: can the model recall a number that only its earlier thinking holds?
+
+It picks six digits, and reads the line that the last two name. So the call shows which number it
+meant without giving the number away.
+"""
+
+import re
+import secrets
+
+from turnkeep.core.jsonio import Json
+from turnkeep.doctor.findings import Finding
+from turnkeep.doctor.subject import Subject, Trial
+
+_PROMPT = (
+    "This is a memory game. Think first: pick a random six-digit number, and note it in your "
+    "thinking. Do not write it anywhere else yet. Call read_bank_line with its last two digits. "
+    "When you have the line, answer with the whole number and the line's code."
+)
+_INTERRUPTION = "Before you go on: what was your six-digit number, and the line's code?"
+_NUMBER = re.compile(r"(?<!\d)\d{3}[, ]?\d{3}(?!\d)")
+
+
+def bank(subject: Subject) -> Finding:
+    """Continuity: thinking lasts from a call to its result."""
+    return _play(subject, interrupted=False)
+
+
+def bank_interrupted(subject: Subject) -> Finding:
+    """Preservation: it lasts past a user's message too."""
+    return _play(subject, interrupted=True)
+
+
+def _play(subject: Subject, *, interrupted: bool) -> Finding:
+    if "thinking" not in subject.kept:
+        return Finding("skipped", "The model does not think.")
+    codes = ["".join(secrets.choice("BCDFGHJKLMNPQRSTVWXZ") for _ in range(8)) for _ in range(100)]
+
+    def read_bank_line(line: int) -> str:
+        """Read one line of the bank file, which has the lines 0 to 99."""
+        return f"Code: {codes[line % 100]}"
+
+    session = subject.session(read_bank_line)
+    first = last = subject.ask(_PROMPT, session=session, max_rounds=1 if interrupted else 2)
+    if first.error:
+        return Finding("fails", str(first.error))
+    try:
+        numbers, line = _secret(first)
+    except ValueError as fault:
+        return _without_the_model(subject, str(fault), interrupted)
+    if interrupted:
+        last = subject.ask(_INTERRUPTION, session=session, max_rounds=1)
+        if last.error:
+            return Finding("fails", str(last.error))
+    answer = last.words("text", -1)
+    if not numbers & _numbers_in(answer):
+        return _blame(subject, last.payloads[-1], last, "did not give its number")
+    if codes[line] not in answer:
+        return Finding("not complied", "The model gave its number, but not the line.")
+    return Finding("works", "The model gave the number that only its thinking held, and the line.")
+
+
+def _secret(trial: Trial) -> tuple[set[str], int]:
+    """The numbers that the model may have meant, and their line. ValueError says what it did."""
+    calls = trial.blocks("tool_use")
+    if not calls or trial.meta()["stop_reason"] != "tool_use":
+        raise ValueError("called no tool")
+    line = str(calls[0]["input"].get("line")).zfill(2)
+    meant = {number for number in _numbers_in(trial.words("thinking")) if number[-2:] == line}
+    if meant & _numbers_in(f"{trial.words('text')} {[call['input'] for call in calls]}"):
+        raise ValueError("gave its number away")
+    if not meant:
+        raise ValueError("showed no number for that line in its thinking")
+    return meant, int(line)
+
+
+def _numbers_in(text: str) -> set[str]:
+    return {re.sub("[, ]", "", number) for number in _NUMBER.findall(text)}
+
+
+def _without_the_model(subject: Subject, fault: str, interrupted: bool) -> Finding:
+    """The endpoint's part can still be measured, on the tool round of an earlier probe."""
+    round_trip = subject.kept.get("tools")
+    if not round_trip or not round_trip.words("thinking"):
+        return Finding("not complied", f"The model {fault}.")
+    payload = round_trip.payloads[-1]
+    if not interrupted:
+        return _blame(subject, payload, round_trip, fault)
+    asked = {"role": "user", "content": [{"type": "text", "text": "Answer with: done"}]}
+    payload = payload | {"messages": [*payload["messages"], asked]}
+    return _blame(subject, payload, subject.replay(payload, lambda block: block), fault)
+
+
+def _blame(subject: Subject, payload: Json, sent: Trial, fault: str) -> Finding:
+    """Thinking that reaches the model makes its prompt longer."""
+    blocks = [block for message in payload["messages"] for block in message["content"]]
+    if not any(block["type"] == "thinking" for block in blocks):
+        return Finding("lost", "The thinking was not sent back. See unsigned_thinking.")
+    whole = sent.usage(-1).prompt_tokens
+    stripped = subject.replay(payload, lambda _: None).usage().prompt_tokens
+    if not whole or not stripped:
+        return Finding("unclear", f"The model {fault}, and no token count shows whose fault it is.")
+    if whole <= stripped:
+        return Finding("lost", "The endpoint drops the thinking: the prompt is no longer with it.")
+    return Finding(
+        "not complied",
+        f"The model {fault}. The endpoint does pass thinking on: {whole - stripped} more tokens.",
+    )
