@@ -1,0 +1,186 @@
+"""The ASGI application: the key, the routes, the limits, and one log line for each request."""
+
+import asyncio
+import hashlib
+import hmac
+import json
+import logging
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.limits import MIB
+from turnkeep.core.secrets import redact
+from turnkeep.gateway import models
+from turnkeep.gateway.errors import ApiError, invalid
+from turnkeep.gateway.exchange import ClientGone, Exchange, Receive, Send
+from turnkeep.gateway.output import Events, Whole, empty_message
+from turnkeep.gateway.reply import Reply
+from turnkeep.gateway.request import Request, estimate_tokens, translate
+from turnkeep.gateway.settings import Settings
+from turnkeep.gateway.upstream import Upstreams
+
+log = logging.getLogger("turnkeep.gateway")
+
+VERSIONS = (b"2026-10-21", b"2023-06-01")
+_ONE_MODEL = "/v1/models/"
+_CLIENT_CLOSED = 499
+_LAST_WORDS_SECONDS = 1
+_RETRY_SOON = {"retry-after": "1"}
+
+
+class Gateway:
+    """It holds only settings until it is started, so it can be sent to a worker process."""
+
+    _upstreams: Upstreams
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._options = settings.options
+        self._key_digest = hashlib.sha256(settings.key.reveal().encode()).digest()
+        self._active = 0
+        self._routes: dict[str, tuple[str, Callable[[Exchange], Awaitable[None]]]] = {
+            "/v1/messages": ("POST", self._messages),
+            "/v1/messages/count_tokens": ("POST", self._count_tokens),
+            "/v1/models": ("GET", self._models),
+            _ONE_MODEL: ("GET", self._model),
+        }
+
+    async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._live(receive, send)
+        exchange, began = Exchange(scope, receive, send), time.monotonic()
+        if exchange.path == "/health" and exchange.method in ("GET", "HEAD"):
+            return await exchange.respond(200, {"status": "ok"})
+        route = _ONE_MODEL if exchange.path.startswith(_ONE_MODEL) else exchange.path
+        try:
+            await self._handle(exchange, route)
+        except ClientGone:
+            exchange.status = _CLIENT_CLOSED
+        except (Exception, asyncio.CancelledError) as raised:
+            error = _as_api_error(raised)
+            exchange.facts |= {"error": error.type, "cause": error.cause or None}
+            with suppress(TimeoutError):
+                is_stopping = isinstance(raised, asyncio.CancelledError)
+                patience = _LAST_WORDS_SECONDS if is_stopping else self._options.timeout
+                async with asyncio.timeout(patience):
+                    await exchange.fail(error)
+        finally:
+            self._log(exchange, route, time.monotonic() - began)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        self._upstreams = Upstreams(self._options.timeout)
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        # Requests that outlasted the drain have just been cancelled, and still owe an error.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                while self._active:
+                    await asyncio.sleep(0.01)
+        await self._upstreams.close()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _handle(self, exchange: Exchange, route: str) -> None:
+        self._check_key(exchange)
+        if route not in self._routes:
+            raise ApiError(404, "There is no such route. The base URL takes no /v1 of its own.")
+        method, handler = self._routes[route]
+        if exchange.method != method:
+            raise ApiError(405, f"This route takes {method}.", {"allow": method})
+        version = exchange.request_headers.get(b"anthropic-version")
+        if version not in VERSIONS and (version is not None or method == "POST"):
+            choices = b" or ".join(VERSIONS).decode()
+            raise invalid("anthropic-version", f"this header is required, and must be {choices}.")
+        if self._active >= self._options.max_requests:
+            message = f"The gateway is at its limit of {self._active} requests. Try again shortly."
+            raise ApiError(529, message, _RETRY_SOON, "max_requests reached")
+        self._active += 1
+        try:
+            await handler(exchange)
+        finally:
+            self._active -= 1
+
+    def _check_key(self, exchange: Exchange) -> None:
+        scheme, _, token = exchange.request_headers.get(b"authorization", b"").partition(b" ")
+        bearer = token if scheme.lower() == b"bearer" else b""
+        for offered in (bearer, exchange.request_headers.get(b"x-api-key", b"")):
+            # Digests are compared, so that the time does not even tell the key's length.
+            if hmac.compare_digest(hashlib.sha256(offered.strip()).digest(), self._key_digest):
+                return
+        message = "Send the gateway's key as `Authorization: Bearer KEY` or `x-api-key: KEY`."
+        raise ApiError(
+            401, f"The key is missing or wrong. {message}", {"www-authenticate": "Bearer"}
+        )
+
+    async def _read(self, exchange: Exchange, *, to_count: bool = False) -> Request:
+        body = await exchange.body(self._options.max_body_mib * MIB)
+        request = translate(body, self._settings, to_count=to_count)
+        exchange.facts["model"] = redact(request.model, [self._settings.key])
+        if b"anthropic-beta" in exchange.request_headers:
+            request.dropped.add("anthropic-beta")
+        if request.dropped:
+            exchange.headers[self._header("dropped")] = ", ".join(sorted(request.dropped))
+        return request
+
+    async def _messages(self, exchange: Exchange) -> None:
+        request = await self._read(exchange)
+        exchange.headers[self._header("thinking-signature")] = "unavailable"
+        await exchange.while_connected(self._relay(request, exchange), self._options.timeout)
+
+    async def _relay(self, request: Request, exchange: Exchange) -> None:
+        message = empty_message(f"msg_{exchange.id}", request.model)
+        upstream, body = request.route.upstream, dumps(request.chat)
+        async with self._upstreams.ask(upstream, "/chat/completions", body) as answer:
+            if request.is_streamed:
+                await exchange.start_stream()
+                reply = Reply(request, Events(message, exchange.frames))
+            else:
+                reply = Reply(request, Whole(message))
+            await answer.relay(reply.feed, exchange.flush)
+        exchange.facts |= reply.finish()
+        await (
+            exchange.flush(more=False) if request.is_streamed else exchange.respond(200, message)
+        )
+
+    async def _count_tokens(self, exchange: Exchange) -> None:
+        tokens = estimate_tokens(await self._read(exchange, to_count=True))
+        exchange.headers[self._header("token-count")] = "estimate"
+        await exchange.respond(200, {"input_tokens": tokens, "estimated": True})
+
+    async def _models(self, exchange: Exchange) -> None:
+        found = await models.offered(self._settings, self._upstreams)
+        await exchange.respond(200, models.page(found, exchange.query))
+
+    async def _model(self, exchange: Exchange) -> None:
+        name = exchange.path.removeprefix(_ONE_MODEL)
+        await exchange.respond(200, await models.one(name, self._settings, self._upstreams))
+
+    def _header(self, name: str) -> str:
+        return f"x-{self._options.vendor}-{name}"
+
+    def _log(self, exchange: Exchange, route: str, seconds: float) -> None:
+        line = {
+            "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "id": exchange.headers["request-id"],
+            "method": exchange.method,
+            "route": route if route in self._routes else None,  # Any other may hold a key.
+            "status": exchange.status,
+            "ms": round(seconds * 1000),
+            **exchange.facts,
+        }
+        log.info(json.dumps({name: value for name, value in line.items() if value is not None}))
+
+
+def _as_api_error(raised: BaseException) -> ApiError:
+    if isinstance(raised, ApiError):
+        return raised
+    if isinstance(raised, asyncio.CancelledError):
+        return ApiError(529, "The gateway is shutting down. Try again.", _RETRY_SOON, "shutdown")
+    # The place is logged and the exception's own words are not, since they may quote the prompt.
+    place = traceback.extract_tb(raised.__traceback__)[-1]
+    cause = f"{type(raised).__name__} at {Path(place.filename).name}:{place.lineno}"
+    return ApiError(500, "The gateway failed. Its log has the cause under this id.", cause=cause)

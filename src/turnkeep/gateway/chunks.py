@@ -1,0 +1,61 @@
+"""The parts of a chat completion that the gateway reads. An ordinary response is one big chunk."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turnkeep.core import jsonio
+from turnkeep.gateway.errors import upstream_fault
+
+
+class Function(Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class CallPiece(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+
+
+class Delta(Struct):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[CallPiece] | None = None
+
+
+class Choice(Struct):
+    delta: Delta | None = None
+    message: Delta | None = None
+    finish_reason: str | None = None
+    stop_reason: Any = None
+    """Where vLLM names the stop sequence that it met."""
+
+
+class PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
+class Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: PromptDetails | None = None
+    prompt_cache_hit_tokens: int | None = None
+    """DeepSeek's name for the cached tokens."""
+
+
+class Chunk(Struct):
+    choices: list[Choice] | None = None
+    usage: Usage | None = None
+    error: Any = None
+
+
+def parse(data: str | bytes) -> Chunk:
+    try:
+        return msgspec.convert(jsonio.loads(data), Chunk)
+    except ValueError:
+        raise upstream_fault("sent something that is not a chat completion") from None

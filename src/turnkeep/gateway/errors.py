@@ -1,0 +1,115 @@
+"""Failures as a client sees them: Anthropic's statuses, types and body."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from turnkeep.core.jsonio import Json, clean_text
+from turnkeep.core.secrets import Secret, redact
+from turnkeep.core.text import one_line
+
+_MESSAGE_WIDTH = 600
+_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    404: "not_found_error",
+    405: "invalid_request_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_FOR_UPSTREAM_STATUS = {
+    402: 402,
+    404: 404,
+    408: 504,
+    413: 413,
+    429: 429,
+    503: 529,
+    504: 504,
+    529: 529,
+}
+_STATUS_BY_UPSTREAM_TYPE = {
+    "invalid_request_error": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+    "unavailable_error": 503,
+}
+_TOO_LONG = re.compile(
+    r"(prompt|input) is too long|context[ _](length|size|window)|maximum model length", re.I
+)
+_PLAIN_HEADER = re.compile(r"[ -~]{1,64}")
+_NO_RETRY = {"x-should-retry": "false"}
+
+
+class ApiError(Exception):
+    """Ends a request. The message goes to the client alone, since it may quote the prompt."""
+
+    def __init__(
+        self, status: int, message: str, headers: Mapping[str, str] | None = None, cause: str = ""
+    ) -> None:
+        super().__init__(clean_text(message))
+        self.status = status
+        self.type = _TYPES[status]
+        self.headers = headers or {}
+        self.cause = cause
+        """For the log: the gateway's own words, with nothing of the request or the reply."""
+
+    def body(self, request_id: str) -> Json:
+        error = {"type": self.type, "message": str(self)}
+        return {"type": "error", "error": error, "request_id": request_id}
+
+
+def invalid(path: str, problem: str) -> ApiError:
+    return ApiError(400, f"{path}: {problem}")
+
+
+def upstream_fault(what: str, advice: str = "", *, status: int = 500) -> ApiError:
+    return ApiError(status, f"The upstream {what}. {advice}".strip(), cause=f"upstream {what}")
+
+
+def too_long(detail: str) -> ApiError:
+    # Clients look for these first words, and then shorten their history.
+    return ApiError(400, f"prompt is too long: {detail}", cause="prompt is too long")
+
+
+def from_upstream(
+    status: int, body: Any, headers: Mapping[str, str], keys: Iterable[Secret]
+) -> ApiError:
+    """An upstream's error, in any of its shapes. One inside a reply has the status 200."""
+    detail = body[0] if isinstance(body, list) and body else body
+    if isinstance(detail, dict):
+        detail = detail.get("error") or detail
+    if not isinstance(detail, dict):
+        detail = {"message": detail}
+    if status == 200:
+        code = detail.get("code")
+        named = _STATUS_BY_UPSTREAM_TYPE.get(str(code), 0) or _STATUS_BY_UPSTREAM_TYPE.get(
+            str(detail.get("type")), 500
+        )
+        status = code if isinstance(code, int) and 400 <= code < 600 else named
+
+    cause = f"upstream answered {status}"
+    if status in (401, 403):
+        # The client's own key is good. The upstream's words are left out: they quote parts of keys.
+        message = f"The upstream refused the gateway's key ({status}). Its operator must check it."
+        return ApiError(500, message, _NO_RETRY, cause)
+    if 300 <= status < 400:
+        message = "The upstream redirects, and is not followed. The operator must correct its URL."
+        return ApiError(500, message, _NO_RETRY, cause)
+
+    said = str(detail.get("message") or detail.get("detail") or "no reason given")
+    words = one_line(redact(said, keys), _MESSAGE_WIDTH)
+    if status != 429 and _TOO_LONG.search(f"{words} {detail.get('code')} {detail.get('type')}"):
+        return too_long(words)
+    waits = {
+        name: headers[name]
+        for name in ("retry-after", "retry-after-ms")
+        if _PLAIN_HEADER.fullmatch(headers.get(name, ""))
+    }
+    ours = _FOR_UPSTREAM_STATUS.get(status, 400 if 400 <= status < 500 else 500)
+    return ApiError(ours, f"The upstream answered {status}: {words}", waits, cause)

@@ -1,0 +1,125 @@
+"""One HTTP request and its response, over plain ASGI."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any
+
+from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.limits import MIB
+from turnkeep.gateway.errors import ApiError
+from turnkeep.gateway.output import event
+
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Json], Awaitable[None]]
+
+PING_SECONDS = 15.0
+_BODY_SECONDS = 120
+_PING = event({"type": "ping"})
+
+
+class ClientGone(Exception):
+    """The client hung up, or stopped reading. There is no one left to answer."""
+
+
+class Exchange:
+    def __init__(self, scope: Json, receive: Receive, send: Send) -> None:
+        self.id = secrets.token_hex(12)
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.query: str = scope["query_string"].decode("latin-1")
+        self.request_headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.headers = {"request-id": f"req_{self.id}"}
+        self.frames: list[bytes] = []
+        """Events that the next `flush` sends."""
+        self.status: int | None = None
+        self.facts: Json = {}
+        """For the log."""
+        self._receive = receive
+        self._send = send
+        self._is_streaming = False
+
+    async def body(self, limit: int) -> bytes:
+        pieces, size = [], 0
+        declared = int(self.request_headers.get(b"content-length", 0))
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while max(size, declared) <= limit:
+                    message = await self._receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientGone
+                    pieces.append(message["body"])
+                    size += len(message["body"])
+                    if not message["more_body"] and size <= limit:
+                        return b"".join(pieces)
+        except TimeoutError:
+            raise ApiError(
+                408, f"The request body took over {_BODY_SECONDS} s to arrive."
+            ) from None
+        raise ApiError(
+            413, f"The request is over {limit // MIB} MiB. Send less, or raise max_body_mib."
+        )
+
+    async def while_connected(self, work: Coroutine[Any, Any, None], patience: float) -> None:
+        """Run the work, and cancel it as soon as the client goes. Call it after `body`."""
+        working = asyncio.create_task(work)
+        leaving = asyncio.ensure_future(self._receive())
+        try:
+            while True:
+                await asyncio.wait(
+                    (working, leaving), timeout=PING_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+                if working.done():
+                    return working.result()
+                if leaving.done():
+                    raise ClientGone
+                await self._ping(patience)
+        finally:
+            leaving.cancel()
+            if working.cancel():
+                await asyncio.gather(working, return_exceptions=True)
+
+    async def respond(self, status: int, body: Json) -> None:
+        data = dumps(body)
+        self.headers |= {"content-type": "application/json", "content-length": str(len(data))}
+        await self._start(status)
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def start_stream(self) -> None:
+        self.headers |= {
+            "content-type": "text/event-stream; charset=utf-8",
+            "cache-control": "no-cache",
+            "x-accel-buffering": "no",  # Or nginx holds the events back.
+        }
+        await self._start(200)
+        self._is_streaming = True
+
+    async def flush(self, *, more: bool = True) -> None:
+        if self.frames or not more:
+            data = b"".join(self.frames)
+            self.frames.clear()
+            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    async def fail(self, error: ApiError) -> None:
+        body = error.body(self.headers["request-id"])
+        if self._is_streaming:
+            self.frames.append(event(body))
+            await self.flush(more=False)
+        elif self.status is None:
+            self.headers |= error.headers
+            await self.respond(error.status, body)
+
+    async def _start(self, status: int) -> None:
+        self.status = status
+        headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _ping(self, patience: float) -> None:
+        """Keeps proxies from closing a quiet stream. It also finds a reader that has stopped."""
+        if not self._is_streaming:
+            return
+        try:
+            async with asyncio.timeout(patience):
+                await self._send({"type": "http.response.body", "body": _PING, "more_body": True})
+        except TimeoutError:
+            raise ClientGone from None

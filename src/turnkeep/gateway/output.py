@@ -1,0 +1,96 @@
+"""The two forms of an answer: a stream of events, or one message. `Reply` drives both alike."""
+
+from typing import Protocol
+
+from turnkeep.core import jsonio
+from turnkeep.core.jsonio import Json, dumps
+
+_DELTA_FIELDS = {
+    "text": ("text_delta", "text"),
+    "thinking": ("thinking_delta", "thinking"),
+    "tool_use": ("input_json_delta", "partial_json"),
+}
+
+
+class Output(Protocol):
+    def open(self, block: Json) -> None: ...
+    def write(self, piece: str) -> None: ...
+    def close(self) -> None: ...
+    def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None: ...
+
+
+def empty_message(message_id: str, model: str) -> Json:
+    return {
+        "id": message_id,
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        # An upstream gives its counts at the end. They overwrite these, which the SDKs require.
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+
+
+def event(data: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), dumps(data))
+
+
+class Events:
+    """Appends server-sent events to a list that its owner empties."""
+
+    def __init__(self, message: Json, frames: list[bytes]) -> None:
+        self._frames = frames
+        self._index = -1
+        self._delta_start = b""
+        frames.append(event({"type": "message_start", "message": message}))
+
+    def open(self, block: Json) -> None:
+        self._index += 1
+        self._add("content_block_start", index=self._index, content_block=block)
+        # All of a delta but its text is the same throughout a block, so it is encoded once.
+        kind, name = _DELTA_FIELDS[block["type"]]
+        delta = {"type": kind, name: ""}
+        empty = event({"type": "content_block_delta", "index": self._index, "delta": delta})
+        self._delta_start = empty.removesuffix(b'""}}\n\n')
+
+    def write(self, piece: str) -> None:
+        if piece:
+            self._frames.append(b"%b%b}}\n\n" % (self._delta_start, dumps(piece)))
+
+    def close(self) -> None:
+        self._add("content_block_stop", index=self._index)
+
+    def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None:
+        delta = {"stop_reason": stop_reason, "stop_sequence": stop_sequence}
+        self._add("message_delta", delta=delta, usage=usage)
+        self._add("message_stop")
+
+    def _add(self, kind: str, **fields: object) -> None:
+        self._frames.append(event({"type": kind, **fields}))
+
+
+class Whole:
+    """Fills in a message."""
+
+    def __init__(self, message: Json) -> None:
+        self._message = message
+        self._pieces: list[str] = []
+
+    def open(self, block: Json) -> None:
+        self._message["content"].append(dict(block))
+
+    def write(self, piece: str) -> None:
+        self._pieces.append(piece)
+
+    def close(self) -> None:
+        block, text = self._message["content"][-1], "".join(self._pieces)
+        self._pieces.clear()
+        if block["type"] == "tool_use":
+            block["input"] = jsonio.clean(jsonio.loads(text))
+        else:
+            block[block["type"]] = text
+
+    def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None:
+        self._message.update(stop_reason=stop_reason, stop_sequence=stop_sequence, usage=usage)

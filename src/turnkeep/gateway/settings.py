@@ -1,0 +1,213 @@
+"""The gateway's settings: flags, then `[gateway]` in config.toml, then the environment."""
+
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from turnkeep.agent import config_file
+from turnkeep.core import paths
+from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.jsonio import Json
+from turnkeep.core.secrets import Secret
+
+KEY_VARIABLE = "TURNKEEP_GATEWAY_KEY"
+UPSTREAM_KEY_VARIABLE = "TURNKEEP_UPSTREAM_KEY"
+DEFAULT = "default"
+"""The upstream that takes the model names which no alias covers."""
+
+Count = Annotated[int, Meta(gt=0)]
+Seconds = Annotated[float, Meta(gt=0, le=86400)]
+Name = Annotated[str, Meta(min_length=1)]
+_Table = TypeVar("_Table", bound=Struct)
+
+
+class Options(Struct, frozen=True):
+    host: Name = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8787
+    workers: Annotated[int, Meta(gt=0, le=256)] = 1
+    vendor: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,39}\Z")] = "turnkeep"
+    tolerate: bool = False
+    max_requests: Count = 1024
+    max_body_mib: Count = 32
+    timeout: Seconds = 600.0
+    drain_seconds: Annotated[int, Meta(ge=0, le=86400)] = 25
+
+
+class Upstream(Struct, frozen=True):
+    url: str
+    key: Secret | None = None
+    proxy: str | None = None
+    reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+
+
+class _Alias(Struct, frozen=True):
+    model: Name | None = None
+    upstream: Name | None = None
+    context_window: Count | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    upstream: Upstream
+    model: str | None = None
+    """The upstream's name for the model. None passes on the client's."""
+    context_window: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    options: Options
+    key: Secret
+    is_key_generated: bool
+    aliases: dict[str, Route]
+    default: Upstream | None
+
+    def route(self, model: str) -> Route | None:
+        if model in self.aliases:
+            return self.aliases[model]
+        for pattern, route in self.aliases.items():
+            if "*" in pattern and fnmatchcase(model, pattern):
+                return route
+        return Route(self.default) if self.default else None
+
+
+def load(flags: Json) -> Settings:
+    """`flags` holds options by name, and `key`, `upstream` and `upstream_key`. None is unset."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    where = f"[gateway] in {paths.config_file()}"
+    table = _table(config_file.parse().get("gateway", {}), where)
+    upstream_tables = _table(table.pop("upstreams", {}), f"upstreams of {where}")
+    alias_tables = _table(table.pop("models", {}), f"models of {where}")
+
+    if "key" in flags:
+        table = {name: value for name, value in table.items() if name not in ("key", "key_env")}
+    key = _take_key(flags, "--key") or _take_key(table, where) or _key_in(KEY_VARIABLE)
+
+    upstreams = {}
+    if from_flags := _flag_upstream(flags):
+        upstream_tables.pop(DEFAULT, None)  # Whole, so that its key does not go to another URL.
+        upstreams[DEFAULT] = from_flags
+    for name, values in upstream_tables.items():
+        upstreams[name] = _upstream(values, f"upstream {name!r} of {where}")
+    if not upstreams:
+        raise ConfigError(
+            "There is no upstream. Try: turnkeep serve --upstream http://localhost:11434/v1"
+        )
+
+    _convert(table, Options, where, also=("key", "key_env", "upstreams", "models"))
+    aliases = {
+        name: _route(values, upstreams, f"model {name!r} of {where}")
+        for name, values in alias_tables.items()
+    }
+    return Settings(
+        options=_convert(table | flags, Options, "the flags"),
+        key=key or Secret(f"tk-{secrets.token_urlsafe(32)}"),
+        is_key_generated=key is None,
+        aliases=aliases,
+        default=upstreams.get(DEFAULT) if aliases else _implied(upstreams, where),
+    )
+
+
+def _flag_upstream(flags: Json) -> Upstream | None:
+    url, key = flags.pop("upstream", None), flags.pop("upstream_key", None)
+    if url is None:
+        if key is not None:
+            raise ConfigError("--upstream-key belongs to --upstream. Give both.")
+        return None
+    secret = _key_in(UPSTREAM_KEY_VARIABLE) if key is None else _key(key, "--upstream-key")
+    return Upstream(_url(url, "--upstream"), secret)
+
+
+def _upstream(values: Any, where: str) -> Upstream:
+    table = _table({"url": values} if isinstance(values, str) else values, where)
+    key = _take_key(table, where)
+    upstream = _convert(table, Upstream, where, also=("key_env",))
+    return msgspec.structs.replace(upstream, url=_url(upstream.url, where), key=key)
+
+
+def _route(values: Any, upstreams: dict[str, Upstream], where: str) -> Route:
+    table = _table({"model": values} if isinstance(values, str) else values, where)
+    if any(isinstance(value, dict) for value in table.values()):
+        raise ConfigError(f"In {where}: a name with a dot in it needs quotes around it.")
+    alias = _convert(table, _Alias, where)
+    if alias.upstream is None:
+        return Route(_implied(upstreams, where), alias.model, alias.context_window)
+    if alias.upstream not in upstreams:
+        hint = suggest(alias.upstream, upstreams)
+        raise ConfigError(f"In {where}: there is no upstream {alias.upstream!r}. {hint}")
+    return Route(upstreams[alias.upstream], alias.model, alias.context_window)
+
+
+def _implied(upstreams: dict[str, Upstream], where: str) -> Upstream:
+    if DEFAULT not in upstreams and len(upstreams) > 1:
+        raise ConfigError(
+            f"In {where}: there are several upstreams. List each model with its upstream under "
+            f"[gateway.models], or name one upstream {DEFAULT!r}."
+        )
+    return upstreams.get(DEFAULT) or next(iter(upstreams.values()))
+
+
+def _url(text: str, where: str) -> str:
+    url = text.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    # The URL is not quoted in these messages, as it may hold a password.
+    if not is_url or re.search(r"\s", url):
+        raise ConfigError(f"In {where}: write the URL like http://localhost:11434/v1.")
+    if "@" in parts.netloc or "?" in url or "#" in url:
+        raise ConfigError(f"In {where}: the URL takes no user, password or query. Give a key.")
+    if not parts.path or parts.path.endswith("/chat/completions"):
+        raise ConfigError(
+            f"In {where}: the URL must end where /chat/completions begins, usually in /v1."
+        )
+    return url
+
+
+def _take_key(table: Json, where: str) -> Secret | None:
+    key, variable = table.pop("key", None), table.pop("key_env", None)
+    if variable is None:
+        return None if key is None else _key(key, where)
+    if key is not None:
+        raise ConfigError(f"In {where}: give key or key_env, not both.")
+    if found := _key_in(str(variable)):
+        return found
+    # Not named, since people put the key itself here.
+    raise ConfigError(f"In {where}: the variable that key_env names is not set.")
+
+
+def _key_in(variable: str) -> Secret | None:
+    return _key(os.environ[variable], variable) if os.environ.get(variable) else None
+
+
+def _key(value: Any, where: str) -> Secret:
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value.strip()):
+        raise ConfigError(f"In {where}: a key is ASCII text without spaces, and is not empty.")
+    return Secret(value.strip())
+
+
+def _table(values: Any, where: str) -> Json:
+    if not isinstance(values, dict):
+        raise ConfigError(f"In {where}: expected a table of names and values.")
+    return dict(values)
+
+
+def _convert(table: Json, kind: type[_Table], where: str, also: tuple[str, ...] = ()) -> _Table:
+    for name in table:
+        if name not in kind.__struct_fields__:
+            hint = suggest(name, (*kind.__struct_fields__, *also))
+            raise ConfigError(f"In {where}: there is no setting {name!r}. {hint}")
+    try:
+        return msgspec.convert(table, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"In {where}: {str(error).replace('`$.', '`')}.") from None
