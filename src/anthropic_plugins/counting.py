@@ -23,5 +23,7 @@ async def count_tokens(state: RequestState) -> int | None:
         if error.category in ("authentication", "permission"):
             raise
         return None
-    count = answer.get("input_tokens") if isinstance(answer, dict) else None
+    # Bedrock spells it its own way.
+    counts = answer if isinstance(answer, dict) else {}
+    count = counts.get("input_tokens", counts.get("inputTokens"))
     return count if isinstance(count, int) else None

@@ -24,6 +24,7 @@ def describe(entry: Json) -> Model:
         "id": entry["id"],
         "display_name": name if isinstance(name, str) else entry["id"],
         "created_at": _created(entry),
+        "owned_by": owner if isinstance(owner := entry.get("owned_by"), str) else None,
         "lifecycle": entry.get("lifecycle"),
         "max_input_tokens": next(filter(_is_count, (*windows, meta.get("n_ctx"))), None),
         "max_tokens": entry["max_tokens"] if _is_count(entry.get("max_tokens")) else None,

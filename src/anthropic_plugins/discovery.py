@@ -1,22 +1,18 @@
 """Listing an endpoint's models, and remembering the list for each endpoint and credential."""
 
 import asyncio
-import hashlib
 import logging
-import os
 import time
 import weakref
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from anthropic_plugins import sdk_loader
+from anthropic_plugins import disk_cache, sdk_loader
 from anthropic_plugins.descriptors import describe
 from anthropic_plugins.endpoint import Endpoint
-from turnkeep.core import paths
-from turnkeep.core.errors import ProtocolError, ProviderError
+from turnkeep.core.errors import ProtocolError, TurnkeepError
 from turnkeep.core.jsonio import Json, clean, dumps, loads
 from turnkeep.core.plugins import Model
 from turnkeep.core.secrets import redact
@@ -73,11 +69,8 @@ class Discovery:
         return self._locks.setdefault((endpoint, asyncio.get_running_loop()), asyncio.Lock())
 
     def _recall(self, endpoint: Endpoint) -> _Listing | None:
-        if endpoint not in self._known:
-            with suppress(OSError, ValueError):
-                self._keep(
-                    endpoint, msgspec.json.decode(_file(endpoint).read_bytes(), type=_Listing)
-                )
+        if endpoint not in self._known and (saved := disk_cache.read(_file(endpoint), _Listing)):
+            self._keep(endpoint, saved)
         return self._known.get(endpoint)
 
     def _keep(self, endpoint: Endpoint, listing: _Listing) -> None:
@@ -90,14 +83,14 @@ class Discovery:
         try:
             async with asyncio.timeout(patience):
                 listing = _Listing(time.time(), False, await _fetch(endpoint, patience))
-        except (ProviderError, TimeoutError, ValueError) as error:
+        except (TurnkeepError, TimeoutError, ValueError) as error:
             cause = str(error) or f"It gave no answer in {patience:g} s."
             log.log(level, "Cannot list the models of %s. %.400s", endpoint.base_url, cause)
             last = self._known.get(endpoint)
             listing = _Listing(time.time(), True, last.models if last else [])
         self._keep(endpoint, listing)
-        with suppress(OSError):  # Without the file, the next process simply asks again.
-            _save(_file(endpoint), listing)
+        disk_cache.write(_file(endpoint), listing)
+        disk_cache.prune(_file(endpoint).parent, _FILE_AGE)
         return listing
 
 
@@ -127,18 +120,4 @@ def _age(listing: _Listing) -> float:
 
 
 def _file(endpoint: Endpoint) -> Path:
-    identity = [endpoint.base_url, endpoint.headers, endpoint.key and endpoint.key.reveal()]
-    return (
-        paths.cache_folder() / "models" / f"{hashlib.sha256(dumps(identity)).hexdigest()[:32]}.json"
-    )
-
-
-def _save(path: Path, listing: _Listing) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.urandom(4).hex()}")
-    draft.touch(mode=0o600)
-    draft.write_bytes(dumps(listing))
-    draft.replace(path)
-    for other in path.parent.iterdir():
-        if time.time() - other.stat().st_mtime > _FILE_AGE:
-            other.unlink()
+    return disk_cache.place("models", endpoint.identity)

@@ -24,6 +24,11 @@ _BY_TYPE = {
     "rate_limit_error": "rate_limit",
     "timeout_error": "timeout",
     "overloaded_error": "overloaded",
+    # In a stream from Bedrock
+    "validationException": "invalid_request",
+    "throttlingException": "rate_limit",
+    "modelTimeoutException": "timeout",
+    "serviceUnavailableException": "overloaded",
 }
 _BY_STATUS = {
     401: "authentication",
@@ -46,7 +51,7 @@ _TOO_LONG = re.compile(
 )
 _ADVICE = {
     "authentication": "Check the key: api_key, api_key_env, or ANTHROPIC_API_KEY for Claude.",
-    "not_found": "Check base_url and the model's id; `turnkeep models` lists them.",
+    "not_found": "Check base_url and the id. For a model's, `turnkeep models` lists them.",
     "too_long": "The request is too long for this model: send less, or start a new session.",
     "redirect": "Redirects are not followed, since the key would go along. Change base_url.",
 }
@@ -58,9 +63,11 @@ def safe(text: object, secrets: Iterable[Secret], width: int = _MESSAGE_WIDTH) -
 
 
 def from_response(
-    status: int, body: Any, headers: Mapping[str, str], secrets: list[Secret]
+    status: int | None, body: Any, headers: Mapping[str, str], secrets: list[Secret]
 ) -> ProviderError:
-    """Also for an `error` event, whose status is 200 and whose type is all there is to go by."""
+    """Also for an `error` event (status 200) and a batch's result (None), which go by type."""
+    if isinstance(body, list) and body:  # Google wraps the error of a stream in a list.
+        body = body[0]
     outer = body if isinstance(body, dict) else {"message": body}
     detail = outer.get("error") if isinstance(outer.get("error"), dict) else outer
     assert detail is not None
@@ -69,9 +76,9 @@ def from_response(
     code = details.get("error_code") if isinstance(details, dict) else None
 
     category = (
-        _BY_STATUS.get(status)
+        _BY_STATUS.get(status or 200)
         or _BY_TYPE.get(str(detail.get("type")))
-        or _BY_STATUS_CLASS.get(status // 100, "server")
+        or _BY_STATUS_CLASS.get((status or 200) // 100, "server")
     )
     if category in ("invalid_request", "server") and _TOO_LONG.search(words):
         category = "too_long"
@@ -79,8 +86,8 @@ def from_response(
     if status != 200 and (told := headers.get("x-should-retry")) in ("true", "false"):
         retryable = told == "true"
 
-    request_id = headers.get("request-id") or outer.get("request_id")
-    how = "broke off its reply" if status == 200 else f"answered {status}"
+    request_id = request_id_in(headers) or outer.get("request_id")
+    how = {200: "broke off its reply", None: "gave no reply"}.get(status, f"answered {status}")
     message = f"The endpoint {how} ({category}): {words.rstrip('.') or 'no reason given'}."
     return ProviderError(
         f"{message} {_ADVICE.get(category, '')}".strip(),
@@ -91,6 +98,10 @@ def from_response(
         code=safe(code, secrets, 128) if code else None,
         retry_after=_retry_after(headers),
     )
+
+
+def request_id_in(headers: Mapping[str, str]) -> str | None:
+    return headers.get("request-id") or headers.get("x-amzn-requestid")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,7 +1,8 @@
 """Profiles: data that says what a kind of endpoint accepts. The defaults send nothing optional."""
 
+import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -10,9 +11,16 @@ import msgspec
 
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, dumps, loads
 
 ThinkingPolicy = Literal["omit", "text", "empty_signature"]
+Cloud = Literal["bedrock", "bedrock-mantle", "vertex", "foundry"]
+
+# Narrow on purpose: with a wildcard, anyone's storage bucket could pass for the cloud's host.
+_HOST_PARTS = {
+    "{region}": r"(?P<region>[a-z]{2,}(?:-[a-z]+)*(?:-?\d+)?)",
+    "{name}": r"[a-z0-9-]+",
+}
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -22,11 +30,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     hosts: tuple[str, ...] = ()  # Host names that are certainly this kind, and need a key.
     port: int | None = None  # A port that is certainly this kind.
     # Talking to it
+    cloud: Cloud | None = None  # Which of the SDK's cloud clients it takes.
     auth_header: Literal["authorization", "x-api-key"] = "authorization"
     reuse_connections: bool = True
-    permanent_statuses: tuple[
-        int, ...
-    ] = ()  # Not worth a retry here, whatever they mean elsewhere.
+    permanent_statuses: tuple[int, ...] = ()  # Not worth a retry here.
     requires_message_stop: bool = True  # If not, closed blocks and a stop reason end a stream.
     # Its models
     serves_claude: bool = False  # Only then does a `claude-` id say anything about capabilities.
@@ -34,6 +41,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     default_max_tokens: int = 8192
     default_tag: str | None = None  # `name` is listed as `name:TAG`.
     takes_any_model_name: bool = False
+    lists_models: bool = True
+    priced_as: str | None = None  # Its provider id in genai-prices.
     discovery_seconds: float = 3600
     window_path: str | None = None  # It cuts long prompts silently, and tells its window here.
     # What it takes
@@ -47,6 +56,26 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     joins_blocks: bool = False  # It joins text blocks with nothing between them.
     results_apart: bool = False  # It reorders a message that holds both results and text.
 
+    def is_at(self, url: str) -> bool:
+        """Whether the URL's host is certainly of this kind."""
+        return _match(self.hosts, url) is not None
+
+    def region_of(self, url: str) -> str | None:
+        if found := _match(self.hosts, url):
+            return found.groupdict().get("region", "global" if self.cloud == "vertex" else None)
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _match(hosts: tuple[str, ...], url: str) -> re.Match[str] | None:
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    for each in hosts:
+        pieces = re.split(r"(\{\w+\})", each.lower())
+        pattern = "".join(_HOST_PARTS.get(piece) or re.escape(piece) for piece in pieces)
+        if found := re.fullmatch(pattern, host):
+            return found
+    return None
+
 
 def load_table(name: str) -> Json:
     return tomllib.loads(files("anthropic_plugins").joinpath(name).read_text("utf-8"))
@@ -54,31 +83,38 @@ def load_table(name: str) -> Json:
 
 @cache
 def built_in() -> dict[str, Profile]:
-    return {name: _build(name, row, {}) for name, row in load_table("profiles.toml").items()}
+    return _with(load_table("profiles.toml"), {})
 
 
 def check_profiles(defined: dict[str, Json]) -> dict[str, Json]:
-    _with(defined)
+    _with(defined, built_in())
     return defined
 
 
 def profile_of(config: Config) -> Profile:
-    known = _with(config["profiles"]) if config["profiles"] else built_in()
-    if name := config["profile"]:
+    return _choose(config["profile"], config["base_url"], dumps(config["profiles"]))
+
+
+@lru_cache(maxsize=256)
+def _choose(name: str | None, url: str, defined: bytes) -> Profile:
+    known = _with(loads(defined) or {}, built_in())
+    if name:
         if name not in known:
             raise ConfigError(f"There is no profile {name!r}. {suggest(name, known)}")
         return known[name]
-    url = urlsplit(config["base_url"])
-    certain = (p for p in known.values() if url.hostname in p.hosts or p.port == (url.port or 0))
-    return next(certain, known["generic"])
+    # A user's profiles come last, and beat the built-in ones. A host says more than a port.
+    profiles, port = list(reversed(known.values())), urlsplit(url).port or 0
+    by_host = (each for each in profiles if each.hosts and each.is_at(url))
+    by_port = (each for each in profiles if each.port == port)
+    return next(by_host, None) or next(by_port, known["generic"])
 
 
 def signer_of(config: Config) -> str:
     return profile_of(config).signer or str(config["base_url"])
 
 
-def _with(defined: dict[str, Json]) -> dict[str, Profile]:
-    known = dict(built_in())
+def _with(defined: dict[str, Json], base: dict[str, Profile]) -> dict[str, Profile]:
+    known = dict(base)
     for name, row in defined.items():
         known[name] = _build(name, row, known)
     return known

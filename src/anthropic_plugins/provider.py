@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins import completion, convert, counting, recovery, request, sdk_loader
+from anthropic_plugins import clouds, completion, convert, counting, recovery, request, sdk_loader
 from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
@@ -27,6 +27,7 @@ from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.secrets import redact
+from turnkeep.core.services import BatchService, FileService
 
 _NO_KEY = """There is no API key for {host}. There are three ways on:
   a key:      {how}
@@ -58,7 +59,9 @@ class AnthropicProvider(Provider):
 
     def complete_config(self, config: Config) -> None:
         profile = profile_of(config)
-        if config.sources["base_url"] == "default" and not (
+        if profile.cloud:
+            clouds.complete(config, profile)
+        elif config.sources["base_url"] == "default" and not (
             profile.serves_claude or config["local"]
         ):
             # Otherwise another service's key would go to the official host.
@@ -73,15 +76,17 @@ class AnthropicProvider(Provider):
             if config[key] and redact(str(config[key]), config.secrets) != str(config[key]):
                 raise ConfigError(f"{key} holds the API key, and would be stored. Take it out.")
         if not config["model"] and not config["local"]:
-            config["model"] = profile.default_model
+            config["model"] = profile.default_model or None
 
     def check_ready(self, config: Config) -> None:
-        host = urlsplit(config["base_url"]).hostname
-        if config["api_key"] or config["local"]:
-            return
-        if variable := config["api_key_env"]:
+        profile = profile_of(config)
+        needs_key = config["auth_mode"] == "api" and not (config["api_key"] or config["local"])
+        if needs_key and (variable := config["api_key_env"]):
             raise ConfigError(f"api_key_env names {variable}, which is not set. Export it.")
-        if host in (profile := profile_of(config)).hosts:
+        if profile.cloud:
+            clouds.check(config, profile)
+        elif needs_key and profile.is_at(config["base_url"]):
+            host = urlsplit(config["base_url"]).hostname
             how = (
                 "export ANTHROPIC_API_KEY=..."
                 if profile.serves_claude
@@ -105,16 +110,20 @@ class AnthropicProvider(Provider):
 
     async def get_models(self, config: Config) -> list[Model]:
         profile = profile_of(config)
-        if not config["api_key"] and urlsplit(config["base_url"]).hostname in profile.hosts:
+        endpoint = Endpoint.of(config)
+        lacks_key = not (endpoint.key or endpoint.login) and profile.is_at(endpoint.base_url)
+        if lacks_key or not profile.lists_models:
             return []
-        return [
-            with_table(m, profile) for m in await self._discovery.for_display(Endpoint.of(config))
-        ]
+        return [with_table(each, profile) for each in await self._discovery.for_display(endpoint)]
 
     async def get_model(self, config: Config) -> Model:
-        max_age = profile_of(config).discovery_seconds
+        profile = profile_of(config)
+        if not profile.lists_models:
+            if not config["model"]:
+                raise ConfigError(f"Give the model's id on {profile.name}, with --model or model=.")
+            return self.select_model(config, [])
         models = await self._discovery.before_a_prompt(
-            Endpoint.of(config), max_age, config["model"]
+            Endpoint.of(config), profile.discovery_seconds, config["model"]
         )
         if not config["model"] and len(models) != 1:
             listed = ", ".join(model["id"] for model in models[:20]) or "none, or is not running"
@@ -187,9 +196,8 @@ class AnthropicProvider(Provider):
                 if not isinstance(error, ProviderError) or reducer.has_output:
                     raise
                 error.retryable &= error.status not in profile_of(config).permanent_statuses
-                if (
-                    delay := delay_before_retry(error, retries_made, config["max_retries"])
-                ) is None:
+                delay = delay_before_retry(error, retries_made, config["max_retries"])
+                if delay is None or _is_left_to_others(error, state):
                     raise
                 if emit:
                     emit(
@@ -202,6 +210,18 @@ class AnthropicProvider(Provider):
     async def count_tokens(self, state: RequestState) -> int | None:
         return await counting.count_tokens(state)
 
+    def files(self, config: Config) -> FileService:
+        from anthropic_plugins.files import Files
+
+        self._require(config, "files")
+        return Files(config)
+
+    def batches(self, config: Config) -> BatchService:
+        from anthropic_plugins.batches import Batches
+
+        self._require(config, "batches")
+        return Batches(config, self._provenance)
+
     async def warm_up(self) -> None:
         await sdk_loader.load()
 
@@ -210,6 +230,20 @@ class AnthropicProvider(Provider):
             from anthropic_plugins import transport
 
             await transport.close_idle()
+
+    def _require(self, config: Config, capability: str) -> None:
+        if capability not in self.get_tags(config, {"tags": (), "lacks": ()}):
+            raise ConfigError(
+                f"The profile {profile_of(config).name} has no {capability}. If this endpoint "
+                f'has, set capabilities to {{"{capability}": true}}.'
+            )
+        self.check_ready(config)
+
+    def _provenance(self, state: RequestState) -> Json:
+        meta: Json = {"origin": self.origin(state["config"]) | {"model": state["model"]["id"]}}
+        if window := state["model"]["max_input_tokens"]:
+            meta["context_window"] = window
+        return meta
 
     async def _attempt(
         self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer
@@ -228,13 +262,18 @@ class AnthropicProvider(Provider):
         except ProviderError as error:
             error.provider_request_id = request_id
             raise
-        meta["origin"] = self.origin(config) | {"model": state["model"]["id"]}
+        meta |= self._provenance(state)
         if request_id:
             meta["provider_request_id"] = request_id
-        if window := state["model"]["max_input_tokens"]:
-            meta["context_window"] = window
         if profile.window_path:
             await self._windows.check(state, profile, len(body))
+
+
+def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
+    """An extension may have a better answer than waiting, and the host may do the waiting."""
+    features = state["features"]
+    is_paced = features.get("paced") and error.category in ("rate_limit", "overloaded")
+    return bool(is_paced or error.category in features.get("recoverable", ()))
 
 
 def _observers(state: RequestState, extensions: Sequence[Extension], emit: Emit) -> Observers:

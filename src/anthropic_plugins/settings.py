@@ -1,8 +1,10 @@
 """The provider's settings, and the checks that keep a credential in its place."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
+
+import msgspec
 
 from anthropic_plugins.profiles import ThinkingPolicy, check_profiles
 from anthropic_plugins.raw_options import check_options
@@ -10,6 +12,10 @@ from turnkeep.core.settings import Count, Name, Positive, Seconds, Setting
 
 OFFICIAL_URL = "https://api.anthropic.com"
 MODEL_PATTERN = r"^\S(.{0,510}\S)?$"
+
+# These become parts of a host name and of a path.
+_Label = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9-]*\Z")]
+_Project = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9.:-]*\Z")]
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CREDENTIAL_NAME = re.compile(
@@ -21,6 +27,12 @@ _OWN_HEADERS = {
     "anthropic-version": "Use anthropic_version.",
     **dict.fromkeys(("host", "content-length", "content-type", "transfer-encoding"), "Remove it."),
 }
+
+
+def origin_of(url: str) -> tuple[str, str]:
+    parts = urlsplit(url.strip().lower())
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return parts.scheme, parts.netloc.rpartition("@")[2].removesuffix(usual_port)
 
 
 def _header_value(value: str) -> str:
@@ -89,7 +101,14 @@ SETTINGS = (
         displaces=("local",),
         normalize=_base_url,
     ),
-    Setting("auth_mode", Literal["api"], "Where the credential comes from.", "api", trusted=True),
+    Setting(
+        "auth_mode",
+        Literal["api", "oauth", "auto"],
+        "`api` sends a key, `oauth` a token from the SDK's profile or workload identity, and "
+        "`auto` the key if there is one.",
+        "api",
+        trusted=True,
+    ),
     Setting(
         "api_key",
         str,
@@ -117,6 +136,8 @@ SETTINGS = (
         trusted=True,
         normalize=check_profiles,
     ),
+    Setting("cloud_region", _Label, "The region of Bedrock or Vertex.", trusted=True),
+    Setting("cloud_project", _Project, "The Google Cloud project of Vertex.", trusted=True),
     Setting(
         "anthropic_version",
         Name,

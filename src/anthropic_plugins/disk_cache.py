@@ -1,0 +1,41 @@
+"""Small facts that are worth keeping between processes, and that can be lost at no harm."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from turnkeep.core import paths
+from turnkeep.core.jsonio import dumps
+
+T = TypeVar("T")
+
+
+def place(kind: str, identity: Any) -> Path:
+    return paths.cache_folder() / kind / f"{hashlib.sha256(dumps(identity)).hexdigest()[:32]}.json"
+
+
+def read(path: Path, type: type[T]) -> T | None:
+    with suppress(OSError, ValueError):
+        return msgspec.json.decode(path.read_bytes(), type=type)
+    return None
+
+
+def write(path: Path, value: Any) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(4).hex()}")
+        draft.touch(mode=0o600)
+        draft.write_bytes(dumps(value))
+        draft.replace(path)
+
+
+def prune(folder: Path, max_age: float) -> None:
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if time.time() - path.stat().st_mtime > max_age:
+                path.unlink()

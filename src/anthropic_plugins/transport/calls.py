@@ -1,0 +1,160 @@
+"""The kinds of request. Each closes its response however it ends, and lets only our errors out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+import anthropic
+import httpx2
+
+from anthropic_plugins import failures
+from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.transport.pool import pools
+from anthropic_plugins.transport.reading import Feed, Reading, feed_frames, feed_whole
+from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
+from turnkeep.core.jsonio import Json
+from turnkeep.core.limits import MIB
+
+_MOST_BYTES_OF_LINES = 4096 * MIB
+_BINARY = {"options": {"headers": {"Accept": "application/binary"}}}
+
+
+async def post_message(
+    endpoint: Endpoint, body: bytes, headers: Mapping[str, str], timeout: float, feed: Feed
+) -> str | None:
+    """Send ready bytes and feed the reply, streamed or whole. Returns the request id."""
+
+    async def read(reading: Reading) -> None:
+        assert reading.response
+        if "event-stream" in reading.response.headers.get("content-type", "").lower():
+            await feed_frames(reading, feed)
+        else:
+            feed_whole(reading, await reading.json(), feed)
+
+    call = {"content": body, "options": {"headers": headers}}
+    return (await _exchange(endpoint, timeout, "post", "/v1/messages", call, read)).request_id
+
+
+async def request_json(
+    endpoint: Endpoint,
+    path: str,
+    timeout: float,
+    *,
+    params: Json | None = None,
+    body: bytes | None = None,
+    file: tuple[str, bytes, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    method: str = "get",
+) -> Any:
+    """A request whose answer is JSON. With a body or a file (name, data, type) it is a POST."""
+
+    async def read(reading: Reading) -> None:
+        reading.value = await reading.json()
+
+    options: Json = {"params": params or {}, "headers": dict(headers or {})}
+    call: Json = {"options": options}
+    if file:
+        options["headers"]["Content-Type"] = "multipart/form-data"
+        method, call["files"] = "post", [("file", file)]
+    elif body is not None:
+        method, call["content"] = "post", body
+    return (await _exchange(endpoint, timeout, method, path, call, read)).value
+
+
+async def download(endpoint: Endpoint, path: str, timeout: float) -> bytes:
+    pieces: list[bytes] = []
+
+    async def read(reading: Reading) -> None:
+        reading.event_bytes = -reading.most_bytes  # A file has no events, so only the total counts.
+        async with aclosing(reading.aiter_bytes()) as chunks:
+            pieces.extend([chunk async for chunk in chunks])
+
+    await _exchange(endpoint, timeout, "get", path, _BINARY, read)
+    return b"".join(pieces)
+
+
+async def read_lines(
+    endpoint: Endpoint, path: str, timeout: float, take: Callable[[bytes], None]
+) -> None:
+    """Hand over each line of a long answer as it arrives."""
+
+    async def read(reading: Reading) -> None:
+        reading.most_bytes, rest = _MOST_BYTES_OF_LINES, b""
+        async with aclosing(reading.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                *lines, rest = (rest + chunk).split(b"\n")
+                reading.event_bytes = len(rest)
+                for line in filter(bytes.strip, lines):
+                    take(line)
+        if rest.strip():
+            take(rest)
+
+    await _exchange(endpoint, timeout, "get", path, _BINARY, read)
+
+
+async def close_idle() -> None:
+    await pools.close_idle()
+
+
+async def _exchange(
+    endpoint: Endpoint,
+    timeout: float,
+    method: str,
+    path: str,
+    call: Json,
+    read: Callable[[Reading], Awaitable[None]],
+) -> Reading:
+    pool = await pools.current()
+    limit = asyncio.timeout(timeout)
+    reading = Reading(endpoint, limit, timeout)
+    failure = None
+    pool.busy += 1
+    try:
+        async with limit:
+            reading.response = await pool.client(endpoint).open(method, path, call)
+            await read(reading)
+    except (anthropic.AnthropicError, httpx2.HTTPError, TimeoutError, UnicodeError) as error:
+        failure = _translate(error, endpoint, timeout)
+    except ProviderError as error:
+        # Its frames hold what the endpoint sent, in which the key may be echoed.
+        failure, error.__context__ = error.with_traceback(None), None
+    except Exception as error:
+        if isinstance(error, TurnkeepError) or not (failure := _of_a_cloud(error, reading)):
+            raise
+    finally:
+        pool.busy -= 1
+        if reading.response:
+            await reading.response.aclose()
+    if failure and not reading.complete:
+        failure.provider_request_id = failure.provider_request_id or reading.request_id
+        raise failure  # Out here, the SDK's error, which holds the key, is not chained to it.
+    return reading
+
+
+def _translate(error: Exception, endpoint: Endpoint, timeout: float) -> ProviderError:
+    if isinstance(error, anthropic.APIStatusError):
+        return failures.from_response(
+            error.status_code, error.body, error.response.headers, endpoint.secrets
+        )
+    if isinstance(error, UnicodeError | httpx2.DecodingError):
+        return ProtocolError("The endpoint sent bytes that cannot be decoded.")
+    if isinstance(error, TimeoutError):
+        words = f"{endpoint.base_url} was silent for {timeout:g} s. Try again, or raise timeout."
+        return ProviderError(words, category="timeout", retryable=True)
+    cause = failures.safe(error, endpoint.secrets, 200).rstrip(".")
+    words = f"{cause}. Check that {endpoint.base_url} is up and can be reached."
+    return ProviderError(words, category="connection", retryable=True)
+
+
+def _of_a_cloud(error: Exception, reading: Reading) -> ProviderError | None:
+    """The SDK lets the errors of AWS's and Google's libraries through as they are."""
+    endpoint = reading.endpoint
+    if not endpoint.cloud:
+        return None
+    if reading.response:
+        is_framing = type(error).__module__.startswith("botocore")
+        return ProtocolError("The endpoint sent a malformed frame.") if is_framing else None
+    cause = failures.safe(error, endpoint.secrets, 300).rstrip(".")
+    words = f"The request to {endpoint.cloud} could not be signed: {cause}. Log in, or set api_key."
+    return ProviderError(words, category="authentication")

@@ -1,0 +1,168 @@
+"""Connections, which all the agents on one event loop share, and so nothing else may ride on."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, cast
+
+import aiohttp
+import anthropic
+import httpx2
+
+from anthropic_plugins.endpoint import Endpoint, note_token
+from anthropic_plugins.transport.clients import Client
+from turnkeep.core.forks import reset_after_fork
+from turnkeep.core.secrets import redact
+
+_MOST_CLIENTS = 1024
+_MOST_ERROR_BYTES = 64 * 1024
+_IDLE_SECONDS = 5.0
+_SDK_LOGGERS = (
+    "anthropic._base_client",
+    "anthropic._response",
+    "anthropic.lib.credentials._cache",
+    "httpx2",
+)
+
+
+class _Pool:
+    """The connections of one event loop, and an SDK client on them for each endpoint and key."""
+
+    def __init__(self) -> None:
+        self.busy = 0
+        self.clients: dict[Endpoint, Client] = {}
+        self._http: dict[tuple[bool, bool, bool], httpx2.AsyncClient] = {}
+        self.lifetime = self._until_the_loop_ends()
+
+    def client(self, endpoint: Endpoint) -> Client:
+        if endpoint not in self.clients:
+            if len(self.clients) == _MOST_CLIENTS:
+                del self.clients[next(iter(self.clients))]
+            self.clients[endpoint] = Client(endpoint, self._connections(endpoint))
+        return self.clients[endpoint]
+
+    async def close(self) -> None:
+        closing, self._http, self.clients = self._http, {}, {}
+        for http in closing.values():
+            await http.aclose()
+
+    def _connections(self, endpoint: Endpoint) -> httpx2.AsyncClient:
+        is_local, is_secure = endpoint.is_local, endpoint.base_url.startswith("https:")
+        kind = is_local, is_secure, bool(endpoint.login)
+        if kind not in self._http:
+            self._http[kind] = _WithoutCookies(
+                follow_redirects=False,
+                trust_env=not is_local,  # HTTP_PROXY would capture loopback too.
+                verify=_certificates() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                event_hooks={
+                    "request": [_note_credentials] if endpoint.login else [],
+                    "response": [_cap_error_body],
+                },
+            )
+        return self._http[kind]
+
+    async def _until_the_loop_ends(self) -> AsyncGenerator[None, None]:
+        """A loop closes its async generators before it ends, so no `with` is needed."""
+        try:
+            yield
+        finally:
+            pools.by_loop.pop(asyncio.get_running_loop(), None)
+            await self.close()
+
+
+class _Pools(logging.Filter):
+    """One pool for each event loop, shared by all agents."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self.by_loop: dict[asyncio.AbstractEventLoop, _Pool] = {}
+
+    async def current(self) -> _Pool:
+        loop = asyncio.get_running_loop()
+        if (pool := self.by_loop.get(loop)) is None:
+            pool = self.by_loop[loop] = _Pool()
+            await anext(pool.lifetime)
+        return pool
+
+    async def close_idle(self) -> None:
+        if (pool := self.by_loop.get(asyncio.get_running_loop())) and not pool.busy:
+            await pool.close()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """The SDK's debug log quotes response headers, in which a server may echo the key."""
+        endpoints = [each for pool in list(self.by_loop.values()) for each in list(pool.clients)]
+        secrets = [secret for each in endpoints for secret in each.secrets]
+        record.msg, record.args = redact(record.getMessage(), secrets), ()
+        if record.exc_info:
+            record.msg += f" ({type(record.exc_info[1]).__name__})"
+            record.exc_info = None
+        return True
+
+
+pools = _Pools()
+for _name in _SDK_LOGGERS:
+    logging.getLogger(_name).addFilter(pools)
+
+
+class _WithoutCookies(anthropic.DefaultAioHttpClient):
+    """A cookie set for one tenant would go out with another's key. There are two jars to shut."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])), **options)
+
+    def _init_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
+        return _with_own_session(super()._init_transport(*arguments, **options))
+
+    def _init_proxy_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
+        return _with_own_session(super()._init_proxy_transport(*arguments, **options))
+
+
+def _with_own_session(transport: Any) -> httpx2.AsyncBaseTransport:
+    transport.client = lambda: aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=transport.ssl_context
+        ),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    return cast(httpx2.AsyncBaseTransport, transport)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+async def _note_credentials(request: httpx2.Request) -> None:
+    """Only here can one see the token that a cloud's library found or made."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme == "Bearer":
+        note_token(token)
+    note_token(request.headers.get("x-amz-security-token"))
+
+
+class _Capped(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        room = _MOST_ERROR_BYTES
+        async for chunk in self._stream:
+            yield chunk
+            if (room := room - len(chunk)) < 0:
+                return
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _cap_error_body(response: httpx2.Response) -> None:
+    """The SDK reads an error's body whole, however long it goes on."""
+    if not response.is_success:
+        response.stream = _Capped(cast(httpx2.AsyncByteStream, response.stream))
