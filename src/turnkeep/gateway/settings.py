@@ -135,7 +135,8 @@ def _upstream(values: Any, where: str) -> Upstream:
 
 def _route(values: Any, upstreams: dict[str, Upstream], where: str) -> Route:
     table = _table({"model": values} if isinstance(values, str) else values, where)
-    if any(isinstance(value, dict) for value in table.values()):
+    # TOML reads a bare `qwen2.5` as the key `5` in a table `qwen2`.
+    if any(name[:1].isdigit() or isinstance(value, dict) for name, value in table.items()):
         raise ConfigError(f"In {where}: a name with a dot in it needs quotes around it.")
     alias = _convert(table, _Alias, where)
     if alias.upstream is None:
