@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Raw
 
 from anthropic_plugins import repairs, setup_changes
+from anthropic_plugins.amendments import Amended
 from anthropic_plugins.blocks import (
     SERVER_CALL_TYPES,
     THINKING_TYPES,
@@ -18,6 +19,7 @@ from anthropic_plugins.blocks import (
     text_block,
     text_of,
 )
+from anthropic_plugins.media import asset_id, is_media
 from anthropic_plugins.repairs import Target
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, dumps
@@ -60,8 +62,9 @@ class Outgoing:
         """The setup that goes in the request's `system` and `tools`."""
         self.leading_system: list[str] = []
         self.betas: set[str] = set()
+        self.compactions: list[Native] = []
         self._target = target
-        self._amended = _entries_by_amendment(history, target, amendments, appends)
+        self._amended = Amended(history, target, amendments, appends)
         self._consumed = 0
         self._sealed: list[Native] = []
         self._encoded: list[Raw] = []
@@ -70,6 +73,8 @@ class Outgoing:
         self._wanted: Json = _NO_SETUP
         self._open_server_calls: dict[str, int] = {}
         self._clear_tail()
+        if summary := self._amended.summary:
+            self._start_from(summary, history.entries[: self._amended.summarized])
 
     def messages(self) -> list[Native]:
         return [*self._sealed, *(message for message, _ in self._tail())]
@@ -92,7 +97,7 @@ class Outgoing:
                     self._wanted = entry.meta
                     if self._told is None or not self.appends:
                         self.declared = entry.meta
-                case "prompt":
+                case "prompt" | "nudge":
                     self._add_prompt(entry)
                 case "system":
                     self._add_system(entry)
@@ -101,6 +106,29 @@ class Outgoing:
                 case "reply":
                     self._add_reply(entry)
         self._consumed = len(entries)
+
+    def _start_from(self, summary: Json, summarized: Sequence[Entry]) -> None:
+        """The prefix is new anyway, so the setup in force at the cut is simply declared."""
+        first_prompt = next((at for at, each in enumerate(summarized) if each.kind == "prompt"), 0)
+        self.catch_up(
+            [*summarized[:first_prompt], *(each for each in summarized if each.kind == "setup")]
+        )
+        self._consumed = len(summarized)
+        if (
+            "message" in summary
+            and summary["origin"].get("signer") == self._target.signer
+            and "summarizes" in self._target.tags
+        ):
+            self._add_reply(Entry("reply", summary["message"], {"origin": summary["origin"]}))
+            return
+        task = (
+            f"\n\nYou are in the middle of this request:\n{summary['task']}"
+            if "task" in summary
+            else ""
+        )
+        self._user_blocks.append(
+            text_block(f"<summary of the conversation so far>\n{summary['text']}\n</summary>{task}")
+        )
 
     def _clear_tail(self) -> None:
         self._calls: dict[str, Native] = {}
@@ -111,8 +139,8 @@ class Outgoing:
         self._system_blocks: list[Native] = []
 
     def _add_prompt(self, entry: Entry) -> None:
-        content = _LEFT_OUT if entry.id in self._amended["leave_out"] else entry.message["content"]
-        self._user_blocks += repairs.user_blocks(content, self._target)
+        content = _LEFT_OUT if entry.id in self._amended.left_out else entry.message["content"]
+        self._user_blocks += repairs.user_blocks(self._without_media(content, entry), self._target)
         self._prompt_ids.append(entry.id)
         self._drop_open_server_calls()
 
@@ -130,12 +158,24 @@ class Outgoing:
     def _add_result(self, entry: Entry) -> None:
         call_id, [result] = entry.meta["call_id"], entry.message["content"]
         if call_id in self._calls and call_id not in self._results:
-            if entry.id in self._amended["leave_out"]:
+            if entry.id in self._amended.left_out:
                 result = result | {"content": _LEFT_OUT}
+            elif entry.id in self._amended.withheld_media:
+                result = result | {"content": self._without_media(result.get("content"), entry)}
             self._results[call_id] = repairs.result_block(
                 result, self._calls[call_id], self._target
             )
             self._result_ids.append(entry.id)
+
+    def _without_media(self, content: Any, entry: Entry) -> Any:
+        if not (withheld := self._amended.withheld_media.get(entry.id)):
+            return content
+        return [
+            text_block(f"[{each['type']} removed]")
+            if is_media(each) and asset_id(each) in withheld
+            else each
+            for each in as_blocks(content)
+        ]
 
     def _add_reply(self, entry: Entry) -> None:
         tail = self._tail()
@@ -156,6 +196,8 @@ class Outgoing:
         for block in blocks:
             if block["type"] in SERVER_CALL_TYPES:
                 self._open_server_calls[str(block.get("id"))] = len(self._sealed) - 1
+            elif block["type"] == "compaction":
+                self.compactions.append(block)
             elif "tool_use_id" in block:
                 self._open_server_calls.pop(str(block["tool_use_id"]), None)
 
@@ -166,9 +208,9 @@ class Outgoing:
         target, content = self._target, as_blocks(entry.message["content"])
         is_own = (
             entry.meta["origin"].get("signer") == target.signer
-            and entry.id not in self._amended["plain_reply"]
+            and entry.id not in self._amended.plain
         )
-        withheld = THINKING_TYPES if entry.id in self._amended["withhold_thinking"] else ()
+        withheld = THINKING_TYPES if entry.id in self._amended.without_thinking else ()
         call_ids = iter(entry.meta.get("call_ids", ()))
         blocks, calls = [], {}
         for _, stored in live_blocks(content):
@@ -219,7 +261,9 @@ class Outgoing:
             return []
         changes = setup_changes.text_changes(self._told, self._wanted)
         if "tool_calls" in self._target.tags and (
-            tools := setup_changes.tool_changes(self._told, self._wanted)
+            tools := setup_changes.tool_changes(
+                self._told, self._wanted, "structured_outputs" in self._target.tags
+            )
         ):
             self.betas.add(setup_changes.INLINE_TOOLS_BETA)
             changes += tools
@@ -228,22 +272,3 @@ class Outgoing:
 
 def _caller_id(caller: Any) -> str | None:
     return str(caller.get("tool_id")) if isinstance(caller, dict) else None
-
-
-def _entries_by_amendment(
-    history: History, target: Target, amendments: list[Json], appends: bool
-) -> dict[str, set[str]]:
-    amended: dict[str, set[str]] = {
-        "withhold_thinking": set(),
-        "plain_reply": set(),
-        "leave_out": set(),
-    }
-    for each in amendments:
-        if each["type"] in amended:
-            amended[each["type"]].update(each["entries"])
-    # Known from the table, or learned from a refusal: a replaced setup voids earlier signatures.
-    if not appends and ("checks_prefix" in target.tags or amended["withhold_thinking"]):
-        setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]
-        if len(setups) > 1:
-            amended["withhold_thinking"].update(each.id for each in history.entries[: setups[-1]])
-    return amended

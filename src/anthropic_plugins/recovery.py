@@ -24,8 +24,7 @@ def amendment_for(
     if error.category not in ("invalid_request", "too_long"):
         return None
     messages, sources, words = outgoing.messages(), outgoing.sources(), str(error)
-    found = _PATH.search(words)
-    named = int(found[1]) if found and int(found[1]) < len(messages) else None
+    named = named_message(error, len(messages))
     role = None if named is None else messages[named]["role"]
 
     if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):
@@ -44,6 +43,12 @@ def amendment_for(
         notice = "The endpoint refused an earlier message or tool result, so that is left out."
         return _amendment("leave_out", notice, target, entries=earlier)
     return None
+
+
+def named_message(error: ProviderError, count: int) -> int | None:
+    """The place of the message that the error blames, if it blames one."""
+    found = _PATH.search(str(error))
+    return int(found[1]) if found and int(found[1]) < count else None
 
 
 def _amendment(kind: str, notice: str, target: Target, **fields: object) -> Json:
@@ -67,5 +72,7 @@ def _from_earlier_turns(state: RequestState, suspects: list[str]) -> list[str]:
     return [
         entry.id
         for at, entry in enumerate(history.entries[: state["inherited"]])
-        if entry.id in wanted and entry.kind in ("prompt", "result") and at != history.last_prompt
+        if entry.id in wanted
+        and entry.kind in ("prompt", "nudge", "result")
+        and at != history.last_prompt
     ]

@@ -8,14 +8,13 @@ import re
 from dataclasses import dataclass
 
 from anthropic_plugins.blocks import THINKING_TYPES, as_blocks, is_blank, text_block, text_of
+from anthropic_plugins.media import is_media, tags_needed
 from anthropic_plugins.profiles import ThinkingPolicy
 from turnkeep.core.jsonio import dumps
 from turnkeep.core.messages import Native
 
 _ILLEGAL_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _TAG_OF_BLOCK = {
-    "image": "images",
-    "document": "documents",
     "search_result": "search_results",
     "tool_reference": "server_tools",
     "container_upload": "server_tools",
@@ -84,6 +83,14 @@ def _user_block(block: Native, target: Target) -> Native:
     kind = block["type"]
     if kind == "text":
         return block if len(block) == 2 else text_block(block["text"])
+    if is_media(block):
+        is_unreachable = block["source"].get("type") == "url" and "no_url_sources" in target.tags
+        if is_unreachable or not tags_needed(block) <= target.tags:
+            return as_text(block)
+        if kind == "document" and {"citing", "citations"} <= target.tags:
+            return _uncached(block) | {
+                "citations": {"enabled": True}
+            }  # On all of them, or on none.
     if kind not in _TAG_OF_BLOCK or _TAG_OF_BLOCK[kind] in target.tags:
         return _uncached(block)
     return as_text(block)

@@ -1,6 +1,7 @@
 """A change of system prompt or tools, said as a new message so that the prefix stays as it is."""
 
 from anthropic_plugins.blocks import text_block
+from anthropic_plugins.schemas import wire_tool
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 
@@ -23,8 +24,11 @@ def text_changes(told: Json, wanted: Json) -> list[Native]:
     ]
 
 
-def tool_changes(told: Json, wanted: Json) -> list[Native]:
-    before, after = ({tool["name"]: tool for tool in each["tools"]} for each in (told, wanted))
+def tool_changes(told: Json, wanted: Json, can_enforce: bool) -> list[Native]:
+    before, after = (
+        {tool["name"]: wire_tool(tool, can_enforce) for tool in each["tools"]}
+        for each in (told, wanted)
+    )
     removals = [
         {"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}}
         for name in before

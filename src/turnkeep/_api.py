@@ -1,9 +1,13 @@
 """The names that `turnkeep` exports."""
 
 from turnkeep.agent.agent import Agent
+from turnkeep.agent.config_edit import save_settings
+from turnkeep.agent.context import TokenCount
 from turnkeep.agent.session import Session
+from turnkeep.agent.spending import Spending
 from turnkeep.agent.streams import AsyncStream, Stream
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
+from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import (
     ConfigError,
     OutputError,
@@ -23,6 +27,7 @@ from turnkeep.core.usage import Usage
 __all__ = [
     "Agent",
     "AsyncStream",
+    "Attachment",
     "ConfigError",
     "Event",
     "Message",
@@ -30,12 +35,15 @@ __all__ = [
     "ProtocolError",
     "ProviderError",
     "ProviderRequestCancelled",
+    "RemoteFile",
     "Reply",
     "Session",
     "SessionBusy",
     "SessionNotFound",
+    "Spending",
     "StoreError",
     "Stream",
+    "TokenCount",
     "Tool",
     "ToolCall",
     "ToolContext",
@@ -43,4 +51,5 @@ __all__ = [
     "TurnkeepError",
     "Usage",
     "printable",
+    "save_settings",
 ]

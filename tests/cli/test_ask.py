@@ -176,3 +176,38 @@ def test_broken_tools_file_is_reported_with_its_line(ask, tmp_path):
     (file := tmp_path / "tools.py").write_text("\nimport not_installed\n")
 
     assert "line 2: ModuleNotFoundError" in ask("--tools", file, "Hi").stderr
+
+
+def test_attached_file_is_sent_and_citations_are_footnotes(endpoint, ask, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("The sky is blue.")
+    citation = {
+        "type": "char_location",
+        "cited_text": "The sky is blue.",
+        "document_title": "notes.txt",
+    }
+    endpoint.reply({"type": "text", "text": "Blue.", "citations": [citation]})
+
+    result = ask("--attach", file, "Colour?")
+
+    assert flat(endpoint.bodies[0])[0][1]["title"] == "notes.txt"
+    assert (result.stdout, "[1] notes.txt: “The sky is blue.”" in result.stderr) == (
+        "Blue.\n",
+        True,
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_schema_gives_json_or_status_3(endpoint, ask, tmp_path, encoding):
+    (file := tmp_path / "schema.json").write_text(
+        '{"type": "array", "items": {"type": "integer"}}', encoding
+    )
+    endpoint.reply("[1,\n2]").reply("No.")
+
+    assert ask("--schema", file, "Count").stdout == "[1, 2]\n"
+    assert ask("--schema", file, "--set", "output_retries=0", "Count").exit_code == 3
+
+
+def test_effort_given_by_flag_that_the_model_lacks_is_refused(ask):
+    result = ask("--set", "anthropic_reasoning_effort=extreme", "Hi")
+
+    assert (result.exit_code, "offered: low" in result.stderr) == (2, True)

@@ -6,6 +6,7 @@ from functools import partial
 
 from anthropic_plugins.blocks import as_blocks, client_calls
 from anthropic_plugins.profiles import profile_of
+from anthropic_plugins.schemas import wire_tool
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.events import Event, ToolInputEvent
 from turnkeep.core.jsonio import Json, clean_text
@@ -31,7 +32,11 @@ class AnthropicToolsExtension(Extension):
         is_off = choice is not None and choice["type"] == "none"
         if not tools or (is_off and not profile_of(state["config"]).honours_tool_choice):
             return
-        payload["tools"] = [*tools, *payload.get("tools", ())]
+        can_enforce = "structured_outputs" in state["capabilities"]
+        payload["tools"] = [
+            *(wire_tool(tool, can_enforce) for tool in tools),
+            *payload.get("tools", ()),
+        ]
         if choice:
             payload["tool_choice"] = choice
 

@@ -19,9 +19,14 @@ class AnthropicUsageExtension(Extension):
         usage = read_usage(state["raw_usage"] or {}, state["features"].get("seconds"))
         usage = replace(usage, cost=state["features"].get("cost"))
         history = state["history"]
-        totals = usage, history.usage("turn_usage") + usage, history.usage("session_usage") + usage
-        for key, total in zip(_KEYS, totals, strict=True):
-            state["accumulator"]["_metadata"][key] = total.known()
+        # A summary that is stored with this reply was paid for too.
+        on_trial = state["amendments"][len(history.amendments) :]
+        spent = sum((Usage.from_dict(each.get("usage")) for each in on_trial), usage)
+        totals = usage, history.usage("turn_usage") + spent, history.usage("session_usage") + spent
+        meta = state["accumulator"]["_metadata"]
+        meta |= {key: total.known() for key, total in zip(_KEYS, totals, strict=True)}
+        if tokens := _context_tokens(state["raw_usage"] or {}):
+            meta["context_tokens"] = tokens
 
     def from_native(self, native: Native, message: Message) -> None:
         meta, shown = native["_metadata"], message["metadata"]
@@ -42,6 +47,21 @@ def read_usage(raw: Json, seconds: float | None = None) -> Usage:
         cache_write_1h_tokens=_count(split.get("ephemeral_1h_input_tokens")),
         seconds=seconds,
     )
+
+
+def _context_tokens(raw: Json) -> int | None:
+    """With server tools the counts are sums over several passes; the last is the context."""
+    passes = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
+    last = next(
+        (
+            each
+            for each in reversed(passes)
+            if isinstance(each, dict) and each.get("type") == "message"
+        ),
+        raw,
+    )
+    usage = read_usage(last)
+    return usage.prompt_tokens and usage.prompt_tokens + (usage.output_tokens or 0)
 
 
 def _count(value: Any) -> int | None:

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from turnkeep.agent import config_file
+from turnkeep.agent import config_file, spending
 from turnkeep.agent.catalog import Catalog, not_found
+from turnkeep.agent.edits import checked_id
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.runtime import Approve, OnToolError, Runtime, System, system_fragments
-from turnkeep.agent.session import Session, checked_id
+from turnkeep.agent.session import Session
+from turnkeep.agent.spending import Spending
 from turnkeep.agent.sync_loop import wait_for
 from turnkeep.agent.tools import Tool, Toolbox, ToolLike
 from turnkeep.core.config import Config, Level
@@ -20,6 +22,7 @@ from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.plugins import Model, Plugin
 from turnkeep.core.registry import Registry
 from turnkeep.core.settings import Setting
+from turnkeep.core.text import checked_name
 from turnkeep.core.threads import in_thread
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import open_store
@@ -82,6 +85,8 @@ class Agent:
         self, id: str | None = None, *, create: bool = True, owner: str | None = None
     ) -> Session:
         """With an id, a durable session, opened or created. Without, one in memory."""
+        if owner is not None:
+            checked_name(owner, "owner")
         if id is None:
             return Session(self._runtime, Journal(None, SessionRow(id="", owner=owner)))
         store = self._runtime.required_store()
@@ -111,12 +116,22 @@ class Agent:
             copy(registry.describe(config, await registry.provider(config).get_models(config)))
         )
 
+    def usage(self, by: str = "day", **filters: Any) -> list[Spending]:
+        """What the store's sessions spent, by day, model or session. Takes since, until, owner."""
+        return spending.summarize(self._runtime.required_store(), by, **filters)
+
+    async def ausage(self, by: str = "day", **filters: Any) -> list[Spending]:
+        return await self._runtime.required_store().workers.run(partial(self.usage, by, **filters))
+
     def warm_up(self) -> None:
         """Load now what the first request would have to, such as the SDK. It sends nothing."""
         wait_for(self.awarm_up())
 
     async def awarm_up(self) -> None:
-        await self._runtime.registry.provider(self.config).warm_up()
+        registry, config = self._runtime.registry, self.config
+        await registry.provider(config).warm_up()
+        for extension in registry.enabled(config):
+            await extension.load(config)
 
     def cancel(self, request_id: str) -> bool:
         """Stop a turn, here or in another worker of the store. False if there is no such turn."""
@@ -158,9 +173,6 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def __repr__(self) -> str:
-        return f"Agent(tools={list(self._runtime.tools.by_name)})"
-
     async def _disconnect(self) -> None:
         for provider in self._runtime.registry.providers.values():
             await provider.aclose()
@@ -188,7 +200,7 @@ def _changed(runtime: Runtime, parts: Json, config: Json) -> Runtime:
             case _:
                 fields[name] = value
     changed = replace(runtime, **fields)
-    changed.registry.enabled(changed.config())
+    changed.config()  # So that wrong settings are refused now.
     return changed
 
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from turnkeep.agent import results
@@ -12,6 +12,7 @@ from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import Hold, OpenCall, decision_entry
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
+from turnkeep.agent.telemetry import Trace
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
 from turnkeep.agent.views import Converter
 from turnkeep.core.config import Config
@@ -32,6 +33,7 @@ class CallRunner:
     config: Config
     context: Any
     emit: Emit
+    trace: Trace
 
     def holds(self, calls: list[OpenCall]) -> dict[str, Hold]:
         """Which of a new reply's calls must wait, and for what. It is stored with the reply."""
@@ -48,9 +50,9 @@ class CallRunner:
         unsettled = {each.position: each for each in calls}
         begun: set[int] = set()
         try:
-            for batch in self._batches(calls):
+            for number, batch in enumerate(self._batches(calls)):
                 for each in batch:
-                    await self._ask(each)
+                    await self._ask(each, is_late=number > 0 or each.held == "order")
                 await self._run_together([e for e in batch if not e.pending], unsettled, begun)
                 if any(each.pending for each in batch):
                     return False
@@ -97,9 +99,15 @@ class CallRunner:
             return "approval"
         return None
 
-    async def _ask(self, each: OpenCall) -> None:
-        if (approve := self.runtime.approve) and each.held == "approval" and each.pending:
-            answer = await _call(approve, each.pending)
+    async def _ask(self, each: OpenCall, *, is_late: bool) -> None:
+        approve = self.runtime.approve
+        # What needed no approval when its reply was stored may need one by the time it runs.
+        is_newly_held = is_late and each.held != "approval" and self._hold(each) == "approval"
+        if each.decision is None and (is_newly_held or (approve and each.held == "approval")):
+            call = replace(each.call, input=copy(each.call.input), waits_for="approval")
+            answer = (
+                await _call(approve, call) if approve else "It now needs approval. Call it again."
+            )
             # A reason is a truthy string, so only True itself allows.
             reason = clean_text(answer) if isinstance(answer, str) else None
             entry = decision_entry(each.call.call_id, answer is True, reason)
@@ -112,17 +120,19 @@ class CallRunner:
         await asyncio.sleep(0)  # A cancel that waited for a write lands here, before any tool runs.
         if not batch:
             return
-        tasks = [asyncio.create_task(self._run(each, unsettled, begun)) for each in batch]
+        tasks = [
+            asyncio.create_task(_contained(self._run(each, unsettled, begun))) for each in batch
+        ]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
         finally:
             if unfinished := [task for task in tasks if task.cancel()]:
                 await to_the_end(
                     asyncio.create_task(asyncio.wait(unfinished, timeout=_GRACE_SECONDS))
                 )
-        for error in [task.exception() for task in done]:
+        for error in [task.exception() for task in tasks if task.done() and not task.cancelled()]:
             if error:
-                raise error
+                raise error.args[0] if isinstance(error, _Exit) else error
 
     async def _run(self, each: OpenCall, unsettled: dict[int, OpenCall], begun: set[int]) -> None:
         outcome = self._refusal(each)
@@ -134,7 +144,7 @@ class CallRunner:
                 await asyncio.sleep(0)
             begun.add(each.position)
             try:
-                outcome = Outcome(await self._invoke(each))
+                outcome = Outcome(await self.trace.tool(self._invoke(each), each.call))
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from None
@@ -178,12 +188,29 @@ class CallRunner:
     ) -> None:
         if unsettled.pop(each.position, None) is None:
             return  # An abandoned tool ended after all, and its call was closed long ago.
-        outcome = results.final_form(outcome, self.converter.provider, self.config)
-        entry = each.result_entry(outcome, self.converter)
+        if isinstance(outcome.value, str):
+            entry = self._entry(each, outcome)
+        else:  # It may hold an image to shrink.
+            entry = await to_the_end(in_thread(self._entry, each, outcome))
         await self.journal.run(self.journal.append, [entry])
-        call = each.call
-        content = outcome.value if isinstance(outcome.value, str) else copy(outcome.value)
-        self.emit(ToolResultEvent(call.call_id, call.name, call.input, content, outcome.is_error))
+        call, stored = each.call, self.converter.provider.from_native(copy(entry.native))
+        is_error = stored["metadata"]["is_error"]
+        self.emit(ToolResultEvent(call.call_id, call.name, call.input, stored["content"], is_error))
+
+    def _entry(self, each: OpenCall, outcome: Outcome) -> Entry:
+        outcome = results.final_form(outcome, self.converter.provider, self.config)
+        return each.result_entry(outcome, self.converter)
+
+
+class _Exit(Exception):
+    """Carries what would otherwise end the event loop on its way out of a task."""
+
+
+async def _contained(work: Awaitable[None]) -> None:
+    try:
+        await work
+    except (KeyboardInterrupt, SystemExit) as error:
+        raise _Exit(error) from None
 
 
 async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool = False) -> Any:
@@ -191,4 +218,6 @@ async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool = 
     if is_async or inspect.iscoroutinefunction(function):
         return await function(*arguments)
     value = await in_thread(function, *arguments)
+    if inspect.isgenerator(value):
+        return await in_thread(list, value)
     return await value if inspect.isawaitable(value) else value

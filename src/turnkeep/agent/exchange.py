@@ -1,19 +1,27 @@
 """One request and its reply: extensions shape it, the provider sends it, extensions finish it."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any, Self
 
 from turnkeep.agent.journal import Journal
+from turnkeep.agent.runtime import Runtime
+from turnkeep.agent.telemetry import Trace, trace_of
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.history import Entry
-from turnkeep.core.interop import ToolInterop
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Plugin, RequestState, is_forced
 from turnkeep.core.registry import Active
 
-_MOST_RECOVERIES = 4
+_MOST_SUMMARIES = 4
+
+Shrink = Callable[[list[Json]], Awaitable[Json | None]]
+"""From the amendments on trial to one that makes the request shorter."""
 
 
 @dataclass(slots=True)
@@ -24,29 +32,75 @@ class Exchange:
     journal: Journal
     config: Config
     active: Active
-    tool_interop: ToolInterop
-    inherited: int
+    runtime: Runtime
     reader: Emit | None
+    trace: Trace
+    inherited: int = 0
+    features: Json = field(default_factory=dict)
+    """What each request's `features` start with."""
     partial: Native | None = None
     """What had arrived of a reply that did not finish."""
     _passing: list[Json] = field(default_factory=list)
     _told: set[str] = field(default_factory=set)
 
-    async def request(self) -> list[Entry]:
+    @classmethod
+    async def open(
+        cls, runtime: Runtime, journal: Journal, turn: Json, request_id: str, reader: Emit | None
+    ) -> Self:
+        """Settle the configuration, the model and the active extensions."""
+        registry = runtime.registry
+        config = await runtime.connect(journal.row.overrides, turn, reader)
+        active = registry.activate(config, await registry.provider(config).get_model(config))
+        for extension in active.extensions:
+            await extension.load(config)
+        trace = trace_of(config, journal, runtime.converter(journal.row.overrides), request_id)
+        return cls(request_id, journal, config, active, runtime, reader, trace)
+
+    def aside(
+        self, entries: Sequence[Entry], features: Json | None = None, **settings: Any
+    ) -> "Exchange":
+        """For a request of turnkeep's own, on entries that are never stored and never shown."""
+        config = Config({**self.config, "tool_choice": None, **settings})
+        config.sources = self.config.sources
+        journal = Journal(None, self.journal.row, entries)
+        seeded = {"aside": True, **(features or {})}
+        return Exchange(
+            self.request_id,
+            journal,
+            config,
+            self.active,
+            self.runtime,
+            None,
+            self.trace,
+            features=seeded,
+        )
+
+    async def request(
+        self, trial: Sequence[Json] = (), shrink: Shrink | None = None
+    ) -> list[Entry]:
         """The entries to store: any amendments that the request needed, then the reply."""
-        trial: list[Json] = []
+        work = self._request(list(trial), shrink)
+        return await self.trace.request(work, self.config, self.active.model["id"])
+
+    async def _request(self, trial: list[Json], shrink: Shrink | None) -> list[Entry]:
         first_error: ProviderError | None = None
-        while True:
+        for recoveries in count():
             state = self.prepare(trial)
             try:
                 await self._send(state)
                 break
             except ProviderError as error:
                 # If amending does not help, the first refusal is the one that names the cause.
-                if first_error is None or error.retryable or self.partial:
+                if not first_error or first_error.retryable or error.retryable or self.partial:
                     first_error = error
-                amendment = self._recover(state, error)
-                if amendment is None or len(trial) == _MOST_RECOVERIES:
+                amendment = None
+                # The API names one bad block at a time, and each entry may hold one.
+                if recoveries < _MOST_SUMMARIES + len(self.journal.history.entries):
+                    is_too_long = error.category == "too_long" and recoveries < _MOST_SUMMARIES
+                    amendment = (shrink and is_too_long and await shrink(trial)) or self._recover(
+                        state, error
+                    )
+                if not amendment:
                     raise first_error from None
                 trial.append(amendment)
                 self.partial = None
@@ -60,6 +114,7 @@ class Exchange:
         return [*lasting, Entry("reply", message, reply["_metadata"])]
 
     def prepare(self, trial: list[Json]) -> RequestState:
+        """The request under the amendments on trial, to which plugins may add."""
         history, choice = self.journal.history, self.config["tool_choice"]
         if history.last_reply > history.last_prompt and is_forced(choice):
             choice = None  # Forced in every round, the model could never answer.
@@ -72,14 +127,19 @@ class Exchange:
             "inherited": self.inherited,
             "amendments": [*history.amendments, *self._passing, *trial],
             "tool_choice": choice,
-            "tool_interop": self.tool_interop,
+            "tool_interop": self.runtime.registry.tool_interop,
             "request": {"url": "", "payload": {}, "headers": {}, "betas": [], "timeout": 0},
             "accumulator": {"role": "assistant", "content": [], "_metadata": {}},
             "raw_usage": None,
             "notices": [],
-            "features": {},
+            "features": dict(self.features),
             "cache": self.journal.cache,
         }
+        for plugin in self._plugins():
+            for amendment in plugin.amend(state):
+                trial.append(amendment)
+                state["amendments"].append(amendment)
+                state["notices"].append(NoticeEvent("recovery", amendment["notice"]))
         for plugin in self._plugins():
             plugin.prepare(state)
         return state
@@ -93,8 +153,10 @@ class Exchange:
     async def _send(self, state: RequestState) -> None:
         for notice in state["notices"]:
             self.notify(notice)
+        provider, courier = self.active.provider, self.runtime.courier
+        send = partial(courier, provider) if courier else provider.send
         try:
-            await self.active.provider.send(state, self.active.extensions, self.reader)
+            await send(state, self.active.extensions, self.reader)
         except BaseException:
             if content := state["accumulator"]["content"]:
                 self.partial = {"role": "assistant", "content": content}

@@ -7,7 +7,7 @@ from turnkeep.agent import results
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.views import Converter
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, copy
 from turnkeep.core.messages import ToolCall
 
 Hold = Literal["approval", "result", "order"]
@@ -28,7 +28,7 @@ class OpenCall:
     @property
     def pending(self) -> ToolCall | None:
         if self.decision is None and self.held in ("approval", "result"):
-            return replace(self.call, waits_for=self.held)
+            return replace(self.call, input=copy(self.call.input), waits_for=self.held)
         return None
 
     def abandoned(self) -> Outcome:
@@ -42,7 +42,12 @@ class OpenCall:
 
     def result_entry(self, outcome: Outcome, converter: Converter) -> Entry:
         call = self.call
-        metadata = {"tool_call_id": call.call_id, "name": call.name, "is_error": outcome.is_error}
+        metadata: Json = {
+            "tool_call_id": call.call_id,
+            "name": call.name,
+            "is_error": outcome.is_error,
+        }
+        metadata["attachments"] = outcome.attachments
         native = converter.to_native(
             {"role": "tool", "content": outcome.value, "metadata": metadata}
         )

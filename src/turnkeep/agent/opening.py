@@ -1,25 +1,27 @@
 """How a turn begins: what must be stored before its first request can be valid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.agent import results
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import open_calls
+from turnkeep.agent.output import Output
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.views import Converter
+from turnkeep.core.attachments import AttachmentLike, load
 from turnkeep.core.config import Config, Schema
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
 from turnkeep.core.secrets import redact
-from turnkeep.core.text import one_line
+from turnkeep.core.text import checked_name, one_line
 
 _TITLE_WIDTH = 60
-_KEYWORDS = ("context", "idempotency_key", "results")
+_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -31,6 +33,8 @@ class Order:
     context: Any = None
     idempotency_key: str | None = None
     results: Mapping[str, Any] = field(default_factory=dict)
+    attachments: Sequence[AttachmentLike] = ()
+    output: Output | None = None
 
     @classmethod
     def of(cls, prompt: str | None, options: Json, schema: Schema) -> "Order":
@@ -38,47 +42,46 @@ class Order:
         own = {name: options.pop(name) for name in _KEYWORDS if options.get(name) is not None}
         for name in _KEYWORDS:
             options.pop(name, None)
-        return cls(prompt, schema.check(options), **own)
+        schema.check(options)
+        if "output" in own:
+            own["output"] = Output(own["output"])
+        return cls(prompt, options, **own)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.idempotency_key, str | None):
-            raise ConfigError("An idempotency_key is a string.")
+        if self.idempotency_key is not None:
+            checked_name(self.idempotency_key, "idempotency_key")
+        if not isinstance(self.attachments, list | tuple):
+            raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
         if self.prompt is None:
+            if self.attachments:
+                raise ConfigError("Attachments go with a prompt.")
             return
         if self.results:
             raise ConfigError("results go with resume(), not with a new prompt.")
         if not isinstance(self.prompt, str):
             raise ConfigError(f"A prompt is a string, not a {type(self.prompt).__name__}.")
-        if not self.prompt or self.prompt.isspace():
+        if not self.prompt.strip() and not self.attachments:
             raise ConfigError("The prompt is empty. To go on with a turn, resume it.")
         if len(self.prompt) > MAX_PROMPT_BYTES:
             raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
 
 
 def open_turn(
-    order: Order, runtime: Runtime, journal: Journal, converter: Converter, config: Config
+    order: Order, prompt: Entry | None, journal: Journal, converter: Converter, config: Config
 ) -> None:
     history, title = journal.history, None
-    if order.prompt is not None and order.idempotency_key not in history.turn_by_key:
-        prompt = _prompt_entry(order.prompt, order.idempotency_key, converter)
+    if prompt and order.idempotency_key not in history.turn_by_key:
         entries = [*close_calls(history, converter), prompt]
-        title = one_line(redact(clean_text(order.prompt[:1000]), config.secrets), _TITLE_WIDTH)
-    elif order.prompt is None and not order.results and (aside := journal.aside()):
+        title = one_line(
+            clean_text(redact(order.prompt or "", config.secrets)[:1000]), _TITLE_WIDTH
+        )
+    elif not prompt and not order.results and (aside := journal.aside()):
         entries = [Entry("prompt", aside.message, aside.meta)]
     elif history.last_prompt >= 0:
         entries = _outside_results(order.results, history, converter, config)
     else:
         raise ConfigError("This session has no turn to resume. Send a prompt.")
-    if entries or needs_reply(history):
-        entries += _setup_change(runtime, history)
     journal.append(entries, title)
-
-
-def needs_reply(history: History) -> bool:
-    """Whether the model has yet to answer something."""
-    if history.reply is None or history.last_prompt > history.last_reply:
-        return True
-    return bool(history.reply.meta.get("call_ids") or history.reply.meta.get("continues"))
 
 
 def close_calls(history: History, converter: Converter) -> list[Entry]:
@@ -88,11 +91,16 @@ def close_calls(history: History, converter: Converter) -> list[Entry]:
     ]
 
 
-def _prompt_entry(prompt: str, idempotency_key: str | None, converter: Converter) -> Entry:
-    native = converter.to_native({"role": "user", "content": clean_text(prompt), "metadata": {}})
+def prompt_entry(order: Order, converter: Converter) -> Entry:
+    """With attachments it reads files and shrinks images, so call it in a thread."""
+    metadata: Json = {"attachments": [load(each) for each in order.attachments]}
+    text = clean_text(order.prompt or "")
+    native = converter.to_native({"role": "user", "content": text, "metadata": metadata})
+    if metadata.get("attachments"):
+        raise ConfigError("No installed extension takes attachments.")
     meta = native.pop("_metadata", {})
-    if idempotency_key is not None:
-        meta["idempotency_key"] = idempotency_key
+    if order.idempotency_key is not None:
+        meta["idempotency_key"] = order.idempotency_key
     return Entry("prompt", native, meta)
 
 
@@ -119,7 +127,7 @@ def _outside_results(
     return entries
 
 
-def _setup_change(runtime: Runtime, history: History) -> list[Entry]:
+def setup_change(runtime: Runtime, history: History) -> list[Entry]:
     stored = history.setup["system"] if history.setup else []
     system = stored if runtime.system is None else runtime.system
     setup = {"system": system, "tools": runtime.tools.specs}

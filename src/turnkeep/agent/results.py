@@ -1,9 +1,11 @@
 """What a tool returned or raised, as the result that is stored and sent."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from turnkeep.agent.tools import ToolError
+from turnkeep.core.attachments import Attachment, RemoteFile, load
 from turnkeep.core.config import Config
 from turnkeep.core.jsonio import clean, clean_text, dumps
 from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES, MIB
@@ -18,11 +20,13 @@ NOT_RUN = "The turn was interrupted before this call started. It did not run."
 SUPERSEDED = "Denied: the user sent a new message instead. The call did not run."
 NEVER_ANSWERED = "No result came for this call before the user sent a new message."
 TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
+_ATTACHABLE = (bytes, Attachment, RemoteFile)
 
 
 class Outcome(NamedTuple):
     value: Any
     is_error: bool = False
+    attachments: Sequence[Attachment] = ()
 
 
 def failed(words: str) -> Outcome:
@@ -35,7 +39,10 @@ def denied(reason: str | None) -> Outcome:
 
 def describe(error: BaseException) -> str:
     """The type and the message. A traceback would cost tokens and show the program's insides."""
-    message = str(error).strip()
+    try:
+        message = str(error).strip()
+    except Exception:
+        message = ""
     if isinstance(error, ToolError) and message:
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
@@ -44,10 +51,21 @@ def describe(error: BaseException) -> str:
 def final_form(outcome: Outcome, provider: Provider, config: Config) -> Outcome:
     """Text or native blocks, clean, within the limits and free of credentials."""
     try:
-        return Outcome(_content(outcome.value, provider, config), outcome.is_error)
-    except (ValueError, TypeError, RecursionError) as error:
-        words = f"The tool ran, but its result cannot be sent: {error}"
+        value, attachments = _take_attachments(outcome.value)
+        return Outcome(_content(value, provider, config), outcome.is_error, attachments)
+    except Exception as error:  # Writing a value down runs its own code.
+        words = f"The tool ran, but its result cannot be sent: {describe(error)}"
         return failed(_fit(words, config["max_tool_output"], config))
+
+
+def _take_attachments(value: Any) -> tuple[Any, list[Attachment]]:
+    """Bytes and Attachment objects, alone or in a list with text. A path is only ever text."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    attached = [load(part) for part in parts if isinstance(part, _ATTACHABLE)]
+    rest = [part for part in parts if not isinstance(part, _ATTACHABLE)]
+    if not attached:
+        return value, []
+    return "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest, attached
 
 
 def _content(value: Any, provider: Provider, config: Config) -> Any:

@@ -29,7 +29,7 @@ class Run:
         self.outcome: futures.Future[Any] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # A waiter that gives up must not settle it.
         self._task: asyncio.Task[None] | None = None
-        self._begun = False
+        self._begun = self._interrupted = False
 
     def start(self, work: Callable[[], Awaitable[Any]], on_end: Callable[[], object]) -> None:
         """Start it on its loop, with the caller's context variables."""
@@ -75,8 +75,12 @@ class Run:
 
     def join(self) -> None:
         """Block until it is over, unless that would block the very loop that it runs on."""
-        if self.loop.is_running() and asyncio._get_running_loop() is not self.loop:
+        if self.can_end_while_blocking():
             self.outcome.exception()
+
+    def can_end_while_blocking(self) -> bool:
+        """Whether it can end while this thread waits."""
+        return self.loop.is_running() and asyncio._get_running_loop() is not self.loop
 
     async def over(self) -> None:
         """Wait until it is over, however it ends."""
@@ -106,7 +110,8 @@ class Run:
         return self.outcome.result()
 
     def _interrupt(self) -> None:
-        if self._task and self._begun and not self._task.cancelling():
+        if self._task and self._begun and not self._interrupted:
+            self._interrupted = True
             self._task.cancel()
 
 
@@ -138,6 +143,12 @@ class Runs:
     def ending(self, session_key: str) -> list[Run]:
         """Cancelled runs that still hold the session, and that a new writer can simply outwait."""
         return [run for run in self.active() if run.cancelled and run.session_key == session_key]
+
+    async def outwait(self, session_key: str, own: Run | None = None) -> None:
+        for run in self.ending(session_key):
+            if run is own:
+                return  # Runs are in the order of their start, so two never wait for each other.
+            await to_the_end(asyncio.ensure_future(run.over()))
 
 
 _all: "weakref.WeakSet[Runs]" = weakref.WeakSet()

@@ -1,7 +1,7 @@
 """All that an agent is made of, as its sessions and turns see it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,11 +14,13 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import Emit
 from turnkeep.core.jsonio import Json, clean
 from turnkeep.core.messages import ToolCall
+from turnkeep.core.plugins import Extension, Provider, RequestState
 from turnkeep.core.registry import Registry
 from turnkeep.store.store import Store
 
 System = str | Sequence[str | Mapping[str, Any]]
 Approve = Callable[[ToolCall], Any]
+Courier = Callable[[Provider, RequestState, Sequence[Extension], Emit | None], Awaitable[None]]
 OnToolError = Callable[[ToolCall, BaseException], Any]
 
 
@@ -34,6 +36,8 @@ class Runtime:
     tools: Toolbox = field(default_factory=Toolbox)
     approve: Approve | None = None
     on_tool_error: OnToolError | None = None
+    courier: Courier | None = None
+    """Takes each request to the provider, in place of a plain `send`."""
 
     def required_store(self) -> Store:
         if self.store is None:
@@ -60,7 +64,8 @@ class Runtime:
         config = self.registry.schema.resolve(
             [*below, Level("session", overrides), Level("turn", turn), *above]
         )
-        self.registry.provider(config).complete_config(config)
+        for plugin in (self.registry.provider(config), *self.registry.enabled(config)):
+            plugin.complete_config(config)
         return config
 
     async def connect(

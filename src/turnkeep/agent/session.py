@@ -1,18 +1,18 @@
 """A conversation. Each method that does I/O has an async twin, over the same code."""
 
 import asyncio
-import os
-import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from turnkeep.agent import views
-from turnkeep.agent.adoption import adopt
+from turnkeep.agent import edits, upkeep, views
+from turnkeep.agent.assets import Assets
+from turnkeep.agent.context import TokenCount, context_tokens
+from turnkeep.agent.edits import checked_id as checked_id
+from turnkeep.agent.edits import new_session_id as new_session_id
 from turnkeep.agent.journal import Journal
-from turnkeep.agent.open_calls import decision_entry, pending
-from turnkeep.agent.opening import Order, close_calls
+from turnkeep.agent.open_calls import pending
+from turnkeep.agent.opening import Order
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
@@ -20,19 +20,15 @@ from turnkeep.agent.sync_loop import background_loop, wait_for
 from turnkeep.agent.turn import Turn
 from turnkeep.core import ui
 from turnkeep.core.config import HOST_SETTINGS, Config
-from turnkeep.core.errors import ConfigError
+from turnkeep.core.errors import SessionBusy
 from turnkeep.core.events import Emit, Event
 from turnkeep.core.history import History, new_id
 from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.messages import Message, Native, Reply, ToolCall
-from turnkeep.core.text import one_line
+from turnkeep.core.text import checked_name, one_line
 from turnkeep.core.usage import Usage
 
 T = TypeVar("T")
-
-
-def new_session_id() -> str:
-    return os.urandom(6).hex()
 
 
 class Session:
@@ -51,7 +47,8 @@ class Session:
     def send(self, prompt: str | None, **options: Any) -> Reply[Any]:
         """Run one whole turn, tool rounds included.
 
-        Takes `request_id`, `context`, `idempotency_key`, and any setting, for this turn alone.
+        Takes `request_id`, `attachments`, `output`, `context`, `idempotency_key`, and any setting,
+        which holds for this turn alone.
         """
         reply: Reply[Any] = self._start(background_loop(), None, prompt, options).result()
         return reply
@@ -73,17 +70,22 @@ class Session:
 
     def resume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
         """Go on with a turn that failed, was interrupted or is paused."""
-        return self.send(None, results=results, **options)
+        options["results"] = results
+        reply: Reply[Any] = self._start(background_loop(), None, None, options).result()
+        return reply
 
     async def aresume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
-        return await self.asend(None, results=results, **options)
+        options["results"] = results
+        run = self._start(asyncio.get_running_loop(), None, None, options)
+        reply: Reply[Any] = await run.aresult()
+        return reply
 
     def decide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
         """Allow or deny a pending call. The next `resume` acts on it."""
-        self._blocking(self._decide, call_id, allow, reason)
+        self._blocking(edits.decide, self._runtime, self._journal, call_id, allow, reason)
 
     async def adecide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
-        await self._awaiting(self._decide, call_id, allow, reason)
+        await self._awaiting(edits.decide, self._runtime, self._journal, call_id, allow, reason)
 
     # What it holds
 
@@ -122,6 +124,24 @@ class Session:
     @property
     def usage(self) -> Usage:
         return self._history().usage("session_usage")
+
+    @property
+    def assets(self) -> Assets:
+        return Assets(self._journal, self._converter())
+
+    @property
+    def context_fill(self) -> float | None:
+        """The share of the model's window in use. None until a reply has shown its size."""
+        history = self._history()
+        window = history.reply and history.reply.meta.get("context_window")
+        return min(1.0, context_tokens(history, self._converter()) / window) if window else None
+
+    def count_tokens(self, prompt: str | None = None) -> TokenCount:
+        """The size of the next request, `prompt` included: the endpoint's count, or an estimate."""
+        return wait_for(self.acount_tokens(prompt))
+
+    async def acount_tokens(self, prompt: str | None = None) -> TokenCount:
+        return await upkeep.count_tokens(self._runtime, self._journal, prompt)
 
     @property
     def overrides(self) -> Json:
@@ -173,10 +193,27 @@ class Session:
 
     def configure(self, **overrides: Any) -> None:
         """Store settings with the session. None removes one; a secret is refused."""
-        self._configure(self._runtime.registry.schema.check(overrides))
+        edits.configure(
+            self._runtime, self._journal, self._runtime.registry.schema.check(overrides)
+        )
 
     async def aconfigure(self, **overrides: Any) -> None:
-        await self._journal.run(self._configure, self._runtime.registry.schema.check(overrides))
+        await self._journal.run(
+            edits.configure,
+            self._runtime,
+            self._journal,
+            self._runtime.registry.schema.check(overrides),
+        )
+
+    def compact(self, *, request_id: str | None = None) -> str | None:
+        """Put a summary in place of the old turns, and return it. None if there are none."""
+        summary: str | None = self._start_compaction(background_loop(), request_id).result()
+        return summary
+
+    async def acompact(self, *, request_id: str | None = None) -> str | None:
+        run = self._start_compaction(asyncio.get_running_loop(), request_id)
+        summary: str | None = await run.aresult()
+        return summary
 
     def rename(self, title: str) -> None:
         self._journal.update(title=one_line(clean_text(title), 200) or None)
@@ -186,24 +223,24 @@ class Session:
 
     def extend(self, messages: Iterable[Any]) -> None:
         """Append a history made elsewhere: core messages, native mappings or SDK objects."""
-        self._blocking(self._extend, messages)
+        self._blocking(edits.extend, self._runtime, self._journal, messages)
 
     async def aextend(self, messages: Iterable[Any]) -> None:
-        await self._awaiting(self._extend, messages)
+        await self._awaiting(edits.extend, self._runtime, self._journal, messages)
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
         """A new session that shares the first `at` turns (negative: all but the last few)."""
-        return self._blocking(self._fork, at, id)
+        return Session(self._runtime, self._blocking(edits.fork, self._journal, at, id))
 
     async def afork(self, at: int | None = None, *, id: str | None = None) -> "Session":
-        return await self._awaiting(self._fork, at, id)
+        return Session(self._runtime, await self._awaiting(edits.fork, self._journal, at, id))
 
     def rewind(self, to: int = -1) -> None:
         """Keep the first `to` turns (negative: drop the last few). The rest stays in the store."""
-        self._blocking(self._rewind, to)
+        self._blocking(edits.rewind, self._journal, to)
 
     async def arewind(self, to: int = -1) -> None:
-        await self._awaiting(self._rewind, to)
+        await self._awaiting(edits.rewind, self._journal, to)
 
     def ui_elements(self) -> list[Json]:
         """An element for each setting in force, with its `value`."""
@@ -236,7 +273,13 @@ class Session:
         order = Order.of(prompt, options, self._runtime.registry.schema)
         if self._streamed:
             self._streamed.cancel()
-        run = Run(request_id, self._journal.row.key, loop)
+        ending = self._runtime.runs.ending(self._journal.row.key)
+        if any(run.loop is not loop and not run.can_end_while_blocking() for run in ending):
+            raise SessionBusy(
+                "A cancelled async turn of this session has yet to end on its event loop. "
+                "Await its stream's aclose() first, or use asend."
+            )
+        run = Run(checked_name(request_id, "request_id"), self._journal.row.key, loop)
         run.detached = detach
         self._streamed = run if reader and not detach else None
         self._runtime.runs.start(
@@ -244,13 +287,17 @@ class Session:
         )
         return run
 
+    def _start_compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:
+        run = Run(request_id or f"compaction_{new_id()}", self._journal.row.key, loop)
+        self._runtime.runs.start(run, lambda: upkeep.compact(self._runtime, self._journal, run))
+        return run
+
     def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         self._outwait_cancelled()
         return function(*arguments)
 
     async def _awaiting(self, function: Callable[..., T], *arguments: Any) -> T:
-        for run in self._runtime.runs.ending(self._journal.row.key):
-            await run.over()
+        await self._runtime.runs.outwait(self._journal.row.key)
         return await self._journal.run(function, *arguments)
 
     def _outwait_cancelled(self) -> None:
@@ -262,62 +309,3 @@ class Session:
 
     def _converter(self) -> views.Converter:
         return self._runtime.converter(self._journal.row.overrides)
-
-    def _decide(self, call_id: str, allow: bool, reason: str | None) -> None:
-        if not isinstance(allow, bool):
-            raise ConfigError("allow is True or False.")
-        with self._journal.claimed() as history:
-            calls = pending(history, self._converter())
-            waiting = [call.call_id for call in calls if call.waits_for == "approval" or not allow]
-            if call_id not in waiting:
-                raise ConfigError(
-                    f"No call {call_id!r} waits for a decision. "
-                    f"Waiting: {', '.join(waiting) or 'none'}."
-                )
-            self._journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
-
-    def _configure(self, changes: Json) -> None:
-        runtime = self._runtime
-
-        def revise(stored: Json) -> Json:
-            below = runtime.levels((stored | changes).get("preset"))
-            revised = runtime.registry.schema.revise(below, stored, changes)
-            runtime.config(revised)
-            return dict(copy(revised))
-
-        self._journal.revise_overrides(revise)
-
-    def _extend(self, messages: Iterable[Any]) -> None:
-        with self._journal.claimed() as history:
-            converter = self._converter()
-            origin = converter.provider.origin(self._runtime.config(self._journal.row.overrides))
-            if entries := adopt(messages, history, converter, origin):
-                self._journal.append([*close_calls(history, converter), *entries])
-
-    def _fork(self, at: int | None, session_id: str | None) -> "Session":
-        history, store, row = self._journal.refresh(), self._journal.store, self._journal.row
-        entries = history.entries[: history.end_of_turns(at)]
-        now = time.time()
-        forked = replace(
-            row,
-            id=checked_id(session_id or new_session_id()) if store else "",
-            key=new_id(),
-            head=entries[-1].id if entries else None,
-            aside=None,
-            created=now,
-            updated=now,
-        )
-        if store and not store.fork(row, forked):
-            raise ConfigError(f"Session {forked.id!r} exists already. Choose another id.")
-        return Session(self._runtime, Journal(store, forked, entries))
-
-    def _rewind(self, to: int) -> None:
-        with self._journal.claimed() as history:
-            if (end := history.end_of_turns(to)) < len(history.entries):
-                self._journal.rewind(end)
-
-
-def checked_id(session_id: object) -> str:
-    if isinstance(session_id, str) and 0 < len(session_id) <= 200 and session_id.isprintable():
-        return session_id
-    raise ConfigError("A session id is a string of 1 to 200 printable characters.")

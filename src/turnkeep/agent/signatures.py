@@ -2,12 +2,15 @@
 
 import functools
 import inspect
+import sys
+import types
 import typing
 from collections.abc import Callable
 from typing import Any
 
 import docstring_parser
 import pydantic
+import typing_extensions
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -16,7 +19,7 @@ from turnkeep.core.jsonio import Json
 _Parameter = inspect.Parameter
 
 
-class _Untitled(GenerateJsonSchema):
+class Untitled(GenerateJsonSchema):
     """Titles repeat the names, and are paid for in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -57,16 +60,13 @@ class Signature:
         self._model = pydantic.create_model("Arguments", __config__=config, **fields)
 
     def schema(self) -> Json:
-        schema: Json = self._model.model_json_schema(schema_generator=_Untitled)
+        schema: Json = self._model.model_json_schema(schema_generator=Untitled)
         del schema["title"]
         return schema
 
     def bind(self, arguments: Json, context: object) -> tuple[list[Any], Json]:
         """Positional and keyword arguments. Raises ValueError in words that a model can act on."""
-        try:
-            checked = self._model.model_validate(arguments)
-        except pydantic.ValidationError as error:
-            raise ValueError(explain(error)) from None
+        checked = self._validate(arguments)
         positional = []
         named = {k: v for k, v in (checked.model_extra or {}).items() if k not in self._reserved}
         for each in self._parameters:
@@ -77,6 +77,32 @@ class Signature:
             else:
                 named[each.name] = value
         return positional, named
+
+    def as_received(self, arguments: Json) -> Json:
+        """The arguments as the function would get them, converted and with defaults, as JSON."""
+        return dict(self._validate(arguments).model_dump(mode="json", by_alias=True, fallback=repr))
+
+    def _validate(self, arguments: Json) -> Any:
+        try:
+            return self._model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            raise ValueError(explain(error)) from None
+
+
+def checkable(annotation: Any) -> Any:
+    """Before Python 3.12, pydantic refuses `typing.TypedDict`, so such a class is made anew."""
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing.is_typeddict(annotation):
+        hints = typing.get_type_hints(annotation, include_extras=True)
+        fields = {name: checkable(hint) for name, hint in hints.items()}
+        make: Any = typing_extensions.TypedDict
+        return make(annotation.__name__, fields, total=annotation.__total__)
+    given, origin = typing.get_args(annotation), typing.get_origin(annotation)
+    if (arguments := tuple(map(checkable, given))) == given:
+        return annotation
+    generic: Any = typing.Union if origin is types.UnionType else origin
+    return generic[arguments if len(arguments) > 1 else arguments[0]]
 
 
 def explain(error: pydantic.ValidationError) -> str:
@@ -90,7 +116,9 @@ def _mentions(annotation: Any, wanted: type) -> bool:
 
 
 def _field(parameter: _Parameter, description: str | None) -> tuple[Any, Any]:
-    annotation = Any if parameter.annotation is _Parameter.empty else parameter.annotation
+    annotation = (
+        Any if parameter.annotation is _Parameter.empty else checkable(parameter.annotation)
+    )
     default = parameter.default
     if isinstance(default, FieldInfo):
         annotation, default = typing.Annotated[annotation, default], _Parameter.empty

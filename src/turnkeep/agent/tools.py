@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -42,8 +42,11 @@ class Tool:
         sequential: bool = False,
         timeout: float | None = None,
         approval: bool | Callable[[ToolCall], bool] = False,
+        strict: bool = False,
     ) -> None:
+        """With `strict`, an endpoint that can will hold the arguments to the schema."""
         self.fn = fn
+        self.strict = strict
         self.sequential = sequential
         self.timeout = timeout
         self.approval = approval
@@ -62,7 +65,8 @@ class Tool:
     def spec(self) -> Json:
         """What the model is told."""
         described = {"description": self.description} if self.description else {}
-        return dict(clean({"name": self.name, **described, "input_schema": self.input_schema}))
+        spec = {"name": self.name, **described, "input_schema": self.input_schema}
+        return dict(clean(spec | ({"strict": True} if self.strict else {})))
 
     def bind(self, call: ToolCall, context: ToolContext[Any]) -> Callable[[], Any]:
         """The call, ready to run. Raises ToolError if its arguments are wrong."""
@@ -74,8 +78,12 @@ class Tool:
         return partial(self.fn, *positional, **named)
 
     def needs_approval(self, call: ToolCall) -> bool:
+        if not callable(self.approval):
+            return self.approval
         try:
-            return bool(self.approval(call) if callable(self.approval) else self.approval)
+            # What the tool would get: "13" must not slip past a check for 13.
+            received = self._signature.as_received(clean(call.input))
+            return bool(self.approval(replace(call, input=received)))
         except Exception:  # The model chose the input, so a predicate that trips must not mean yes.
             return True
 

@@ -11,7 +11,7 @@ from turnkeep.core.messages import Message, Native, Reply
 from turnkeep.core.plugins import Extension, Provider
 from turnkeep.core.usage import Usage
 
-_NATIVE_KINDS = frozenset({"prompt", "system", "reply", "result"})
+_NATIVE_KINDS = frozenset({"prompt", "nudge", "system", "reply", "result"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,8 @@ def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> 
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
     message = converter.from_native(entry.native)
     message["metadata"] |= {"native_indices": native_indices, "entry": entry.id}
+    if entry.kind == "nudge":
+        message["metadata"]["nudge"] = True
     if entry.kind == "failure":
         message["metadata"] |= {"partial": True, **copy(entry.meta)}
     return message

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import click
 
 from turnkeep.core.events import Event
+from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
 from turnkeep.core.text import one_line, printable
 
@@ -26,10 +27,11 @@ _SHORT_OF_AN_ANSWER = {
 class Printer:
     """On a terminal the answer streams. In a pipe, standard output gets the final answer alone."""
 
-    def __init__(self, answer: TextIO, *, is_json: bool) -> None:
+    def __init__(self, answer: TextIO, *, is_json: bool, is_structured: bool) -> None:
         self._answer = answer
         self._is_json = is_json
-        self._streams = answer.isatty() and not is_json
+        self._streams = answer.isatty() and not is_json and not is_structured
+        self._is_structured = is_structured
         self._is_live = sys.stderr.isatty()
         self._open: tuple[str, TextIO] | None = None  # The kind and stream of an unended line.
         self._progress_at = 0.0
@@ -52,11 +54,15 @@ class Printer:
 
     def finish(self, reply: Reply[Any], session_id: str | None) -> None:
         self.end_line()
-        if not self._streams and not self._is_json and reply.text:
+        text = json.dumps(reply.output, ensure_ascii=False) if self._is_structured else reply.text
+        if not self._streams and not self._is_json and text:
             # A file gets every byte. A pipe may still end on a terminal, through `tee` or `head`.
-            text = reply.text if self._answer.seekable() else printable(reply.text)
-            self._answer.write(text.removesuffix("\n") + "\n")
+            self._answer.write(
+                (text if self._answer.seekable() else printable(text)).removesuffix("\n") + "\n"
+            )
             self._answer.flush()
+        for number, footnote in enumerate(dict.fromkeys(map(_footnote, reply.citations)), 1):
+            self._line(f"[{number}] {footnote}", width=300)
         if words := _SHORT_OF_AN_ANSWER.get(reply.stop_reason):
             self._line(words, fg="yellow")
         self._line(f"{reply.usage} · session {session_id}" if session_id else str(reply.usage))
@@ -88,6 +94,14 @@ class Printer:
 
     def _styled(self, text: str, **style: Any) -> str:
         return click.style(text, dim="fg" not in style, **style) if self._is_live else text
+
+
+def _footnote(citation: Json) -> str:
+    page = citation.get("start_page_number")
+    source = ", ".join(
+        str(part) for part in (citation["title"], citation["url"], page and f"page {page}") if part
+    )
+    return f"{source or 'Document'}: “{one_line(str(citation['cited_text'] or ''), 100)}”"
 
 
 def _brief(value: Any) -> str:

@@ -1,13 +1,17 @@
 """Levels of settings, and the one place where they become the configuration in force."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
+
+from msgspec import Meta
 
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import Secret
-from turnkeep.core.settings import Name, Positive, Setting
+from turnkeep.core.settings import Amount, Count, Name, Positive, Setting
 
 HOST_SETTINGS = (
     Setting("provider", Name, "The provider plugin.", "anthropic", trusted=True),
@@ -30,6 +34,34 @@ HOST_SETTINGS = (
         label="Tool output limit",
     ),
     Setting(
+        "max_cost",
+        Amount,
+        "Dollars after which a turn makes no further request.",
+        label="Cost limit",
+    ),
+    Setting("output_retries", Count, "Further tries at a valid structured answer.", 2),
+    Setting(
+        "auto_compact",
+        bool,
+        "Whether old turns are summarized when the window is nearly full.",
+        True,
+        label="Automatic compaction",
+    ),
+    Setting(
+        "compact_at",
+        Annotated[float, Meta(gt=0, le=1)],
+        "How full the window may get before that.",
+        0.8,
+    ),
+    Setting("telemetry", bool, "Whether OpenTelemetry spans are made.", False, trusted=True),
+    Setting(
+        "telemetry_content",
+        bool,
+        "Whether spans hold prompts, answers and tool data.",
+        False,
+        trusted=True,
+    ),
+    Setting(
         "tool_choice",
         Name | dict[str, Any],
         "`auto`, `none`, `any` or a tool's name. A forced choice holds for a turn's first request.",
@@ -48,10 +80,16 @@ class Config(dict[str, Any]):
     """Every key with its value in force. `sources` names the level that each came from."""
 
     sources: dict[str, str]
+    other_secrets: Sequence[Secret] = ()
+    """Those that the levels hold for other endpoints. A tool could still come upon one."""
 
     @property
     def secrets(self) -> list[Secret]:
-        return [value for value in self.values() if isinstance(value, Secret)]
+        """One by one, since a secret setting may be a mapping of them."""
+        given = [*self.values(), *self.other_secrets]
+        held = [value.reveal() for value in given if isinstance(value, Secret)]
+        parts = (each.values() if isinstance(each, dict) else [each] for each in held)
+        return [Secret(value) for value in dict.fromkeys(chain.from_iterable(parts))]
 
 
 class Schema:
@@ -69,11 +107,13 @@ class Schema:
 
     def check(self, values: Json) -> Json:
         """Check the values in place, so that no frame keeps a bare secret. None means unset."""
-        for key in sorted(values, key=lambda key: not self._is_secret(key)):
-            if values[key] is None:
-                self.setting(key)
-            else:
-                values[key] = self.setting(key).check(values[key])
+        try:
+            for key in values:
+                setting = self.setting(key)
+                values[key] = None if values[key] is None else setting.check(values[key])
+        except ConfigError:
+            values.clear()
+            raise
         return values
 
     def resolve(self, levels: Sequence[Level]) -> Config:
@@ -87,6 +127,14 @@ class Schema:
         for level, urls in zip(levels, urls_by_level, strict=True):
             same = {key for key, url in urls.items() if _origin(url) == _origin(config[key])}
             self._apply(config, level, [s for s in self._given(level) if s.bound_to in same])
+        config.other_secrets = [
+            Secret(os.environ.get(level.values[s.key], "").strip())
+            if s.names_secret
+            else level.values[s.key]
+            for level in levels
+            for s in self._given(level)
+            if s.secret or s.names_secret
+        ]
         return config
 
     def revise(self, below: Sequence[Level], stored: Json, changes: Json) -> Json:
@@ -127,9 +175,6 @@ class Schema:
         for setting in settings:
             config[setting.key] = level.values[setting.key]
             config.sources[setting.key] = level.source
-
-    def _is_secret(self, key: str) -> bool:
-        return key in self.settings and self.settings[key].secret
 
 
 def _origin(url: str | None) -> tuple[str, str | None, int | None]:

@@ -4,6 +4,7 @@
 |-------------|-----------------|---------------------------------------------------------------|
 | `setup`     |                 | `system` fragments and `tools`, in force from here on         |
 | `prompt`    | a user message  | `idempotency_key`, if it has one                              |
+| `nudge`     | a user message that turnkeep wrote, inside a turn |                         |
 | `system`    | a system message, from a history made elsewhere |                               |
 | `reply`     | as it arrived   | `stop_reason`, `origin`, `call_ids`, `waiting`, usage         |
 | `result`    | one tool result | `call_id`, `name`, and `position` among the reply's calls     |
@@ -25,7 +26,16 @@ from turnkeep.core.messages import Native
 from turnkeep.core.usage import Usage
 
 Kind = Literal[
-    "setup", "prompt", "system", "reply", "result", "decision", "started", "amendment", "failure"
+    "setup",
+    "prompt",
+    "nudge",
+    "system",
+    "reply",
+    "result",
+    "decision",
+    "started",
+    "amendment",
+    "failure",
 ]
 
 
@@ -57,8 +67,10 @@ class History:
         self.amendments: list[Json] = []
         self.call_ids: set[str] = set()
         self.turn_by_key: dict[str, int] = {}
+        self.summary: Json | None = None
         self.last_prompt = -1
         self.last_reply = -1
+        self._positions: dict[str, int] = {}
         self.extend(entries)
 
     @property
@@ -74,6 +86,20 @@ class History:
     def unanswered(self) -> list[Entry]:
         """The entries since the latest reply."""
         return self.entries[self.last_reply + 1 :]
+
+    @property
+    def needs_reply(self) -> bool:
+        """Whether the model has yet to answer something."""
+        if self.reply is None or any(each.kind in ("prompt", "nudge") for each in self.unanswered):
+            return True
+        meta = self.reply.meta
+        return bool((meta.get("call_ids") and not meta.get("final")) or meta.get("continues"))
+
+    def position(self, entry_id: str) -> int:
+        """-1 for an entry that is not on this branch."""
+        for at in range(len(self._positions), len(self.entries)):
+            self._positions[self.entries[at].id] = at
+        return self._positions.get(entry_id, -1)
 
     def usage(self, total: Literal["turn_usage", "session_usage"]) -> Usage:
         """A running total, from the latest reply that has one."""
@@ -101,6 +127,8 @@ class History:
                     self.setup = entry.meta
                 case "amendment":
                     self.amendments.append(entry.meta)
+                    if entry.meta["type"] == "summary":
+                        self.summary = entry.meta
                 case "reply":
                     self.last_reply = position
                     self.call_ids.update(entry.meta.get("call_ids", ()))

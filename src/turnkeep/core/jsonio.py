@@ -34,8 +34,10 @@ def loads(text: str | bytes) -> Any:
 
 
 def copy(value: Any) -> Any:
-    """A deep copy of clean data."""
-    return _decode(dumps(value))
+    """A deep copy of clean data. It shares the strings, which may be whole images."""
+    if type(value) is dict:
+        return {key: item if type(item) is str else copy(item) for key, item in value.items()}
+    return [copy(item) for item in value] if type(value) in (list, tuple) else value
 
 
 def clean_text(text: str) -> str:

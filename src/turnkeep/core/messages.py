@@ -10,6 +10,9 @@ from turnkeep.core.usage import Usage
 Native = Json
 """A message or a block in the provider's own format."""
 
+OUTPUT_TOOL = "final_answer"
+"""The tool through which a model gives structured output, where it has no better way."""
+
 StopReason = Literal[
     "end_turn",
     "tool_use",
@@ -54,13 +57,22 @@ class Reply(Generic[T]):
     messages: list[Message] = field(repr=False)
     output: T = cast(Any, None)  # noqa: RUF009
 
+    @property
+    def citations(self) -> list[Json]:
+        """What the turn's answers cite: each has `title`, `url`, `cited_text` and the rest."""
+        return [each for m in self.messages for each in m["metadata"].get("citations", ())]
+
     def to_dict(self) -> Json:
+        from pydantic_core import to_jsonable_python
+
+        output = {} if self.output is None else {"output": to_jsonable_python(self.output)}
         return {
             "text": self.text,
             "reasoning": self.reasoning,
             "stop_reason": self.stop_reason,
             "usage": self.usage.to_dict(),
             "messages": self.messages,
+            **output,
         }
 
 

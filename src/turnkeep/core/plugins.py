@@ -1,7 +1,7 @@
 """The plugin contract. A plugin is a class named in the `turnkeep.plugins` entry-point group.
 
 One instance serves every request of an agent, so whatever belongs to a request lives in its
-`RequestState`. An extension's hooks do no I/O.
+`RequestState`. Of an extension's hooks, only `load` may do I/O.
 """
 
 from abc import ABC, abstractmethod
@@ -10,12 +10,13 @@ from typing import Any, ClassVar, TypedDict
 
 from turnkeep.core import ui
 from turnkeep.core.config import Config
-from turnkeep.core.errors import ProviderError
+from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, Event, NoticeEvent
 from turnkeep.core.history import History
 from turnkeep.core.interop import ArgumentRepair, ToolInterop
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
+from turnkeep.core.services import BatchService, FileService
 from turnkeep.core.settings import Setting
 
 Model = Json
@@ -71,12 +72,19 @@ class Plugin:
     """Tags that are in force whenever this plugin is active."""
     argument_repairs: ClassVar[tuple[ArgumentRepair, ...]] = ()
 
+    def complete_config(self, config: Config) -> None:
+        """Check the configuration as a whole, and fill in what follows from it."""
+
     def get_tags(self, config: Config, model: Model) -> Iterable[str]:
         return self.tags
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
         """By default, an ordinary element for each setting that has a label."""
         return ui.elements(self.settings)
+
+    def amend(self, state: RequestState) -> Iterable[Json]:
+        """Amendments that the request is known to need (see `recover`). Called before `prepare`."""
+        return ()
 
     def prepare(self, state: RequestState) -> None:
         """Shape the request. Raise ConfigError for one that the model would refuse."""
@@ -101,8 +109,11 @@ class Extension(Plugin):
         """The descriptors, with what this extension knows added to copies of them."""
         return models
 
+    async def load(self, config: Config) -> None:
+        """Load, off the event loop, what the other hooks need. Awaited once a turn."""
+
     def to_native(self, message: Message, native: Native) -> None:
-        """Add to the provider's conversion of a core message."""
+        """Add to the provider's conversion of a core message. With media, it runs in a thread."""
 
     def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
         """What a reader of the stream should see of this event. Not called when nobody reads."""
@@ -114,6 +125,14 @@ class Extension(Plugin):
     def from_native(self, native: Native, message: Message) -> None:
         """Add to the core view of a stored message."""
 
+    def read_asset(self, native: Native, wanted: str) -> bytes | None:
+        """The bytes of one of the `attachments` that `from_native` lists for this message."""
+        return None
+
+    def can_enforce(self, schema: Json, tags: frozenset[str]) -> bool:
+        """Whether `prepare` would hold the answer to `features["output_schema"]`, were it this."""
+        return False
+
 
 class Provider(Plugin, ABC):
     """Speaks to one kind of endpoint. It must work with no extension at all."""
@@ -121,9 +140,6 @@ class Provider(Plugin, ABC):
     def environment(self, variables: Mapping[str, str]) -> Json:
         """The settings that environment variables give."""
         return {}
-
-    def complete_config(self, config: Config) -> None:
-        """Check the configuration as a whole, and fill in what follows from it."""
 
     def check_ready(self, config: Config) -> None:
         """Raise ConfigError if no request could be made at all, as without a key."""
@@ -167,12 +183,19 @@ class Provider(Plugin, ABC):
 
         Its `_metadata` gets `stop_reason` and `origin`; `call_ids`, unique on the branch, if the
         model called tools; `continues` if it only paused; and `discarded` if the output must be
-        neither acted on nor sent back.
+        neither acted on nor sent back. With `features["paced"]`, the host waits out rate limits
+        itself, so they are raised at once.
         """
 
     async def count_tokens(self, state: RequestState) -> int | None:
         """The endpoint's own count of the prepared request's input, if it gives one."""
         return None
+
+    def files(self, config: Config) -> FileService:
+        raise ConfigError(f"The provider {self.name} stores no files.")
+
+    def batches(self, config: Config) -> BatchService:
+        raise ConfigError(f"The provider {self.name} has no batches. Leave out batch.")
 
     async def warm_up(self) -> None:
         """Do now whatever would otherwise delay the first request. It sends nothing."""

@@ -2,22 +2,26 @@
 
 import base64
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote
 
 REDACTED = "[redacted]"
 # Local servers take any key, and people type "x" or "ollama". Those are words, not secrets.
 _SHORTEST_SECRET = 8
+# Of every credential so far, so that a child process can be kept from them without holding one.
+_fingerprints: set[int] = set()
 
 
 class Secret:
-    """Holds a credential. Neither `str`, `repr` nor the JSON encoder can get it out."""
+    """Holds a credential, or a mapping of them. Neither `str`, `repr` nor JSON shows it."""
 
     __slots__ = ("_value",)
 
-    def __init__(self, value: str) -> None:
+    def __init__(self, value: Any) -> None:
         self._value = value
+        _fingerprints.update(map(hash, value.values() if isinstance(value, dict) else [value]))
 
-    def reveal(self) -> str:
+    def reveal(self) -> Any:
         return self._value
 
     def __repr__(self) -> str:
@@ -28,6 +32,11 @@ class Secret:
 
     def __hash__(self) -> int:
         return hash(self._value)
+
+
+def is_secret(text: str) -> bool:
+    """Whether this process was ever configured with the text as a credential."""
+    return len(text) >= _SHORTEST_SECRET and hash(text) in _fingerprints
 
 
 def redact(text: str, secrets: Iterable[Secret]) -> str:

@@ -14,7 +14,8 @@ from turnkeep.core.text import one_line
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
-Seconds = Annotated[float, msgspec.Meta(gt=0)]
+Amount = Annotated[float, msgspec.Meta(gt=0)]
+Seconds = Amount
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -33,6 +34,8 @@ class Setting:
     icon: str = "settings"
     secret: bool = False
     """The value is held as a `Secret`, and is never stored."""
+    names_secret: bool = False
+    """The value is the name of an environment variable that holds a secret."""
     trusted: bool = False
     """The value decides where requests or credentials go, so an import drops it."""
     bound_to: str | None = None

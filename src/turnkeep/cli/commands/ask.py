@@ -1,8 +1,10 @@
 """`turnkeep ask`: one turn."""
 
+import json
 import select
 import sys
 from contextlib import redirect_stdout, suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,28 +17,73 @@ from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
 _SILENT_INPUT_SECONDS = 3
 
 
+def _paths_and_urls(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> list[Path | str]:
+    return [
+        each if each.lower().startswith(("http://", "https://")) else Path(each).expanduser()
+        for each in given
+    ]
+
+
+attach_option = click.option(
+    "-a",
+    "--attach",
+    "attachments",
+    multiple=True,
+    metavar="FILE",
+    callback=_paths_and_urls,
+    help="Send an image, a PDF or a text file along; for the first two, a URL will do.",
+)
+
+
 @click.command("ask")
 @click.argument("words", nargs=-1, metavar="[PROMPT]")
 @endpoint_options
 @session_options
+@attach_option
+@click.option(
+    "--schema",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Answer with JSON that fits this JSON schema.",
+)
 @json_option
-def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def command(
+    words: tuple[str, ...],
+    attachments: list[Path | str],
+    schema: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Send a prompt, and print the answer.
 
     Piped input is added to the prompt. With no prompt, --continue and --session go on with a
     turn that failed or was interrupted.
     """
     from turnkeep.cli.printer import Printer
+    from turnkeep.core.attachments import load
 
     flags = Flags.take(options)
     prompt = "\n\n".join(part for part in (" ".join(words), _piped_input()) if part.strip())
-    if not prompt and not (flags.latest or flags.session_id):
+    if not prompt and not attachments and not (flags.latest or flags.session_id):
         raise ConfigError('There is no prompt. Try: turnkeep ask "What is a turnkey?"')
-    _, session = flags.session(flags.agent())
-    printer = Printer(sys.stdout, is_json=as_json)
+    turn = {
+        "attachments": [load(each) for each in attachments],
+        "output": schema and _read_schema(schema),
+    }
+    agent, session = flags.session(flags.agent(approve=flags.approver()))
+    # Given for this turn too, a wrong value is refused, where a stored one would give way.
+    turn |= {
+        key: value for key, value in flags.values(agent).items() if not agent.settings[key].trusted
+    }
+    printer = Printer(sys.stdout, is_json=as_json, is_structured=bool(schema))
     try:
         # What a tool prints is no part of the answer.
-        with redirect_stdout(sys.stderr), session.stream(prompt or None) as stream:
+        with (
+            redirect_stdout(sys.stderr),
+            session.stream(prompt if prompt or attachments else None, **turn) as stream,
+        ):
             for event in stream:
                 printer.show(event)
     finally:
@@ -47,6 +94,18 @@ def command(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
         print_json({"session": session.id, **event.reply.to_dict()})
     if event.reply.stop_reason not in ("end_turn", "stop_sequence"):
         raise click.exceptions.Exit(NO_ANSWER)
+
+
+def _read_schema(path: Path) -> dict[str, Any]:
+    try:
+        schema = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(schema, dict) or not schema:
+        raise ConfigError(f'{path} must hold a JSON schema, such as {{"type": "object", ...}}.')
+    return schema
 
 
 def _piped_input() -> str:

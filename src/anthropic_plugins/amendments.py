@@ -1,0 +1,47 @@
+"""Stored amendments, worked out into what they mean for each entry of the outgoing copy."""
+
+from collections import defaultdict
+
+from anthropic_plugins.repairs import Target
+from turnkeep.core.history import History
+from turnkeep.core.jsonio import Json
+
+
+class Amended:
+    def __init__(
+        self, history: History, target: Target, amendments: list[Json], appends: bool
+    ) -> None:
+        by_type: dict[str, list[Json]] = defaultdict(list)
+        for each in amendments:
+            by_type[each["type"]].append(each)
+
+        def entries_of(kind: str) -> set[str]:
+            return {entry_id for each in by_type[kind] for entry_id in each["entries"]}
+
+        self.without_thinking = entries_of("withhold_thinking")
+        self.plain = entries_of("plain_reply")
+        self.left_out = entries_of("leave_out")
+        self.withheld_media: dict[str, set[str]] = defaultdict(set)
+        for each in by_type["withhold_media"]:
+            for entry_id in each["entries"]:
+                self.withheld_media[entry_id].update(each["assets"])
+        self.summary = by_type["summary"][-1] if by_type["summary"] else None
+        self.summarized = history.position(self.summary["through"]) + 1 if self.summary else 0
+        """How many entries the summary stands for."""
+
+        # Known from the table, or learned from a refusal.
+        checks_prefix = "checks_prefix" in target.tags or bool(self.without_thinking)
+        if self.summary and (checks_prefix or target.requires_signatures):
+            self._void(history, 0, history.position(self.summary["made_at"]) + 1)
+        if not checks_prefix:
+            return
+        for each in by_type["withhold_media"]:
+            first = min(map(history.position, each["entries"]), default=0)
+            self._void(history, first, history.position(each["made_at"]) + 1)
+        setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]
+        if not appends and len(setups) > 1:
+            self._void(history, 0, setups[-1])
+
+    def _void(self, history: History, start: int, end: int) -> None:
+        """These entries' thinking was signed over a prefix that is no longer sent."""
+        self.without_thinking.update(entry.id for entry in history.entries[start:end])

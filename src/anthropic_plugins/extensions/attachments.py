@@ -1,0 +1,186 @@
+"""Images, PDFs and text files in prompts and tool results, and the citations that come back."""
+
+import base64
+import re
+from collections.abc import Iterable
+
+from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.extensions.attachment_blocks import prompt_block, result_block
+from anthropic_plugins.media import asset_id, media_blocks, tags_needed
+from anthropic_plugins.profiles import signer_of
+from anthropic_plugins.recovery import named_message
+from anthropic_plugins.request import outgoing_of
+from turnkeep.core.attachments import Attachment
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError, ProviderError
+from turnkeep.core.events import NoticeEvent
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.plugins import Extension, Model, RequestState
+from turnkeep.core.settings import Setting
+
+_ABOUT_MEDIA = re.compile(r"image|media|\bpdf|document|file_id|file not found", re.IGNORECASE)
+
+
+class AnthropicAttachmentsExtension(Extension):
+    name = "anthropic_attachments"
+    required_tags = frozenset({"anthropic"})
+    settings = (
+        Setting(
+            "anthropic_citations",
+            bool,
+            "Whether answers cite the attached documents.",
+            False,
+            label="Citations",
+            icon="quote",
+        ),
+    )
+
+    def get_tags(self, config: Config, model: Model) -> Iterable[str]:
+        return ["citing"] if config["anthropic_citations"] else []
+
+    def to_native(self, message: Message, native: Native) -> None:
+        attached: list[Attachment] = message["metadata"].pop("attachments", None) or []
+        attached = [each for each in attached if isinstance(each, Attachment)]
+        if message["role"] == "tool":
+            [result] = native["content"]
+            if attached or isinstance(result["content"], list):
+                given = [*as_blocks(result["content"] or None), *attached]
+                result["content"] = [result_block(each) for each in given]
+        elif attached:
+            native["content"] = [*map(prompt_block, attached), *native["content"]]
+        if assets := [_describe(block) for block in media_blocks(native["content"])]:
+            for asset, each in zip(
+                assets, attached if message["role"] == "user" else (), strict=False
+            ):
+                asset["name"] = each.name
+                if each.remote:
+                    asset["signer"] = each.remote.signer
+            native.setdefault("_metadata", {})["assets"] = assets
+
+    def prepare(self, state: RequestState) -> None:
+        """Media of earlier turns gives way to a note. What is attached now must get through."""
+        history = state["history"]
+        for entry in history.unanswered:
+            if not entry.message or not entry.meta.get("assets"):
+                continue
+            for asset, block in zip(
+                entry.meta["assets"], media_blocks(entry.message["content"]), strict=False
+            ):
+                if problem := _obstacle(state, asset, block):
+                    if entry is history.entries[history.last_prompt]:
+                        raise ConfigError(problem)
+                    state["notices"].append(NoticeEvent("media", f"{problem} It is left out."))
+
+    def recover(self, state: RequestState, error: ProviderError) -> Json | None:
+        if error.category not in (
+            "invalid_request",
+            "not_found",
+            "server",
+        ) or not _ABOUT_MEDIA.search(f"{error.code} {error}"):
+            return None
+        history, sources = state["history"], outgoing_of(state).sources()
+        withheld = {
+            (e, a)
+            for each in state["amendments"]
+            if each["type"] == "withhold_media"
+            for e in each["entries"]
+            for a in each["assets"]
+        }
+        # This turn's prompt is the caller's to mend.
+        held = [
+            (entry.id, asset["id"])
+            for at, entry in enumerate(history.entries)
+            for asset in _assets(entry.native)
+            if at != history.last_prompt and (entry.id, asset["id"]) not in withheld
+        ]
+        if (named := named_message(error, len(sources))) is not None:
+            held = [each for each in held if each[0] in sources[named]]
+        if not held:
+            return None
+        return {
+            "type": "withhold_media",
+            "notice": f"The endpoint refused {len(held)} stored attachment(s), which are left out.",
+            "signer": signer_of(state["config"]),
+            "entries": sorted({entry_id for entry_id, _ in held}),
+            "assets": sorted({asset for _, asset in held}),
+            "made_at": history.head,
+        }
+
+    def from_native(self, native: Native, message: Message) -> None:
+        if assets := _assets(native):
+            message["metadata"]["attachments"] = assets
+        if native["role"] == "assistant" and (
+            citations := _citations(as_blocks(native["content"]))
+        ):
+            message["metadata"]["citations"] = citations
+
+    def read_asset(self, native: Native, wanted: str) -> bytes | None:
+        for block in media_blocks(native["content"]):
+            source = block["source"]
+            if isinstance(source.get("data"), str) and asset_id(block) == wanted:
+                return (
+                    base64.b64decode(source["data"])
+                    if source["type"] == "base64"
+                    else source["data"].encode()
+                )
+        return None
+
+
+def _obstacle(state: RequestState, asset: Json, block: Native) -> str | None:
+    name, model = asset["name"] or f"the {asset['type']}", state["model"]["id"]
+    if asset.get("signer") not in (None, signer_of(state["config"])):
+        return f"{name} was uploaded to another endpoint. Upload it to this one."
+    if block["source"].get("type") == "url" and "no_url_sources" in state["capabilities"]:
+        return f"This endpoint takes no URLs, and turnkeep fetches none. Download {name} first."
+    missing = sorted(tags_needed(block) - state["capabilities"].keys())
+    if missing and block["source"].get("type") != "text":  # Text can go as text.
+        return (
+            f"Cannot send {name}: {model} is not known to take {missing[0]} here. "
+            f'If it does, set capabilities={{"{missing[0]}": true}}.'
+        )
+    return None
+
+
+def _assets(native: Native) -> list[Json]:
+    stored: list[Json] | None = native["_metadata"].get("assets")
+    if stored or native.get("role") != "user":
+        return stored or []
+    return [_describe(block) for block in media_blocks(native["content"])]
+
+
+def _describe(block: Native) -> Json:
+    source = block["source"]
+    data = source.get("data") if isinstance(source.get("data"), str) else None
+    size = data and (
+        len(data.rstrip("=")) * 3 // 4 if source.get("type") == "base64" else len(data.encode())
+    )
+    return {
+        "id": asset_id(block),
+        "type": block["type"],
+        "name": block.get("title"),
+        "media_type": source.get("media_type"),
+        "size": size,
+        "url": source.get("url"),
+    }
+
+
+def _citations(blocks: list[Native]) -> list[Json]:
+    """`end` is where in the message's text the cited passage ends."""
+    found, end = [], 0
+    for block in (each for each in blocks if each["type"] == "text"):
+        end += len(block.get("text") or "")
+        given = block.get("citations")
+        for each in given if isinstance(given, list) else ():
+            if isinstance(each, dict):
+                title = each.get("title") or each.get("document_title")
+                found.append(
+                    {
+                        "cited_text": None,
+                        **each,
+                        "title": title,
+                        "url": each.get("url") or each.get("source"),
+                        "end": end,
+                    }
+                )
+    return found

@@ -1,0 +1,94 @@
+"""The endpoint's own ways of keeping a conversation inside its window: compaction and editing."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.request import outgoing_of
+from turnkeep.core.config import Config
+from turnkeep.core.events import Event, NoticeEvent
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Message, Native
+from turnkeep.core.plugins import Extension, Model, RequestState
+from turnkeep.core.settings import Setting
+
+_THRESHOLD_BETA = "compact-2026-01-12"
+_ON_DEMAND_BETA = "compact-2026-09-04"
+_EDITING_BETA = "context-management-2025-06-27"
+_LEAST_TRIGGER = 50_000
+
+
+class AnthropicWindowExtension(Extension):
+    name = "anthropic_window"
+    required_tags = frozenset({"anthropic", "context_editing"})
+    events = frozenset({"content_block_start"})
+    settings = (
+        Setting(
+            "anthropic_context_editing",
+            Literal["off", "tool_results", "thinking", "both"],
+            "What the endpoint clears from old turns as a conversation grows.",
+            "off",
+            label="Context editing",
+            icon="scissors",
+        ),
+    )
+
+    def get_tags(self, config: Config, model: Model) -> Iterable[str]:
+        if "compaction.summarize" in model["tags"]:
+            yield "summarizes"
+        if (
+            "context_management.compact_20260112" in model["tags"]
+            and _trigger(config, model) >= _LEAST_TRIGGER
+        ):
+            yield "compacts_itself"
+
+    def prepare(self, state: RequestState) -> None:
+        request, features = state["request"], state["features"]
+        payload, blocks = request["payload"], outgoing_of(state).compactions
+        if features.get("summarize"):
+            payload["compaction"] = {"type": "summarize"}
+        if features.get("summarize") or any(block.get("signature") for block in blocks):
+            request["betas"].append(_ON_DEMAND_BETA)
+        if has_own_summary := any(not block.get("signature") for block in blocks):
+            request["betas"].append(_THRESHOLD_BETA)
+        if features.get("summarize"):
+            return
+        if edits := _clearing(state):
+            request["betas"].append(_EDITING_BETA)
+        trigger = _trigger(state["config"], state["model"])
+        # Asked for only once it may be needed, so that a short conversation depends on no beta.
+        is_long = has_own_summary or features.get("context_tokens", 0) > trigger // 2
+        if (
+            "compacts_itself" in state["capabilities"]
+            and state["config"]["auto_compact"]
+            and is_long
+        ):
+            edits.append(
+                {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": trigger}}
+            )
+            request["betas"].append(_THRESHOLD_BETA)
+        if edits:
+            payload["context_management"] = {"edits": edits}
+
+    def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
+        if event["content_block"]["type"] == "compaction":
+            yield NoticeEvent("compaction", "The endpoint is summarizing the earlier turns.")
+
+    def from_native(self, native: Native, message: Message) -> None:
+        for block in as_blocks(native["content"]):
+            if block["type"] == "compaction" and isinstance(block.get("content"), str):
+                message["metadata"]["summary"] = block["content"]
+
+
+def _trigger(config: Config, model: Model) -> int:
+    return int((model["max_input_tokens"] or 0) * config["compact_at"])
+
+
+def _clearing(state: RequestState) -> list[Json]:
+    policy, edits = state["config"]["anthropic_context_editing"], []
+    thinks = state["request"]["payload"].get("thinking", {}).get("type") in ("adaptive", "enabled")
+    if policy in ("thinking", "both") and thinks:
+        edits.append({"type": "clear_thinking_20251015"})  # The API wants this one first.
+    if policy in ("tool_results", "both"):
+        edits.append({"type": "clear_tool_uses_20250919"})
+    return edits

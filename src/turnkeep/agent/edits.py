@@ -1,0 +1,83 @@
+"""Changes to a session between turns. They block, and serve the sync and the async API alike."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from turnkeep.agent.adoption import adopt
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.open_calls import decision_entry, pending
+from turnkeep.agent.opening import close_calls
+from turnkeep.agent.runtime import Runtime
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import new_id
+from turnkeep.core.jsonio import Json, clean_text, copy
+from turnkeep.core.text import checked_name
+
+
+def new_session_id() -> str:
+    return os.urandom(6).hex()
+
+
+def checked_id(session_id: object) -> str:
+    return checked_name(session_id, "A session id")
+
+
+def decide(
+    runtime: Runtime, journal: Journal, call_id: str, allow: bool, reason: str | None
+) -> None:
+    if not isinstance(allow, bool):
+        raise ConfigError("allow is True or False.")
+    with journal.claimed() as history:
+        calls = pending(history, runtime.converter(journal.row.overrides))
+        waiting = [call.call_id for call in calls if call.waits_for == "approval" or not allow]
+        if call_id not in waiting:
+            raise ConfigError(
+                f"No call {call_id!r} waits for a decision. "
+                f"Waiting: {', '.join(waiting) or 'none'}."
+            )
+        journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
+
+
+def configure(runtime: Runtime, journal: Journal, changes: Json) -> None:
+    def revise(stored: Json) -> Json:
+        below = runtime.levels((stored | changes).get("preset"))
+        revised = runtime.registry.schema.revise(below, stored, changes)
+        runtime.config(revised)
+        return dict(copy(revised))
+
+    journal.revise_overrides(revise)
+
+
+def extend(runtime: Runtime, journal: Journal, messages: Iterable[Any]) -> None:
+    with journal.claimed() as history:
+        converter = runtime.converter(journal.row.overrides)
+        origin = converter.provider.origin(runtime.config(journal.row.overrides))
+        if entries := adopt(messages, history, converter, origin):
+            journal.append([*close_calls(history, converter), *entries])
+
+
+def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
+    history = journal.refresh()
+    store, row, now = journal.store, journal.row, time.time()
+    entries = history.entries[: history.end_of_turns(at)]
+    forked = replace(
+        row,
+        id=checked_id(session_id or new_session_id()) if store else "",
+        key=new_id(),
+        head=entries[-1].id if entries else None,
+        aside=None,
+        created=now,
+        updated=now,
+    )
+    if store and not store.fork(row, forked):
+        raise ConfigError(f"Session {forked.id!r} exists already. Choose another id.")
+    return Journal(store, forked, entries)
+
+
+def rewind(journal: Journal, to: int) -> None:
+    with journal.claimed() as history:
+        if (end := history.end_of_turns(to)) < len(history.entries):
+            journal.rewind(end)

@@ -1,0 +1,45 @@
+"""What a session asks of its endpoint between turns: a summary, or a count of its tokens."""
+
+from turnkeep.agent.compaction import Compactor
+from turnkeep.agent.context import TokenCount, context_tokens
+from turnkeep.agent.exchange import Exchange
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.opening import Order, close_calls, prompt_entry, setup_change
+from turnkeep.agent.runs import Run
+from turnkeep.agent.runtime import Runtime
+from turnkeep.core.history import Entry
+from turnkeep.core.usage import Usage
+
+
+async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
+    await runtime.runs.outwait(journal.row.key, run)
+    await journal.run(journal.claim, run.request_id, run.cancel)
+    try:
+        converter = runtime.converter(journal.row.overrides)
+        converter.provider.check_ready(runtime.config(journal.row.overrides))
+        exchange = await Exchange.open(runtime, journal, {}, run.request_id, None)
+        if (summary := await Compactor(exchange, converter).summary()) is None:
+            return None
+        total = journal.history.usage("session_usage") + Usage.from_dict(summary["usage"])
+        entry = Entry("amendment", meta=summary | {"session_usage": total.known()})
+        await journal.run(journal.append, [entry])
+        return str(summary["text"])
+    finally:
+        await journal.run(journal.release)
+
+
+async def count_tokens(runtime: Runtime, journal: Journal, prompt: str | None) -> TokenCount:
+    """On a copy of the history, so that nothing is stored and no claim is needed."""
+    history = await journal.run(journal.refresh)
+    converter = runtime.converter(journal.row.overrides)
+    added = close_calls(history, converter)
+    if prompt is not None:
+        added.append(prompt_entry(Order(prompt, {}), converter))
+    copied = Journal(None, journal.row, [*history.entries, *added, *setup_change(runtime, history)])
+    converter.provider.check_ready(runtime.config(journal.row.overrides))
+    exchange = await Exchange.open(runtime, copied, {}, "count", None)
+    if copied.history.last_prompt >= 0 and (
+        count := await converter.provider.count_tokens(exchange.prepare([]))
+    ):
+        return TokenCount(count)
+    return TokenCount(context_tokens(copied.history, converter), is_estimate=True)
