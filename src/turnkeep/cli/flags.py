@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import reduce
+from fnmatch import fnmatchcase
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,9 @@ from turnkeep.core.errors import ConfigError, SessionNotFound, suggest
 
 if TYPE_CHECKING:
     from turnkeep import Agent, Session
+    from turnkeep.cli.approvals import Approver
     from turnkeep.core.jsonio import Json
+    from turnkeep.toolsets import Workspace
 
 
 def _options(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -49,6 +52,29 @@ session_options = _options(
         type=click.Path(path_type=Path),
         help="Offer the public functions of this file as tools.",
     ),
+    click.option(
+        "--workspace",
+        "workspace_folder",
+        metavar="DIR",
+        type=click.Path(),
+        help="Offer tools that read and edit this folder, and a shell.",
+    ),
+    click.option(
+        "--mcp",
+        "mcp_files",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="Start the MCP servers of this .mcp.json, and offer their tools.",
+    ),
+    click.option("--read-only", is_flag=True, help="Refuse edits, the shell and the like."),
+    click.option(
+        "--allow",
+        "allowed",
+        multiple=True,
+        metavar="TOOL",
+        help="Run this tool without asking. Takes commas and *.",
+    ),
     store_option,
     click.option("--no-store", is_flag=True, help="Keep nothing."),
 )
@@ -67,6 +93,10 @@ class Flags:
     latest: bool = False
     system: str | None = None
     tool_files: tuple[Path, ...] = ()
+    workspace_folder: str | None = None
+    mcp_files: tuple[Path, ...] = ()
+    read_only: bool = False
+    allowed: tuple[str, ...] = ()
     store: str = "default"
     no_store: bool = False
 
@@ -75,19 +105,43 @@ class Flags:
         """Take the shared flags out of a command's options."""
         return cls(**{f.name: options.pop(f.name) for f in fields(cls) if f.name in options})
 
+    @cached_property
+    def workspace(self) -> Workspace | None:
+        if self.workspace_folder is None:
+            return None
+        from turnkeep.toolsets import Workspace
+
+        return Workspace(self.workspace_folder, self.read_only)
+
+    def allows(self, tool_name: str) -> bool:
+        """Whether --allow lets this tool run unasked."""
+        return any(fnmatchcase(tool_name, pattern) for pattern in self._allowed_patterns)
+
+    def approver(self) -> Approver:
+        """An `approve` callback that asks on the terminal, and says no where there is none."""
+        from turnkeep.cli.approvals import Approver
+
+        return Approver(self.allows, self.workspace.preview if self.workspace else lambda _: None)
+
     def agent(self, **parts: Any) -> Agent:
         """The agent, with config.toml but without the settings that flags give."""
         from turnkeep import Agent
         from turnkeep.cli.tool_files import load_tools
 
         tools = [tool for path in self.tool_files for tool in load_tools(path)]
-        return Agent(
-            system=self.system,
+        tools += self.workspace.tools if self.workspace else ()
+        agent = Agent(
+            system=self._system([self.system] if self.system else []),
             tools=[*tools, *parts.pop("tools", ())],
             store=None if self.no_store else self.store,
             preset="default",
             **parts,
         )
+        names = [tool.name for tool in agent.tools]
+        for pattern in self._allowed_patterns:
+            if "*" not in pattern and pattern not in names:
+                raise ConfigError(f"--allow names no tool: {pattern!r}. {suggest(pattern, names)}")
+        return agent
 
     def endpoint_agent(self) -> Agent:
         """For commands that have no session to hold the flags' settings."""
@@ -107,6 +161,13 @@ class Flags:
         if must_be_ready:
             _rehearse(agent, stored, values).check_ready()
         session = agent.session(session_id, owner=owner)
+        if self.workspace and self.system is None:
+            from turnkeep.toolsets.workspace.workspace import SOURCE
+
+            # The workspace's fragments must not displace a --system given in an earlier run.
+            if earlier := [each for each in session.system if each.get("source") != SOURCE]:
+                agent = agent.derive(system=self._system(earlier))
+                session = agent.session(session_id, owner=owner)
         if values:
             session.configure(**values)
         return agent, session
@@ -136,6 +197,13 @@ class Flags:
         if values.get("local") and values.get("model"):
             values["model"] = str(Path(values["model"]).expanduser().absolute())
         return values
+
+    @property
+    def _allowed_patterns(self) -> list[str]:
+        return [name for each in self.allowed for name in each.replace(",", " ").split()]
+
+    def _system(self, own: list[Any]) -> str | list[Any] | None:
+        return [*own, *self.workspace.system] if self.workspace else self.system
 
     def _which(self, agent: Agent) -> tuple[str | None, str | None, Json]:
         """The session's id, owner and stored overrides."""

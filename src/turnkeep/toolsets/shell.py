@@ -1,0 +1,120 @@
+"""Running a command with bounded time and output. No process of it outlives the call."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO
+
+import psutil
+
+from turnkeep.core.threads import in_thread
+from turnkeep.toolsets.environment import without_keys
+
+DEFAULT_SECONDS = 120.0
+_KEPT_BYTES = 30_000
+_DRAIN_SECONDS = 1.0
+# Only we hold the other end of its input. So a watcher that reads it sees us die, even by
+# SIGKILL, and takes the process group along. The command itself gets an empty input.
+_LIFELINE = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+
+
+@dataclass(frozen=True, slots=True)
+class ShellResult:
+    """`str()` of it is the output, and how the command ended if that was not well."""
+
+    output: str
+    """Standard output and error, in the order written. Of a long one, both ends."""
+    status: int | None
+    """None if the command was stopped at its time limit; negative for a signal."""
+
+    def __str__(self) -> str:
+        output = self.output.rstrip()
+        if self.status == 0:
+            return output or "[no output]"
+        ending = (
+            "stopped at its time limit" if self.status is None else f"exit status {self.status}"
+        )
+        return f"{output}\n[{ending}]".lstrip("\n")
+
+
+async def run_shell(
+    command: str, folder: str | os.PathLike[str], timeout: float | None = DEFAULT_SECONDS
+) -> ShellResult:
+    """Run it in the folder, with no input, no terminal and none of turnkeep's keys."""
+    if sys.platform == "win32":
+        return await run_program(command, folder, timeout)
+    return await run_program([shutil.which("bash") or "sh", "-c", command], folder, timeout)
+
+
+async def run_program(
+    program: Sequence[str], folder: str | os.PathLike[str], timeout: float | None
+) -> ShellResult:
+    # Not asyncio's subprocesses: a cancel while one starts would leave us without its id.
+    process = subprocess.Popen(
+        program if sys.platform == "win32" else ["/bin/sh", "-c", _LIFELINE, "sh", *program],
+        shell=isinstance(program, str),
+        bufsize=0,
+        cwd=folder,
+        env=without_keys(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    assert process.stdin and process.stdout
+    output = _BothEnds()
+    reading, exiting = in_thread(output.read, process.stdout), in_thread(process.wait)
+    try:
+        exited, _ = await asyncio.wait([exiting], timeout=timeout)
+    finally:
+        _kill_family(process)
+        process.stdin.close()
+    # A daemon that left the family may hold the pipe open for good.
+    await asyncio.wait([reading, exiting], timeout=_DRAIN_SECONDS)
+    return ShellResult(output.text(), process.returncode if exited else None)
+
+
+class _BothEnds:
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._left_out = 0
+
+    def read(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while data := pipe.read(65536):
+                self._kept += data
+                if (excess := len(self._kept) - _KEPT_BYTES) > 0:
+                    del self._kept[_KEPT_BYTES // 2 : _KEPT_BYTES // 2 + excess]
+                    self._left_out += excess
+
+    def text(self) -> str:
+        kept = bytes(self._kept)
+        if self._left_out:
+            gap = f"\n[truncated: {self._left_out:,} bytes left out]\n".encode()
+            kept = kept[: _KEPT_BYTES // 2] + gap + kept[_KEPT_BYTES // 2 :]
+        return kept.decode(errors="replace")
+
+
+def _kill_family(process: "subprocess.Popen[bytes]") -> None:
+    """Its descendants, and the orphans that are still in its session."""
+    family: list[psutil.Process] = []
+    if process.returncode is None:
+        with suppress(psutil.Error):
+            leader = psutil.Process(process.pid)
+            family = [leader, *leader.children(recursive=True)]
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if pid and os.getsid(pid) == process.pid:
+                    family.append(psutil.Process(pid))
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
