@@ -44,8 +44,8 @@ class AnthropicCostExtension(Extension):
     )
 
     async def load(self, config: Config) -> None:
-        if profile_of(config).priced_as:
-            await cost_rates.load_list()
+        if seller := profile_of(config).priced_as:
+            await cost_rates.load_list(seller, config["model"] or "")
 
     def prepare(self, state: RequestState) -> None:
         config, model = state["config"], state["model"]["id"]

@@ -88,11 +88,11 @@ def list_rates(seller: str, names: Sequence[str], mode: Mode, prompt_tokens: int
     return None
 
 
-async def load_list() -> None:
+async def load_list(seller: str, model: str) -> None:
     """Import the list off the event loop."""
     if not _loaded.is_set():
         await sdk_loader.load()  # It brings most of what the list imports, and never side by side.
-        await in_thread(_tiers, "anthropic", "", "standard", 0)
+        await in_thread(list_rates, seller, [model], "standard", 0)
         _loaded.set()
 
 

@@ -7,7 +7,12 @@ from collections.abc import Iterable, Iterator
 from msgspec import Raw
 
 from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.extensions.server_tools_history import Trail, container_of, want_beta
+from anthropic_plugins.extensions.server_tools_history import (
+    Trail,
+    container_of,
+    still_open,
+    want_beta,
+)
 from anthropic_plugins.extensions.server_tools_settings import (
     SETTINGS,
     TAG_OF_SETTING,
@@ -20,7 +25,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Event
 from turnkeep.core.jsonio import Json, dumps
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.secrets import Secret
 
@@ -62,7 +67,7 @@ class AnthropicServerToolsExtension(Extension):
         if "checks_prefix" not in state["capabilities"]:
             return ()
         trail = Trail.of(state)
-        declared, runs = _declared(state["config"], trail), trail.signed
+        declared, runs = _declared(state, trail), trail.signed
         kept = 1 if runs and runs[-1][0] == declared else 0
         if len(runs) == kept:
             return ()
@@ -74,7 +79,7 @@ class AnthropicServerToolsExtension(Extension):
 
     def prepare(self, state: RequestState) -> None:
         trail, request = Trail.of(state), state["request"]
-        declared, payload = _declared(state["config"], trail), request["payload"]
+        declared, payload = _declared(state, trail), request["payload"]
         state["features"]["server_tools"] = declared
         state["features"]["server_progress"] = Progress()
         if declared:
@@ -114,8 +119,11 @@ class AnthropicServerToolsExtension(Extension):
         return progress.notices(event)
 
     def finalize(self, state: RequestState) -> None:
+        reply = state["accumulator"]
         if declared := state["features"]["server_tools"]:
-            state["accumulator"]["_metadata"]["server_tools"] = declared
+            reply["_metadata"]["server_tools"] = declared
+            if still_open(Trail.of(state).open_calls, reply["content"]):
+                reply["_metadata"]["open_server_calls"] = True
 
     def from_native(self, native: Native, message: Message) -> None:
         if native["role"] != "assistant":
@@ -128,9 +136,14 @@ class AnthropicServerToolsExtension(Extension):
             message["metadata"]["container"] = container
 
 
-def _declared(config: Config, trail: Trail) -> Json | None:
-    """A call that is still open needs its tool, so a change waits until that has ended."""
-    return (trail.declared if trail.open_calls else None) or declaration(config)
+def _declared(state: RequestState, trail: Trail) -> Json | None:
+    """A request of turnkeep's own, as for a summary, is offered nothing new.
+
+    And a call that is still open needs its tool, so a change waits until that has ended.
+    """
+    if state["features"].get("aside"):
+        return trail.declared and declaration(state["config"])
+    return (trail.declared if trail.open_calls else None) or declaration(state["config"])
 
 
 def _missing_tags(key: str, flags: dict[str, bool]) -> list[str]:
@@ -164,7 +177,7 @@ def _local_tools(state: RequestState, declared: Json) -> list[Json]:
     if "always_loaded" not in declared:
         return tools
     deferred = {tool["name"] for tool in state["features"]["setup"]["tools"]}
-    deferred -= {*declared["always_loaded"]}
+    deferred -= {*declared["always_loaded"], OUTPUT_TOOL}
     return [t | {"defer_loading": True} if t.get("name") in deferred else t for t in tools]
 
 

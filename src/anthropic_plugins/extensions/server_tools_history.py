@@ -6,6 +6,7 @@ from anthropic_plugins.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blo
 from anthropic_plugins.profiles import signer_of
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Request, RequestState
 
 
@@ -34,7 +35,7 @@ class Trail:
         if trail is None or trail._signer != signer:
             trail = state["cache"]["server_trail"] = cls(signer)
         for entry in entries[trail._consumed :]:
-            if entry.kind == "prompt":
+            if entry.kind in ("prompt", "nudge"):
                 trail.open_calls.clear()
             elif entry.kind == "reply" and not entry.meta.get("discarded"):
                 if entry.meta["origin"].get("signer") == signer:
@@ -47,14 +48,11 @@ class Trail:
     def _add_reply(self, entry: Entry) -> None:
         self.declared = entry.meta.get("server_tools")
         self.container = container_of(entry.meta) or self.container
-        kinds, cites = set(), False
-        for _, block in live_blocks(entry.message["content"]):
-            kinds.add(block["type"])
-            cites = cites or bool(block.get("citations"))
-            if block["type"] in SERVER_CALL_TYPES:
-                self.open_calls.add(str(block.get("id")))
-            elif "tool_use_id" in block:
-                self.open_calls.discard(str(block["tool_use_id"]))
+        content = entry.message["content"]
+        kinds = {block["type"] for block in content}
+        cites = any(block.get("citations") for block in content)
+        if self.declared:
+            self.open_calls = still_open(self.open_calls, content)
         self.has_mcp = self.has_mcp or any(kind.startswith("mcp_") for kind in kinds)
         self.has_fallback = self.has_fallback or "fallback" in kinds
         if any(map(_is_server_block, kinds)) or (cites and self.holders):
@@ -63,6 +61,12 @@ class Trail:
             if not self.signed or self.signed[-1][0] != self.declared:
                 self.signed.append((self.declared, []))
             self.signed[-1][1].append(entry.id)
+
+
+def still_open(before: set[str], content: list[Native]) -> set[str]:
+    """The server calls that have no result once this content is added."""
+    made = {str(b.get("id")) for _, b in live_blocks(content) if b["type"] in SERVER_CALL_TYPES}
+    return (before | made) - {str(block.get("tool_use_id")) for block in content}
 
 
 def container_of(meta: Json) -> str | None:
