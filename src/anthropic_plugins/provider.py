@@ -272,7 +272,7 @@ class AnthropicProvider(Provider):
 def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
     """An extension may have a better answer than waiting, and the host may do the waiting."""
     features = state["features"]
-    is_paced = features.get("paced") and error.category in ("rate_limit", "overloaded")
+    is_paced = features.get("paced") and error.category == "rate_limit"
     return bool(is_paced or error.category in features.get("recoverable", ()))
 
 

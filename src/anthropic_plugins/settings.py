@@ -126,6 +126,7 @@ SETTINGS = (
         trusted=True,
         bound_to="base_url",
         displaces=("api_key",),
+        names_secret=True,
         normalize=_variable,
     ),
     Setting("profile", Name, "The kind of endpoint. By default its URL decides.", trusted=True),

@@ -1,0 +1,105 @@
+"""`turnkeep map`: many prompts, as JSON lines in and out."""
+
+import json
+import sys
+from collections import Counter
+from contextlib import closing, redirect_stdout
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from turnkeep.cli.commands.ask import _read_schema
+from turnkeep.cli.flags import Flags, endpoint_options, store_option
+from turnkeep.cli.output import FAILED, NO_ANSWER
+from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
+
+
+@click.command("map")
+@click.argument("source", metavar="[FILE]", type=click.File("rb"), default="-")
+@endpoint_options
+@click.option("-s", "--system", help="The system prompt.")
+@click.option(
+    "--tools",
+    "tool_files",
+    multiple=True,
+    metavar="FILE.py",
+    type=click.Path(path_type=Path),
+    help="Offer the public functions of this file as tools.",
+)
+@click.option(
+    "--schema",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Answer with JSON that fits this JSON schema.",
+)
+@click.option(
+    "-n",
+    "--concurrency",
+    type=click.IntRange(min=1),
+    default=8,
+    show_default=True,
+    help="The most prompts at once.",
+)
+@click.option("--job", metavar="NAME", help="Keep each result, and go on after a crash.")
+@click.option("--batch", is_flag=True, help="Use Message Batches: half the price, within a day.")
+@store_option
+def command(
+    source: BinaryIO,
+    schema: Path | None,
+    concurrency: int,
+    job: str | None,
+    batch: bool,
+    **options: Any,
+) -> None:
+    """Send each line of FILE, or of piped input, as a prompt of its own.
+
+    \b
+    A line is a JSON string, or an object:
+      {"key": "a", "prompt": "Describe it.", "attachments": ["a.png"]}
+
+    Each result is printed as a line of JSON as soon as it is in. A job that is run again prints
+    all its results again, and asks only for those that it lacks.
+    """
+    from turnkeep.cli.prompt_lines import read_prompts
+    from turnkeep.core.usage import Usage
+
+    if source.isatty():
+        raise ConfigError("There is no input. Try: turnkeep map prompts.jsonl > results.jsonl")
+    inputs = read_prompts(source)
+    agent = Flags.take(options | {"no_store": job is None}).endpoint_agent()
+    output = _read_schema(schema) if schema else None
+    results = agent.map(inputs, output=output, concurrency=concurrency, job=job, batch=batch)
+    out, statuses, usage = sys.stdout, Counter[int](), Usage()
+    bar = click.progressbar(
+        results,
+        length=len(inputs),
+        label="In a batch" if batch else "",
+        show_pos=True,
+        file=sys.stderr,
+        hidden=out.isatty() or not sys.stderr.isatty(),  # It would be drawn across the results.
+    )
+    # What a tool prints is no result.
+    with redirect_stdout(sys.stderr), closing(results), bar:
+        for key, result in bar:
+            reply = result.reply if isinstance(result, OutputError) else result
+            if reply and not isinstance(reply, TurnkeepError):
+                usage += reply.usage
+            statuses[_status(result)] += 1
+            print(json.dumps({"key": key, **_shown(result)}), file=out, flush=True)
+    counts = f"{statuses[0]:,} answered, {statuses[NO_ANSWER]:,} short, {statuses[FAILED]:,} failed"
+    totals = Usage.from_dict(usage.known() | {"seconds": None})  # Side by side, times do not add.
+    click.echo(f"{counts} · {totals}", err=True)
+    raise click.exceptions.Exit(next((each for each in (FAILED, NO_ANSWER) if statuses[each]), 0))
+
+
+def _status(result: Any) -> int:
+    if isinstance(result, TurnkeepError):
+        return NO_ANSWER if isinstance(result, OutputError) else FAILED
+    return 0 if result.stop_reason in ("end_turn", "stop_sequence") else NO_ANSWER
+
+
+def _shown(result: Any) -> dict[str, Any]:
+    if isinstance(result, TurnkeepError):
+        return {"error": result.to_dict()}
+    return {name: value for name, value in result.to_dict().items() if name != "messages"}
