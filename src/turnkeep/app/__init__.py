@@ -1,0 +1,1 @@
+"""The terminal app. It uses turnkeep's public API, and draws settings from UI elements alone."""

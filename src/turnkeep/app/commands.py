@@ -1,0 +1,232 @@
+"""The slash commands. The completion list, the palette and the help all come from this table."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from turnkeep import ConfigError, Usage
+from turnkeep.app import editor, first_run, mentions
+from turnkeep.app.dialogs import Choice, Picker, Question, among
+from turnkeep.app.settings_screen import SettingsScreen
+from turnkeep.app.transcript.blocks import Listing, as_text
+from turnkeep.app.transcript.syntax import code_blocks
+
+if TYPE_CHECKING:
+    from turnkeep.app.chat_app import ChatApp
+
+Run = Callable[["ChatApp", str], Awaitable[None]]
+
+
+class Command(NamedTuple):
+    summary: str
+    run: Run
+    argument: str
+    key: str
+
+
+COMMANDS: dict[str, Command] = {}
+_KEYS = (
+    ("Enter", "Send. During a reply, the prompt is queued"),
+    ("Ctrl+J", "New line. Shift+Enter too, where the terminal tells it apart"),
+    ("Esc", "Stop the turn, or drop what waits to go with the next prompt"),
+    ("↑ ↓", "Earlier prompts"),
+    ("PgUp PgDn", "Scroll. So does the wheel, and a drag copies"),
+    ("Ctrl+O", "Open or fold reasoning and tool calls. A click opens one"),
+    ("Tab", "Complete, or go to the pinned controls"),
+    ("Ctrl+P", "The command palette"),
+    ("@FILE", "Attach text, an image or a PDF"),
+    ("!COMMAND", "Run it, and send its output with the next prompt"),
+)
+_FORMATS: dict[str, Literal["markdown", "html", "jsonl"]] = {
+    ".md": "markdown",
+    ".html": "html",
+    ".jsonl": "jsonl",
+}
+_MESSAGES_TO_COPY_FROM = 60
+
+
+def _command(summary: str, argument: str = "", key: str = "") -> Callable[[Run], Run]:
+    def register(run: Run) -> Run:
+        COMMANDS[run.__name__.removeprefix("_")] = Command(summary, run, argument, key)
+        return run
+
+    return register
+
+
+@_command("Show the keys and the commands", key="f1")
+async def _help(app: "ChatApp", _: str) -> None:
+    rows = [
+        (f"/{name} {each.argument}", each.summary + f" ({each.key.title()})" * bool(each.key))
+        for name, each in COMMANDS.items()
+    ]
+    app.show(Listing("Commands", rows), Listing("Keys", _KEYS))
+
+
+@_command("Start a new session with the same settings", key="ctrl+n")
+async def _new(app: "ChatApp", _: str) -> None:
+    await app.sessions.new()
+
+
+@_command("Choose the model", "[ID]", key="ctrl+l")
+async def _model(app: "ChatApp", name: str) -> None:
+    if name:
+        await app.controls.change("model", name)
+    else:
+        await app.controls.edit(await app.controls.find("model"))
+
+
+@_command("Change and pin this session's settings", key="ctrl+s")
+async def _settings(app: "ChatApp", _: str) -> None:
+    await app.push_screen_wait(SettingsScreen())
+
+
+@_command("Search the sessions, and open one", "[WORDS]", key="ctrl+r")
+async def _sessions(app: "ChatApp", query: str) -> None:
+    await app.sessions.pick(query)
+
+
+@_command("Copy a reply or a code block", key="ctrl+y")
+async def _copy(app: "ChatApp", _: str) -> None:
+    choices = []
+    for message in reversed(await app.session.amessages(last=_MESSAGES_TO_COPY_FROM)):
+        if message["role"] == "assistant" and (text := as_text(message["content"])).strip():
+            choices.append(Choice(text, "Reply", text[:300]))
+            for language, code in await asyncio.to_thread(code_blocks, text):
+                choices.append(Choice(code, f"└ {language or 'code'}", code[:300]))
+    if not choices:
+        raise ConfigError("There is no reply to copy yet.")
+    if choice := await app.push_screen_wait(Picker("Copy", among(choices))):
+        app.copy_to_clipboard(choice.value)
+
+
+@_command("Attach a file or a URL to the next prompt", "FILE")
+async def _attach(app: "ChatApp", name: str) -> None:
+    if not name:
+        app.composer.insert(" @" if app.composer.text else "@")
+        return
+    name = name.removeprefix("@").strip("\"'")
+    if re.match("(?i)https?://", name):
+        app.extras.files.append(name)
+    elif (path := mentions.resolve(name, app.folder)).is_file():
+        app.extras.files.append(path)
+    else:
+        raise ConfigError(f"There is no file {path}.")
+    app.show_tray()
+
+
+@_command("Edit an earlier prompt, and go on from there")
+async def _edit(app: "ChatApp", _: str) -> None:
+    await app.sessions.edit()
+
+
+@_command("Write the prompt in $EDITOR", key="ctrl+g")
+async def _editor(app: "ChatApp", _: str) -> None:
+    app.composer.fill(await editor.edit(app, app.composer.text))
+
+
+@_command("Drop the last turns")
+async def _rewind(app: "ChatApp", _: str) -> None:
+    await app.sessions.rewind()
+
+
+@_command("Go on in a copy, from now or from an earlier prompt")
+async def _fork(app: "ChatApp", _: str) -> None:
+    await app.sessions.fork()
+
+
+@_command("Go on with a turn that failed or was stopped")
+async def _retry(app: "ChatApp", _: str) -> None:
+    app.turns.resume()
+
+
+@_command("Put a summary in place of the older turns")
+async def _compact(app: "ChatApp", _: str) -> None:
+    app.turns.compact()
+
+
+@_command("Show tokens, cache use and cost")
+async def _usage(app: "ChatApp", _: str) -> None:
+    total, last, fill = await app.usage()
+    rows = [
+        (name, str(usage))
+        for name, usage in (
+            ("Last reply", Usage.from_dict(last.get("usage"))),
+            ("Last turn", Usage.from_dict(last.get("turn_usage"))),
+            ("Session", total),
+        )
+    ]
+    if fill is not None and (window := last.get("context_window")):
+        rows.append(("Context", f"{fill:.0%} of {window:,} tokens"))
+    app.show(Listing("Usage", rows))
+
+
+@_command("List the tools, and which of them ask first")
+async def _tools(app: "ChatApp", _: str) -> None:
+    rows = []
+    for tool in app.agent.tools:
+        rule = "allowed" if app.approvals.is_allowed(tool.name) else "asks first"
+        rule = "refused" if app.approvals.read_only else rule
+        summary = tool.description.partition("\n")[0]
+        rows.append((tool.name, f"({rule}) {summary}" if tool.approval else summary))
+    if rows:
+        app.show(Listing("Tools", rows))
+    else:
+        app.say("There are no tools. Start turnkeep with --workspace DIR, --tools or --mcp.")
+
+
+@_command("Switch read-only mode on or off")
+async def _readonly(app: "ChatApp", _: str) -> None:
+    app.approvals.read_only = is_on = not app.approvals.read_only
+    if app.workspace:
+        app.workspace.read_only = is_on
+    app.say("Read-only: all that needs approval is refused." if is_on else "Read-only mode is off.")
+    await app.show_status()
+
+
+@_command("Save the session as .md, .html or .jsonl", "[FILE]")
+async def _export(app: "ChatApp", name: str) -> None:
+    session_id = app.sessions.stored_id()
+    name = name.strip("\"'") or f"turnkeep-{re.sub(r'[^A-Za-z0-9_-]', '_', session_id)}.md"
+    path = mentions.resolve(name, app.folder)
+    if (kind := _FORMATS.get(path.suffix.lower())) is None:
+        raise ConfigError("End the file's name in .md, .html or .jsonl.")
+    text = await app.agent.sessions.aexport(session_id, kind)
+    await asyncio.to_thread(_create, path, text)
+    app.say(f"Saved {path}.")
+
+
+@_command("Give the session a title", "[TITLE]")
+async def _rename(app: "ChatApp", title: str) -> None:
+    question = Question("Title", value=app.session.title or "")
+    if answer := title or await app.push_screen_wait(question):
+        await app.session.arename(answer)
+        await app.show_status()
+
+
+@_command("Choose the colours")
+async def _theme(app: "ChatApp", _: str) -> None:
+    names = sorted(app.available_themes, key=lambda name: (not name.startswith("turnkeep"), name))
+    picker = Picker("Theme", among([Choice(name, name) for name in names]), current=app.theme)
+    if choice := await app.push_screen_wait(picker):
+        app.theme = app.preferences.theme = choice.value
+        app.preferences.save()
+
+
+@_command("Set up a key, a server or the local model")
+async def _setup(app: "ChatApp", _: str) -> None:
+    await first_run.set_up(app)
+
+
+@_command("Leave turnkeep", key="ctrl+q")
+async def _quit(app: "ChatApp", _: str) -> None:
+    app.exit()
+
+
+def _create(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Give another name.") from None

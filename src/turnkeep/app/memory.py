@@ -1,0 +1,80 @@
+"""What the app remembers between runs: earlier prompts, pinned controls and the theme.
+
+None of it is worth an error, so a file that cannot be read or written counts as empty.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from turnkeep.core import paths
+
+_MOST_PROMPTS = 500
+_LONGEST_PROMPT = 20_000
+
+
+class Preferences(msgspec.Struct):
+    theme: str | None = None
+    pinned: dict[str, bool] = {}
+
+    @classmethod
+    def load(cls) -> "Preferences":
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode(_file("app.json").read_text("utf-8-sig"), type=cls)
+        return cls()
+
+    def save(self) -> None:
+        _write(_file("app.json"), msgspec.json.encode(self), os.O_TRUNC)
+
+
+class PromptHistory:
+    """Walked with `step`, from the text being typed back through earlier prompts."""
+
+    def __init__(self, *, is_kept: bool) -> None:
+        self._path = _file("prompts.jsonl") if is_kept else None
+        self._prompts = self._load()
+        self._back = 0
+        self._unsent = ""
+
+    def add(self, prompt: str) -> None:
+        self._back = 0
+        if self._prompts[-1:] != [prompt]:
+            self._prompts.append(prompt)
+            if self._path and len(prompt) <= _LONGEST_PROMPT:
+                _write(self._path, _lines([prompt]), os.O_APPEND)
+
+    def step(self, back: int, typed: str) -> str | None:
+        if not 0 <= self._back + back <= len(self._prompts):
+            return None
+        if self._back == 0:
+            self._unsent = typed
+        self._back += back
+        return self._prompts[-self._back] if self._back else self._unsent
+
+    def _load(self) -> list[str]:
+        prompts = []
+        with suppress(OSError):
+            for line in self._path.read_bytes().splitlines() if self._path else ():
+                with suppress(ValueError):
+                    prompts.append(msgspec.json.decode(line, type=str))
+        if self._path and len(prompts) > 2 * _MOST_PROMPTS:
+            _write(self._path, _lines(prompts[-_MOST_PROMPTS:]), os.O_TRUNC)
+        return prompts[-_MOST_PROMPTS:]
+
+
+def _file(name: str) -> Path:
+    return paths.data_folder() / name
+
+
+def _lines(prompts: list[str]) -> bytes:
+    return "".join(json.dumps(prompt) + "\n" for prompt in prompts).encode()
+
+
+def _write(path: Path, data: bytes, how: int) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | how, 0o600), "wb") as file:
+            file.write(data)

@@ -1,0 +1,169 @@
+"""Turning a turn's events, or stored messages, into blocks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from turnkeep import Event, Message
+from turnkeep.app.transcript.blocks import (
+    Block,
+    Call,
+    Listing,
+    Notice,
+    Prompt,
+    Prose,
+    Reasoning,
+    as_text,
+)
+from turnkeep.app.transcript.syntax import find_cut
+
+_CHARACTERS_BETWEEN_CUTS = 400
+_SHORT_OF_AN_ANSWER = {
+    "max_tokens": "The reply was cut off at its limit. Raise the limit in /settings.",
+    "context_window": "The reply was cut off: the model's window is full. Try /compact.",
+    "refusal": "The model declined to answer.",
+    "other": "The model stopped early, for a reason of its own.",
+}
+_ROUTINE = ("setup", "server_tool", "compaction")
+STOPPED = "Stopped."
+
+
+class Writer:
+    def __init__(self, add: Callable[[Block], None]) -> None:
+        self._add = add
+        self._last: Block | None = None
+        self._uncut = 0
+        self._calls: dict[str, Call] = {}
+
+    def add(self, block: Block) -> None:
+        if type(block) is type(self._last) and isinstance(block, Call | Notice):
+            block.has_gap = False
+        self._move_on(block)
+        self._add(block)
+
+    def event(self, event: Event) -> None:
+        if event.type == "text":
+            self._write(event.text, is_reasoning=False)
+        elif event.type == "reasoning":
+            self._write(event.text, is_reasoning=True)
+        elif event.type == "tool_input":
+            call = self._call(event.call_id, event.name)
+            call.received += len(event.text)
+            call.changed()
+        elif event.type == "tool_call":
+            self._complete_call(event.call_id, event.name, event.input)
+        elif event.type == "tool_result":
+            self._call(event.call_id, event.name).arguments = event.input
+            self._finish_call(event.call_id, event.name, event.content, event.is_error)
+        elif event.type == "notice":
+            self.add(Notice(event.text, "muted" if event.kind in _ROUTINE else "warning"))
+        elif event.type == "done":
+            replies = [m for m in event.reply.messages if m["role"] == "assistant"]
+            self._after_reply(replies[-1]["metadata"] if replies else {})
+
+    def messages(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            role, content, metadata = message["role"], message["content"], message["metadata"]
+            if role == "assistant":
+                self._write(metadata.get("reasoning") or "", is_reasoning=True)
+                self._write(as_text(content), is_reasoning=False)
+                for call in metadata.get("tool_calls", ()):
+                    self._complete_call(call["id"], call["name"], call["input"])
+                self._after_reply(metadata)
+            elif role == "tool":
+                name = metadata.get("name") or "tool"
+                self._finish_call(metadata["tool_call_id"], name, content, metadata["is_error"])
+            elif is_prompt(message):
+                self.add(Prompt(as_text(content), attachment_names(message)))
+            else:
+                self.add(Notice(as_text(content)))
+
+    def end(self) -> None:
+        """The turn is over: no call may look as if it were still running."""
+        for call in self._calls.values():
+            call.finish("It has no result.", is_error=True)
+        self._calls.clear()
+        self._move_on(None)
+
+    def _after_reply(self, metadata: Mapping[str, Any]) -> None:
+        cited = {c.get("url") or c.get("title"): c for c in metadata.get("citations") or ()}
+        if sources := [
+            " ".join(filter(None, (each.get("title"), each.get("url")))) for each in cited.values()
+        ]:
+            self.add(Listing("Sources", [(str(n), each) for n, each in enumerate(sources, 1)]))
+        reason = metadata.get("stop_reason", "")
+        if reason == "cancelled":
+            self.add(Notice(STOPPED))
+        elif error := metadata.get("error"):
+            self.add(Notice(error["message"], "bad"))
+        elif words := _SHORT_OF_AN_ANSWER.get(reason):
+            self.add(Notice(words, "warning"))
+        elif not metadata.get("tool_calls") and not metadata.get("continues"):
+            self._move_on(None)
+
+    def _move_on(self, block: Block | None) -> None:
+        last, self._last = self._last, block
+        above = block.under if isinstance(block, Prose) else None
+        if isinstance(last, Prose) and last.under and last.under is not above:
+            last.under.latest = None
+            last.under.changed()
+
+    def _write(self, text: str, *, is_reasoning: bool) -> None:
+        # A slice at a time, so that a whole reply costs no more than the same one streamed.
+        for at in range(0, len(text), _CHARACTERS_BETWEEN_CUTS):
+            piece = self._open_piece(is_reasoning)
+            added = text[at : at + _CHARACTERS_BETWEEN_CUTS].replace("\r", "")
+            piece.source += added
+            piece.changed()
+            if piece.under:
+                piece.under.latest = piece.source[-200:]
+                piece.under.changed()
+            self._uncut += len(added)
+            if self._uncut >= _CHARACTERS_BETWEEN_CUTS:
+                self._cut(piece)
+
+    def _open_piece(self, is_reasoning: bool) -> Prose:
+        last = self._last
+        if isinstance(last, Prose) and bool(last.under) == is_reasoning:
+            return last
+        piece = Prose(under=Reasoning() if is_reasoning else None)
+        if piece.under:
+            piece.has_gap = False
+            self.add(piece.under)
+        self.add(piece)
+        return piece
+
+    def _cut(self, piece: Prose) -> None:
+        self._uncut = 0
+        while cut := find_cut(piece.source):
+            piece.source = cut.head
+            piece = Prose(cut.rest, piece.under)
+            piece.has_gap, piece.reopens_code = not cut.is_inside, cut.reopens_code
+            self.add(piece)
+
+    def _call(self, call_id: str, name: str) -> Call:
+        if call_id not in self._calls:
+            self._calls[call_id] = Call(name)
+            self.add(self._calls[call_id])
+        return self._calls[call_id]
+
+    def _complete_call(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> None:
+        if call_id not in self._calls:  # A repeated id is changed when the reply is stored.
+            unfinished = (k for k, c in self._calls.items() if c.received and c.name == name)
+            if (streamed_id := next(unfinished, None)) is not None:
+                self._calls[call_id] = self._calls.pop(streamed_id)
+        call = self._call(call_id, name)
+        call.arguments, call.received = arguments, 0
+        call.changed()
+
+    def _finish_call(self, call_id: str, name: str, content: Any, is_error: bool) -> None:
+        self._call(call_id, name).finish(content, is_error)
+        del self._calls[call_id]
+
+
+def is_prompt(message: Message) -> bool:
+    """Whether the message begins a turn."""
+    return message["role"] == "user" and not message["metadata"].get("nudge")
+
+
+def attachment_names(message: Message) -> list[str]:
+    return [each.get("name") or each["type"] for each in message["metadata"].get("attachments", ())]

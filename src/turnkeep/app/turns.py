@@ -1,0 +1,198 @@
+"""Work that takes time, one job after another: turns, shell commands and compactions."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from turnkeep import Event, ProviderError, ProviderRequestCancelled
+from turnkeep.app.drafts import Draft, file_name
+from turnkeep.app.transcript.blocks import Call, Prompt
+from turnkeep.app.transcript.writer import STOPPED, Writer
+
+if TYPE_CHECKING:
+    from turnkeep.app.chat_app import ChatApp
+
+_SHELL_SECONDS = 600
+# Events that are already here never yield to the loop, and keys have to get a word in.
+_SECONDS_BETWEEN_BREATHS = 0.003
+_DOING = {
+    "text": "Writing",
+    "reasoning": "Thinking",
+    "tool_input": "Writing a call",
+    "tool_call": "Running tools",
+    "tool_result": "Working",
+}
+
+
+@dataclass
+class Job:
+    draft: Draft
+    """What was typed. It goes back to the composer if the job fails to begin."""
+    run: Callable[[], Coroutine[Any, Any, None]]
+
+
+class Turns:
+    def __init__(self, app: "ChatApp") -> None:
+        self._app = app
+        self.queue: deque[Job] = deque()
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._running: asyncio.Task[None] | None = None
+        self._unanswered: Draft | None = None
+
+    def send(self, draft: Draft) -> None:
+        self._enqueue(Job(draft, partial(self._send, draft)))
+
+    def resume(self) -> None:
+        self._enqueue(Job(Draft("/retry"), self._resume))
+
+    def shell(self, command: str) -> None:
+        self._enqueue(Job(Draft(f"!{command}"), partial(self._shell, command)))
+
+    def compact(self) -> None:
+        self._enqueue(Job(Draft("/compact"), self._compact))
+
+    def stop(self) -> None:
+        """Cancel the job in hand. Those behind it go back to the composer."""
+        if self._running and not self._running.cancelling():
+            self._running.cancel()
+        self._give_back()
+
+    async def halt(self) -> None:
+        self.stop()
+        await self.idle.wait()
+
+    def _enqueue(self, job: Job) -> None:
+        self.queue.append(job)
+        if self.idle.is_set():
+            self.idle.clear()
+            self._app.attempt(self._work)
+        else:
+            self._app.show_tray()
+
+    async def _work(self) -> None:
+        app = self._app
+        try:
+            while self.queue:
+                job = self.queue.popleft()
+                app.show_tray()
+                app.transcript.follow()
+                app.activity.begin("Working")
+                await self._perform(job)
+                app.activity.end()
+                app.attempt(app.show_status)
+        finally:
+            self._running = None
+            self.idle.set()
+
+    async def _perform(self, job: Job) -> None:
+        app, self._unanswered = self._app, None
+        self._running = running = asyncio.create_task(job.run())
+        try:
+            await running
+        except (asyncio.CancelledError, ProviderRequestCancelled):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            app.say(STOPPED)
+        except Exception as error:
+            advice = "/retry goes on from here." if isinstance(error, ProviderError) else ""
+            app.report(error, "Your prompt is back below." if self._unanswered else advice)
+            self._give_back(self._unanswered)
+
+    def _give_back(self, first: Draft | None = None) -> None:
+        drafts = [*([first] if first else []), *(job.draft for job in self.queue)]
+        self.queue.clear()
+        for draft in reversed(drafts):
+            self._app.composer.give_back(draft.text)
+            self._app.extras = draft.extras + self._app.extras
+        self._app.show_tray()
+
+    async def _send(self, draft: Draft) -> None:
+        app, self._unanswered = self._app, draft
+        if draft.extras.replaces is not None:
+            await app.session.arewind(draft.extras.replaces)
+            draft.extras.replaces = None
+            await app.sessions.show()
+        # The output of a command that was queued before this prompt goes with it.
+        draft.extras.outputs += app.extras.outputs
+        app.extras.outputs = []
+        app.show_tray()
+        names = [file_name(each) for each in draft.attachments]
+        app.transcript.add(
+            Prompt(draft.text, [*names, *(f"!{c}" for c, _ in draft.extras.outputs)])
+        )
+        await self._converse(draft.prompt, attachments=draft.attachments)
+
+    async def _resume(self) -> None:
+        await self._converse(None)
+
+    async def _converse(self, prompt: str | None, **options: Any) -> None:
+        app = self._app
+        writer = Writer(app.transcript.add)
+        try:
+            while await self._stream(writer, prompt, options) == "approval":
+                app.activity.doing = "Waiting for you"
+                # One at a time, since each edit changes what the next one's diff would be.
+                call = next(c for c in await app.session.apending() if c.waits_for == "approval")
+                if not await app.approvals.decide(call):
+                    self._give_back()
+                    raise ProviderRequestCancelled(STOPPED)
+                prompt, options = None, {}
+        finally:
+            writer.end()
+            app.transcript.changed()
+
+    async def _stream(self, writer: Writer, prompt: str | None, options: dict[str, Any]) -> str:
+        app, breathed = self._app, monotonic()
+        async with app.session.astream(prompt, **options) as stream:
+            async for event in stream:
+                self._show(event, writer)
+                if monotonic() - breathed > _SECONDS_BETWEEN_BREATHS:
+                    await asyncio.sleep(0.001)
+                    breathed = monotonic()
+        assert event.type == "done"
+        return event.reply.stop_reason
+
+    def _show(self, event: Event, writer: Writer) -> None:
+        app = self._app
+        if event.type == "notice" and event.kind == "progress":
+            app.activity.doing = event.text
+            return
+        if event.type in ("tool_call", "done") and self._unanswered:
+            self._unanswered = None  # A reply is stored, so the prompt stays whatever comes next.
+        if event.type == "tool_call":
+            app.attempt(app.show_status, only_one_of="status")
+        app.activity.doing = _DOING.get(event.type, app.activity.doing)
+        writer.event(event)
+        app.transcript.changed()
+
+    async def _shell(self, command: str) -> None:
+        from turnkeep.toolsets import run_shell
+
+        app, call = self._app, Call(f"!{command}")
+        call.opened = True
+        app.transcript.add(call)
+        try:
+            output = await run_shell(command, app.folder, _SHELL_SECONDS)
+        except BaseException:
+            call.finish("It did not finish.", is_error=True)
+            raise
+        call.finish(str(output), is_error=output.status != 0)
+        app.transcript.changed()
+        app.extras.outputs.append((command, str(output)))
+        app.show_tray()
+
+    async def _compact(self) -> None:
+        app = self._app
+        app.activity.doing = "Compacting"
+        if (summary := await app.session.acompact()) is None:
+            app.say("There is too little to compact.")
+            return
+        app.say("From here on, the model sees this summary in place of the older turns.")
+        shown = Call("Summary")
+        shown.finish(summary, is_error=False)
+        app.transcript.add(shown)

@@ -1,0 +1,45 @@
+"""`turnkeep chat`: the terminal app."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from turnkeep.cli.commands.ask import attach_option
+from turnkeep.cli.flags import Flags, endpoint_options, session_options
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.text import printable
+
+
+@click.command("chat")
+@click.argument("words", nargs=-1, metavar="[PROMPT]")
+@endpoint_options
+@session_options
+@attach_option
+def command(words: tuple[str, ...], attachments: list[Path | str], **options: Any) -> None:
+    """Talk in the terminal app. Plain `turnkeep` does the same."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ConfigError("The app needs a terminal. In a pipe or a script, use `turnkeep ask`.")
+    if find_spec("textual") is None:
+        raise ConfigError('The app needs Textual. In turnkeep\'s folder: pip install ".[app]"')
+    from turnkeep.app.chat_app import ChatApp
+    from turnkeep.app.launch import run
+
+    flags = Flags.take(options)
+    agent, session = flags.session(flags.agent(), must_be_ready=False)
+    app = ChatApp(
+        agent,
+        session,
+        workspace=flags.workspace,
+        read_only=flags.read_only,
+        allows=flags.allows,
+        attachments=attachments,
+        prompt=" ".join(words),
+        is_fresh=not (flags.session_id or flags.latest),
+    )
+    run(app)
+    if app.session.id and app.session.title:
+        click.echo(f"To go on: turnkeep chat --session {printable(app.session.id)}", err=True)
+    raise click.exceptions.Exit(app.return_code or 0)
