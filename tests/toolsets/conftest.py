@@ -1,4 +1,7 @@
+import json
+import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -25,17 +28,26 @@ def tools(workspace):
 
 
 @pytest.fixture
-def call(make_agent, endpoint, tools):
+def caller(make_agent, endpoint):
     """The model makes one call, which is approved. Gives its result, with any error marked."""
-    agent = make_agent(tools=tools, approve=lambda _: True)
 
-    def run(name, /, session="test", **arguments):
-        endpoint.reply(tool_use(name, arguments)).reply("Done.")
-        agent.session(session).send("Go.")
-        result = results_in(endpoint.bodies[-1])[-1]
-        return f"error: {result['content']}" if result.get("is_error") else result["content"]
+    def for_tools(tools):
+        agent = make_agent(tools=tools, approve=lambda _: True)
 
-    return run
+        def run(name, /, session="test", **arguments):
+            endpoint.reply(tool_use(name, arguments)).reply("Done.")
+            agent.session(session).send("Go.")
+            result = results_in(endpoint.bodies[-1])[-1]
+            return f"error: {result['content']}" if result.get("is_error") else result["content"]
+
+        return run
+
+    return for_tools
+
+
+@pytest.fixture
+def call(caller, tools):
+    return caller(tools)
 
 
 @pytest.fixture
@@ -59,3 +71,15 @@ def assert_ended(eventually):
             return True
 
     return lambda *pids: eventually(lambda: all(has_ended(int(pid)) for pid in pids))
+
+
+@pytest.fixture
+def plain(folder):
+    """An entry for a server that starts fast, and notes its id in the folder."""
+
+    def entry(*arguments, tools=({"name": "echo"},)):
+        program = str(Path(__file__).with_name("plain_server.py"))
+        how = {"args": [program, *arguments], "env": {"TOOLS": json.dumps(tools)}}
+        return {"command": sys.executable, "cwd": str(folder), **how}
+
+    return entry

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -5,8 +6,9 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from support import results_in, turnkeep_command
+from support import results_in, run_turnkeep, turnkeep_command
 
+from turnkeep.cli.flags import Flags
 from turnkeep.cli.main import main
 from turnkeep.testing import tool_use
 
@@ -88,3 +90,36 @@ def test_a_terminal_is_shown_the_diff_and_asked(flags, endpoint, folder):
     assert sorted(each.name for each in folder.iterdir()) == ["a", "c", "d"]
     assert "use a instead" in results_in(endpoint.bodies[-1])[1]["content"]
     assert b"+++ b" in screen and b"touch e" in screen and b"\x1b]0" not in screen
+
+
+@pytest.fixture
+def mcp_file(folder, plain):
+    (folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"p": plain()}}))
+    return folder / ".mcp.json"
+
+
+def test_an_mcp_tool_needs_approval_and_its_server_ends_with_the_command(
+    flags, endpoint, mcp_file, folder, assert_ended
+):
+    for more, expected in [([], "denied"), (["--allow", "mcp__p__*"], '["echo", {}]')]:
+        endpoint.reply(tool_use("mcp__p__echo")).reply("Done.")
+
+        done = run_turnkeep(*flags, "--mcp", mcp_file, *more, "Go.")
+
+        assert (done.stdout, "Traceback" in done.stderr) == ("Done.\n", False)
+        assert expected in results_in(endpoint.bodies[-1])[0]["content"]
+        assert_ended((folder / "pid").read_text())
+
+
+def test_a_folders_servers_start_only_while_its_file_is_trusted(mcp_file, folder, caplog):
+    def starts(**more):
+        if mcp := Flags(workspace_folder=str(folder), **more).mcp:
+            mcp.close()
+        return mcp is not None
+
+    assert not starts()
+    assert "--trust-mcp" in caplog.text and not (folder / "pid").exists()
+    assert starts(trust_mcp=True)
+    assert starts()
+    mcp_file.write_text(mcp_file.read_text().replace("echo", "other"))
+    assert not starts()

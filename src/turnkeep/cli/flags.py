@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from turnkeep import Agent, Session
     from turnkeep.cli.approvals import Approver
     from turnkeep.core.jsonio import Json
-    from turnkeep.toolsets import Workspace
+    from turnkeep.toolsets import McpTools, Workspace
 
 
 def _options(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -67,6 +67,9 @@ session_options = _options(
         type=click.Path(path_type=Path),
         help="Start the MCP servers of this .mcp.json, and offer their tools.",
     ),
+    click.option(
+        "--trust-mcp", is_flag=True, help="Use the workspace's .mcp.json, until it changes."
+    ),
     click.option("--read-only", is_flag=True, help="Refuse edits, the shell and the like."),
     click.option(
         "--allow",
@@ -95,6 +98,7 @@ class Flags:
     tool_files: tuple[Path, ...] = ()
     workspace_folder: str | None = None
     mcp_files: tuple[Path, ...] = ()
+    trust_mcp: bool = False
     read_only: bool = False
     allowed: tuple[str, ...] = ()
     store: str = "default"
@@ -113,6 +117,18 @@ class Flags:
 
         return Workspace(self.workspace_folder, self.read_only)
 
+    @cached_property
+    def mcp(self) -> McpTools | None:
+        """The MCP servers, which start on first use and stop at exit."""
+        if not (self.mcp_files or self.workspace or self.trust_mcp):
+            return None
+        from turnkeep.cli.mcp_files import start_servers
+
+        folder = self.workspace.folder if self.workspace else None
+        return start_servers(
+            self.mcp_files, folder, trust_folder=self.trust_mcp, read_only=self.read_only
+        )
+
     def allows(self, tool_name: str) -> bool:
         """Whether --allow lets this tool run unasked."""
         return any(fnmatchcase(tool_name, pattern) for pattern in self._allowed_patterns)
@@ -129,7 +145,10 @@ class Flags:
         from turnkeep.cli.tool_files import load_tools
 
         tools = [tool for path in self.tool_files for tool in load_tools(path)]
-        tools += self.workspace.tools if self.workspace else ()
+        toolsets = [each for each in (self.workspace, self.mcp) if each]
+        if self.read_only and not toolsets:
+            raise ConfigError("--read-only holds for --workspace and --mcp. Give one of them.")
+        tools += [tool for toolset in toolsets for tool in toolset.tools]
         agent = Agent(
             system=self._system([self.system] if self.system else []),
             tools=[*tools, *parts.pop("tools", ())],
@@ -207,7 +226,7 @@ class Flags:
 
     def _which(self, agent: Agent) -> tuple[str | None, str | None, Json]:
         """The session's id, owner and stored overrides."""
-        from turnkeep.agent.session import new_session_id
+        from turnkeep.agent.edits import new_session_id
 
         if sum(map(bool, (self.session_id, self.latest, self.no_store))) > 1:
             raise ConfigError("Give only one of --session, --continue and --no-store.")

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from turnkeep.agent import config_file
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.secrets import is_secret
 
 _KEY_NAME = re.compile(
     r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK", re.IGNORECASE
@@ -22,7 +23,7 @@ def without_keys() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in named
         and not any(
-            word in keys and len(word) > 16
+            is_secret(word) or (word in keys and len(word) > 16)
             for word in (value.strip(), *_SEPARATORS.split(value))
         )
     }

@@ -1,0 +1,172 @@
+"""One run of one server, through the `mcp` SDK. It hands out plain mappings.
+
+The SDK's client must be entered and left by one task, so a task of its own holds it open.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.types import Implementation
+
+from turnkeep.agent.results import describe
+from turnkeep.agent.tools import ToolError
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import Json
+from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES
+from turnkeep.core.secrets import redact
+from turnkeep.core.text import one_line
+from turnkeep.toolsets.mcp.child import ErrorLog, watched
+from turnkeep.toolsets.mcp.servers import Server
+
+_MAX_TOOLS = 10_000
+_MAX_PAGES = 1_000
+_CONNECT_SECONDS = 30
+
+
+class Forgotten(ToolError):
+    """The server no longer knows this connection, and so did not run the call."""
+
+
+class Connection:
+    """Making one starts it, on the running loop."""
+
+    def __init__(self, server: Server, start_timeout: float) -> None:
+        self._server = server
+        self._errors = ErrorLog(server.name, server.secrets)
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + start_timeout)
+        self._client: Client | None = None
+        self._output: Any = None
+        self._status: int | None = None
+        self._problem = f"it gave no answer within {start_timeout:g} s"
+        self._tools: list[Json] = []
+        self._settled = asyncio.Event()
+        self._task = asyncio.create_task(self._hold_open())
+
+    @property
+    def is_over(self) -> bool:
+        has_exited = self._output and not self._output.statistics().open_send_streams
+        return bool(self._task.done() or self._scope.cancel_called or has_exited)
+
+    async def tools(self) -> list[Json]:
+        await self._ready()
+        return self._tools
+
+    async def call(self, name: str, arguments: Json) -> Json:
+        client, server = await self._ready(), self._server.name
+        try:
+            return _plain(await client.call_tool(name, arguments))
+        except SessionNotFoundError:
+            self._scope.cancel()
+            raise Forgotten(f"MCP server {server!r} dropped the session.") from None
+        except ConnectionClosedError:
+            raise ToolError(
+                f"The connection to MCP server {server!r} broke, and the call's outcome is "
+                "unknown. Check before you repeat it."
+            ) from None
+        except MCPError as error:
+            raise ToolError(redact(str(error), self._server.secrets)) from None
+
+    async def close(self) -> None:
+        self._scope.cancel()
+        await asyncio.wait([self._task])
+
+    async def _ready(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            said = self._errors.last_words()
+            raise ConfigError(
+                f"MCP server {self._server.name!r} did not start: {self._problem}. "
+                + (f"It said: {said}" if said else "Check its command or URL.")
+            )
+        return self._client
+
+    async def _hold_open(self) -> None:
+        transport = self._http() if self._server.url else self._stdio()
+        identity = Implementation(name="turnkeep", version=version("turnkeep"))
+        try:
+            with self._scope:
+                # A call that ran must not be reported as failed for the shape of its result.
+                async with Client(
+                    transport, client_info=identity, validate_tool_results=False
+                ) as client:
+                    self._tools = await _list_tools(client)
+                    self._client, self._scope.deadline = client, math.inf
+                    self._settled.set()
+                    await anyio.sleep_forever()
+        except Exception as error:
+            self._problem = self._explain(error)
+        finally:
+            self._client = None
+            self._settled.set()
+
+    def _explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if self._status and self._status >= 400:
+            hint = ", so check its headers" if self._status in (401, 403) else ""
+            return f"it answered with HTTP {self._status}{hint}"
+        if isinstance(error, ConnectionClosedError) and not self._server.url:
+            return "it exited"
+        words = describe(error.__cause__ or error)
+        return one_line(redact(words, self._server.secrets), 300).rstrip(".")
+
+    @asynccontextmanager
+    async def _stdio(self) -> AsyncIterator[Any]:
+        server = self._server
+        with watched([server.command, *server.args]) as command, self._errors.open() as errors:
+            # The SDK passes on only PATH, HOME and the like, so no key of ours is inherited.
+            parameters = StdioServerParameters(
+                command=command[0], args=command[1:], env=server.env, cwd=server.cwd
+            )
+            async with stdio_client(parameters, errors) as streams:
+                self._output = streams[0]
+                yield streams
+
+    @asynccontextmanager
+    async def _http(self) -> AsyncIterator[Any]:
+        async def note_status(response: httpx2.Response) -> None:
+            if response.request.method == "POST":  # The SDK's errors do not say which it was.
+                self._status = response.status_code
+
+        async with (
+            httpx2.AsyncClient(
+                headers=self._server.headers,
+                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+                event_hooks={"response": [note_status]},
+            ) as http,
+            streamable_http_client(
+                self._server.url,
+                http_client=http,
+                max_sse_event_size=MAX_TOOL_RESULT_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+
+async def _list_tools(client: Client) -> list[Json]:
+    tools: list[Json] = []
+    if client.server_capabilities.tools is None:
+        return tools
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += map(_plain, page.tools)
+        if len(tools) > _MAX_TOOLS:
+            break
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ToolError(f"its list is over {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages long")
+
+
+def _plain(model: Any) -> Json:
+    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))

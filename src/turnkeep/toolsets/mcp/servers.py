@@ -1,0 +1,134 @@
+"""Which servers there are, from a `.mcp.json` or the same mapping in Python."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import clean
+from turnkeep.core.limits import MIB
+from turnkeep.core.secrets import Secret
+
+_MAX_BYTES = MIB
+_MAX_SERVERS = 100
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
+_HTTP = ("http", "streamablehttp")
+_SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}, or give a "url".'
+
+
+class Server(msgspec.Struct, kw_only=True):
+    """Other clients keep keys of their own in the same file, so unknown ones are passed over."""
+
+    name: str
+    type: str = ""
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"Server({self.name!r})"
+
+    @property
+    def secrets(self) -> list[Secret]:
+        """Whatever might be one, to keep it out of error messages."""
+        values = [self.url, *self.env.values(), *self.headers.values()]
+        return [Secret(part) for value in values for part in (value, *value.split()[1:])]
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
+    return data
+
+
+def from_file(path: Path, data: bytes) -> list[Server]:
+    """Its servers run in the file's folder, so relative paths mean the same from anywhere."""
+    try:
+        top = json.loads(data.decode("utf-8-sig"))
+        if not isinstance(top, dict) or not _lowered(top).keys() & {"mcpservers", "servers"}:
+            raise ConfigError(f"There is no mcpServers key. {_SHAPE}")
+        return from_mapping(top, path.absolute().parent)
+    except UnicodeDecodeError:
+        problem = "It is not UTF-8 text. Save it as UTF-8."
+    except (ValueError, RecursionError) as error:
+        problem = f"It is not valid JSON: {error}."
+    except ConfigError as error:
+        problem = str(error)
+    raise ConfigError(f"Cannot use {path}. {problem}")
+
+
+def from_mapping(given: Mapping[str, Any], folder: Path) -> list[Server]:
+    top = _lowered(given)
+    entries = top.get("mcpservers", top.get("servers", given))
+    if not isinstance(entries, Mapping) or not all(
+        isinstance(e, Mapping) for e in entries.values()
+    ):
+        raise ConfigError(f"Each server must be an object, under its name. {_SHAPE}")
+    if len(entries) > _MAX_SERVERS:
+        raise ConfigError(f"There are over {_MAX_SERVERS} servers. Leave some out.")
+    servers = []
+    for name, entry in entries.items():
+        fields = _lowered(entry)
+        if fields.get("disabled") in (None, False) and fields.get("enabled") in (None, True):
+            try:
+                servers.append(_server(name, fields, folder))
+            except ValueError as error:
+                raise ConfigError(f"MCP server {name!r}: {str(error).rstrip('.')}.") from None
+    return servers
+
+
+def _server(name: str, fields: dict[str, Any], folder: Path) -> Server:
+    given = {key: _expanded(fields[key]) for key in Server.__struct_fields__ if key in fields}
+    server = msgspec.convert(clean(given | {"name": name}), Server)
+    server.command, server.url = server.command.strip(), server.url.strip()
+    kind = re.sub(r"[\W_]", "", server.type.lower())
+    if kind not in ("", "stdio", *_HTTP):
+        raise ValueError(f'type {server.type!r} is not supported. Use "stdio" or "http"')
+    if bool(server.command) == bool(server.url) or (kind and (kind in _HTTP) != bool(server.url)):
+        raise ValueError('give either a "command" (type stdio) or a "url" (type http)')
+    if server.url and urlsplit(server.url).scheme not in ("http", "https"):
+        raise ValueError("write its url whole, such as http://localhost:8000/mcp")
+    server.headers = {key: value.strip() for key, value in server.headers.items()}
+    if not all(text.isascii() and text.isprintable() for text in server.headers.values()):
+        raise ValueError("a header holds a line break or a character that it cannot carry")
+    server.command = os.path.expanduser(server.command)  # noqa: PTH111 - Path would drop a "./".
+    server.cwd = str(folder / Path(server.cwd).expanduser())
+    return server
+
+
+def _lowered(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(key).strip().lower(): value for key, value in mapping.items() if value is not None}
+
+
+def _expanded(value: Any, *, nested: bool = False) -> Any:
+    """With each ${NAME} and ${NAME:-default} filled in, and a port or a flag as text."""
+    if isinstance(value, str | Path):
+        return _VARIABLE.sub(_variable, str(value))
+    if nested:
+        return json.dumps(value) if isinstance(value, int | float) else value
+    if isinstance(value, Mapping):
+        return {key: _expanded(item, nested=True) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_expanded(item, nested=True) for item in value]
+    return value
+
+
+def _variable(found: re.Match[str]) -> str:
+    name, default = found.groups()
+    if default is None and name not in os.environ:
+        raise ValueError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}")
+    return os.environ.get(name) or default or ""

@@ -1,0 +1,221 @@
+"""MCP servers as tools, for the sync and the async API alike.
+
+All connections live on one loop in a thread of its own, so a turn on any loop can use them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from turnkeep.agent.tools import Tool, ToolError
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.forks import reset_after_fork
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import ToolCall
+from turnkeep.core.text import one_line
+from turnkeep.toolsets.mcp import content, servers, specs
+from turnkeep.toolsets.mcp.servers import Server
+
+if TYPE_CHECKING:
+    from turnkeep.toolsets.mcp.connection import Connection
+
+T = TypeVar("T")
+Source = str | os.PathLike[str] | Mapping[str, Any] | Server
+
+_log = logging.getLogger("turnkeep.mcp")
+_READ_ONLY = "Read-only mode is on, and this tool may change something. The call did not run."
+
+
+class McpTools:
+    """Use it in a `with` or `async with` block, or call `connect`. Give its `tools` to an Agent."""
+
+    def __init__(
+        self,
+        *sources: Source,
+        approval: bool | Callable[[ToolCall], bool] = True,
+        read_only: bool = False,
+        timeout: float = 600,
+        start_timeout: float = 60,
+    ) -> None:
+        """A source is the path of a `.mcp.json`, or a mapping of servers by name."""
+        if find_spec("mcp") is None:
+            raise ConfigError('MCP needs an extra. In turnkeep\'s folder: pip install ".[mcp]"')
+        self._servers: dict[str, Server] = {}
+        for server in (server for source in sources for server in _read(source)):
+            if self._servers.setdefault(server.name, server) != server:
+                raise ConfigError(f"Two MCP servers are named {server.name!r}. Rename one.")
+        self.read_only = read_only
+        """While set, only the tools that their server marks as read-only run."""
+        self.warnings: list[str] = []
+        """Which tools were left out, and why."""
+        self._approval, self._timeout, self._start_timeout = approval, timeout, start_timeout
+        self._tools: list[Tool] | None = None
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        """Forget the connections, which in a forked process are the parent's."""
+        self._connections: dict[str, Connection] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def __repr__(self) -> str:
+        return f"McpTools({sorted(self._servers)})"
+
+    @property
+    def tools(self) -> list[Tool]:
+        """As listed at `connect`. They stay the same when a server has to be started again."""
+        if self._tools is None:
+            raise ConfigError("Connect first: `with McpTools(...) as mcp:`, or call connect().")
+        return list(self._tools)
+
+    def connect(self) -> Self:
+        """Start all servers side by side. If one fails, none is left running."""
+        connecting = _submit(self._connect())
+        try:
+            connecting.result()
+        finally:
+            connecting.cancel()
+        return self
+
+    async def aconnect(self) -> Self:
+        await asyncio.wrap_future(_submit(self._connect()))
+        return self
+
+    def close(self) -> None:
+        """Stop the servers. This happens at exit too; a later call starts its server again."""
+        if self._connections or self._closing:
+            _submit(self._close()).result()
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(_submit(self._close()))
+
+    def __enter__(self) -> Self:
+        return self.connect()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return await self.aconnect()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _tool(self, server: str, listed: Json) -> Tool:
+        def is_refused() -> bool:
+            return self.read_only and not listed.get("annotations", {}).get("readOnlyHint")
+
+        def needs_approval(call: ToolCall) -> bool:
+            approval = self._approval
+            return not is_refused() and (approval(call) if callable(approval) else approval)
+
+        async def run(**arguments: Any) -> Any:
+            if is_refused():
+                raise ToolError(_READ_ONLY)
+            calling = _submit(self._call(server, listed["name"], arguments))
+            return content.tool_result(await asyncio.wrap_future(calling))
+
+        return Tool(
+            run,
+            name=specs.tool_name(server, listed["name"]),
+            description=listed.get("description") or listed.get("title"),
+            input_schema=specs.input_schema(listed["inputSchema"]),
+            timeout=self._timeout,
+            approval=needs_approval,
+        )
+
+    # On the connections' loop
+
+    async def _connect(self) -> None:
+        try:
+            listings = await asyncio.gather(*(self._open(name).tools() for name in self._servers))
+        except BaseException:
+            await self._close()
+            raise
+        tools: dict[str, Tool] = {}
+        self.warnings = []
+        for server, listing in zip(self._servers, listings, strict=True):
+            for listed in listing:
+                try:
+                    tool = self._tool(server, listed)
+                    if tools.setdefault(tool.name, tool) is not tool:
+                        raise ValueError("another tool has its name")
+                except (ValueError, RecursionError) as error:
+                    which = f"{one_line(listed['name'], 80)!r} of MCP server {server!r}"
+                    self.warnings.append(one_line(f"Left out {which}: {error}.", 400))
+                    _log.warning("%s", self.warnings[-1])
+        self._tools = [tools[name] for name in sorted(tools)]
+
+    async def _call(self, server: str, name: str, arguments: Json) -> Json:
+        from turnkeep.toolsets.mcp.connection import Forgotten
+
+        try:
+            return await self._open(server).call(name, arguments)
+        except Forgotten:  # The one failure after which the call is known not to have run.
+            return await self._open(server).call(name, arguments)
+
+    def _open(self, server: str) -> Connection:
+        from turnkeep.toolsets.mcp.connection import Connection
+
+        if server in self._connections and self._connections[server].is_over:
+            self._retire(server)
+        if server not in self._connections:
+            self._connections[server] = Connection(self._servers[server], self._start_timeout)
+            _open_toolsets.add(self)
+        return self._connections[server]
+
+    def _retire(self, server: str) -> None:
+        self._closing.add(closing := asyncio.create_task(self._connections[server].close()))
+        closing.add_done_callback(self._closing.discard)
+        del self._connections[server]
+
+    async def _close(self) -> None:
+        for server in list(self._connections):
+            self._retire(server)
+        if self._closing:
+            await asyncio.wait(self._closing)
+        if not self._connections:
+            _open_toolsets.discard(self)
+
+
+def _read(source: Source) -> list[Server]:
+    if isinstance(source, Server):
+        return [source]
+    if isinstance(source, Mapping):
+        return servers.from_mapping(source, Path.cwd())
+    path = Path(source).expanduser()
+    return servers.from_file(path, servers.read_file(path))
+
+
+_open_toolsets: set[McpTools] = set()
+_starting = threading.Lock()
+
+
+def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    with _starting:
+        loop = _loop(os.getpid())
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+@cache
+def _loop(_pid: int) -> asyncio.AbstractEventLoop:
+    # Not the sync API's loop: uvloop forks to start a process, which is unsafe beside threads.
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="turnkeep-mcp", daemon=True).start()
+    return loop
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    for toolset in list(_open_toolsets):
+        toolset.close()

@@ -1,0 +1,280 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import assert_append_only, results_in
+
+from turnkeep import ConfigError, ProviderRequestCancelled
+from turnkeep.testing import Raw, tool_use
+from turnkeep.toolsets import McpTools
+
+SERVER = str(Path(__file__).with_name("mcp_server.py"))
+STDIO = {"command": sys.executable, "args": [SERVER], "env": {"GIVEN": "by the file"}}
+
+
+@pytest.fixture(scope="module")
+def over_stdio():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANTHROPIC_API_KEY", "hidden-from-servers")
+        with McpTools({"s": STDIO}) as mcp:
+            yield mcp
+
+
+@pytest.fixture(scope="module")
+def over_http():
+    with subprocess.Popen([sys.executable, SERVER, "http"], stdout=subprocess.PIPE) as process:
+        try:
+            url = process.stdout.readline().decode().strip()
+            with McpTools({"s": {"url": url, "headers": {"X-Team": "blue"}}}) as mcp:
+                yield mcp
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["over_stdio", "over_http"])
+def mcp(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_results_and_errors_reach_the_model(caller, mcp):
+    call = caller(mcp.tools)
+
+    assert call("mcp__s__add", a=2, b=3) == "5"
+    assert re.fullmatch(r"error: .*No such row\.", call("mcp__s__fail"))
+    assert call("mcp__s__add", a="two").startswith("error: ")
+    assert call("mcp__s__picture")[0]["source"]["media_type"] == "image/png"
+
+
+async def test_the_async_api_uses_the_same_tools(make_agent, endpoint, plain):
+    endpoint.reply(*(tool_use("mcp__p__echo", {"n": n}) for n in range(5))).reply("Done.")
+
+    async with (
+        McpTools({"p": plain()}, approval=False) as mcp,
+        make_agent(tools=mcp.tools) as agent,
+    ):
+        await agent.session().asend("Go.")
+
+    results = [json.loads(each["content"]) for each in results_in(endpoint.bodies[-1])]
+    assert results == [["echo", {"n": n}] for n in range(5)]
+
+
+def test_a_call_waits_for_approval_by_default(make_session, endpoint, over_stdio):
+    endpoint.reply(tool_use("mcp__s__add", {"a": 1, "b": 1}))
+
+    assert make_session(tools=over_stdio.tools).send("Go.").stop_reason == "approval"
+
+
+def test_read_only_runs_only_what_the_server_marks_so(caller, over_stdio, monkeypatch):
+    monkeypatch.setattr(over_stdio, "read_only", True)
+    call = caller(over_stdio.tools)
+
+    assert call("mcp__s__add", a=1, b=1) == "2"
+    assert "Read-only" in call("mcp__s__fail")
+
+
+def test_a_cancel_reaches_the_server(make_session, caller, endpoint, mcp, folder, eventually):
+    session = make_session(tools=mcp.tools, approve=lambda _: True)
+    endpoint.reply(tool_use("mcp__s__wait", {"folder": str(folder)}))
+
+    with pytest.raises(ProviderRequestCancelled), session.stream("Go.") as stream:
+        eventually((folder / "began").exists)
+        stream.cancel()
+        list(stream)
+
+    eventually((folder / "cancelled").exists)
+    assert caller(mcp.tools)("mcp__s__add", a=1, b=1) == "2"
+
+
+def test_a_server_gets_what_its_entry_gives_and_no_key(caller, over_stdio, over_http):
+    environment = caller(over_stdio.tools)("mcp__s__environment")
+
+    assert "by the file" in environment and "ANTHROPIC" not in environment
+    assert caller(over_http.tools)("mcp__s__header", name="x-team") == "blue"
+
+
+def test_names_are_legal_unique_and_stable_and_route_back(caller, plain):
+    originals = ["files.read", "files_read", "x" * 140, "x" * 139 + "y", "読む"]
+    listed = [{"name": name, "description": name} for name in originals]
+
+    with McpTools({"p": plain(tools=listed)}) as mcp:
+        names = {tool.description: tool.name for tool in mcp.tools}
+        call = caller(mcp.tools)
+        assert [json.loads(call(names[each]))[0] for each in originals] == originals
+    with McpTools({"p": plain(tools=listed[:1])}) as alone:
+        assert alone.tools[0].name == names["files.read"]
+
+    assert all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names.values())
+
+
+def test_two_servers_cannot_claim_one_name(plain):
+    entries = {"a": plain(tools=[{"name": "b__c"}]), "a__b": plain(tools=[{"name": "c"}])}
+
+    with McpTools(entries) as mcp:
+        assert len(mcp.tools) == 2
+
+
+def test_arguments_arrive_whatever_their_names(caller, plain):
+    arguments = {"_id": 1, "self": None, "model_config": [], "func": {"a": None}}
+
+    with McpTools({"p": plain()}) as mcp:
+        assert json.loads(caller(mcp.tools)("mcp__p__echo", **arguments))[1] == arguments
+
+
+def test_one_bad_schema_does_not_spoil_the_others(caller, endpoint, plain, caplog):
+    def branch(kind, name):
+        properties = {"kind": {"const": kind}, name: {"type": "string"}}
+        return {"properties": properties, "required": ["kind", name]}
+
+    schemas = {
+        "either": {
+            "oneOf": [branch(1, "a"), {"$ref": "#/$defs/b"}],
+            "$defs": {"b": branch(2, "b")},
+        },
+        "invalid": {"properties": {"a": {"type": "text"}}},
+        "endless": {"allOf": [{"$ref": "#/$defs/a"}], "$defs": {"a": {"$ref": "#/$defs/a"}}},
+        "odd_key": {"properties": {"$filter": {}}},
+        "sound": {"properties": {"a": {"default": None}}},
+    }
+    listed = [{"name": k, "inputSchema": {"type": "object", **v}} for k, v in schemas.items()]
+
+    with McpTools({"p": plain(tools=listed)}) as mcp:
+        assert '"either"' in caller(mcp.tools)("mcp__p__either", kind=2, b="x")
+
+    either, sound = [tool["input_schema"] for tool in endpoint.bodies[0]["tools"]]
+    assert either["properties"]["kind"] == {"anyOf": [{"const": 1}, {"const": 2}]}
+    assert (list(either["properties"]), either["required"]) == (["a", "b", "kind"], ["kind"])
+    assert sound["properties"] == {"a": {"default": None}}
+    assert [each.split("'")[1] for each in mcp.warnings] == ["invalid", "endless", "odd_key"]
+    assert all(warning in caplog.text for warning in mcp.warnings)
+
+
+def test_the_same_tools_serialise_the_same_in_any_order(make_agent, endpoint, plain):
+    for order in (list, reversed):
+        keys = list(order("xy"))
+        schema = {"type": "object", "properties": {key: {} for key in keys}, "required": keys}
+        listed = [{"name": name, "inputSchema": schema} for name in order("mn")]
+        with McpTools({name: plain(tools=listed) for name in order("ab")}) as mcp:
+            endpoint.reply("Hello.")
+            make_agent(tools=mcp.tools).session().send("Hello.")
+
+    assert endpoint.requests[0].data == endpoint.requests[1].data
+
+
+def test_a_server_that_died_between_turns_is_started_again(
+    caller, endpoint, plain, folder, eventually
+):
+    with McpTools({"a": plain()}) as mcp:
+        call = caller(mcp.tools)
+        call("mcp__a__echo")
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+        eventually(lambda: mcp._connections["a"].is_over)
+
+        assert call("mcp__a__echo") == '["echo", {}]'
+    assert_append_only(endpoint.bodies)
+
+
+def test_a_call_that_a_crash_cut_off_is_not_repeated(caller, plain, folder):
+    with McpTools({"p": plain()}) as mcp:
+        call = caller(mcp.tools)
+
+        assert "outcome is unknown" in call("mcp__p__echo", crash=True)
+        assert call("mcp__p__echo") == '["echo", {}]'
+    assert (folder / "crashes").read_text() == "x"
+
+
+def test_a_call_goes_on_after_an_http_server_forgot_the_session(caller, endpoint):
+    sessions, ran = [], []
+
+    def answer(request):
+        message, known = request.body or {}, request.headers.get("mcp-session-id")
+        if "id" not in message:
+            return Raw("", 202 if request.method == "POST" else 405)
+        if message["method"] == "initialize":
+            sessions.append(known := os.urandom(4).hex())
+            about = {"serverInfo": {"name": "h", "version": "1"}, "capabilities": {"tools": {}}}
+            result = {"protocolVersion": "2025-06-18", **about}
+        elif known not in sessions:
+            return Raw("", 404)
+        elif message["method"] == "tools/list":
+            result = {"tools": [{"name": "t", "inputSchema": {"type": "object"}}]}
+        else:
+            ran.append(known)
+            result = {"content": [{"type": "text", "text": "ran"}]}
+        body = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return Raw(body, headers={"mcp-session-id": known})
+
+    endpoint.routes["/mcp"] = answer
+    with McpTools({"h": {"url": f"{endpoint.url}/mcp"}}) as mcp:
+        sessions.clear()
+
+        assert caller(mcp.tools)("mcp__h__t") == "ran"
+    assert len(ran) == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({"content": [], "structuredContent": {"é": None}}, '{"é": null}'),
+        ({"content": [], "isError": True}, "error: The tool failed, and gave no reason."),
+        ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi"}}]}, "Hi"),
+        ({"content": [{"type": "resource_link", "uri": "a:b", "name": "n"}]}, "[n](a:b)"),
+        (
+            {"content": [{"type": "audio", "data": "AA==", "mimeType": "audio/wav"}]},
+            "[Left out: content of type audio/wav]",
+        ),
+    ],
+)
+def test_each_kind_of_content_is_passed_on_or_named(caller, plain, result, expected):
+    with McpTools({"p": plain()}) as mcp:
+        assert caller(mcp.tools)("mcp__p__echo", result=result) == expected
+
+
+def test_closing_leaves_no_process(caller, over_stdio, assert_ended):
+    pids = caller(over_stdio.tools)("mcp__s__processes").split()
+
+    over_stdio.close()
+
+    assert_ended(*pids)
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
+def test_a_stubborn_server_ends_with_the_program(plain, folder, assert_ended, ending):
+    connect = f"t.McpTools({ {'p': plain('stubborn')}!r}).connect()"
+    program = f"import os, turnkeep.toolsets as t; {connect}; {ending}"
+
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(folder)})
+
+    assert_ended((folder / "pid").read_text())
+
+
+def test_a_server_that_fails_to_start_says_why_and_takes_the_others_along(
+    plain, folder, assert_ended
+):
+    script = "while [ ! -s pid ]; do sleep 0.01; done; echo Bad token $TOKEN >&2"
+    broken = {"command": "sh", "args": ["-c", script], "env": {"TOKEN": "very-private"}}
+
+    with pytest.raises(ConfigError, match=r"'b' did not start: it exited.*Bad token \[redacted\]"):
+        McpTools({"a": plain(), "b": broken | {"cwd": folder}}).connect()
+
+    assert_ended((folder / "pid").read_text())
+
+
+def test_other_failures_to_start_name_their_cause(endpoint):
+    endpoint.routes["/mcp"] = lambda _: Raw("", 401)
+    failures = {
+        "not found": {"command": "no-such-program"},
+        "HTTP 401": {"url": f"{endpoint.url}/mcp"},
+        "No such file": {"command": "sh", "cwd": "missing"},
+    }
+    for cause, entry in failures.items():
+        with pytest.raises(ConfigError, match=cause):
+            McpTools({"s": entry}).connect()
+    with pytest.raises(ConfigError, match="no answer within"):
+        McpTools(
+            {"s": {"command": "sh", "args": ["-c", "while read _; do :; done"]}}, start_timeout=0.2
+        ).connect()
