@@ -9,8 +9,10 @@ import inspect
 import re
 
 import pytest
+from msgspec.structs import replace
 from support import ROOT
 
+from anthropic_plugins.profiles import built_in
 from turnkeep.testing import Script, thinking
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +28,8 @@ def test_examples_run(page, endpoint, tmp_path, monkeypatch):
     endpoint.responder = lambda _: Script([thinking("Simple."), "It is 18 °C."])
     monkeypatch.setenv("ANTHROPIC_BASE_URL", endpoint.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", endpoint.config["api_key"])
+    port = int(endpoint.url.rpartition(":")[2])
+    monkeypatch.setitem(built_in(), "anthropic", replace(built_in()["anthropic"], port=port))
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "example"}
 

@@ -70,7 +70,9 @@ def _narrow(schema: Json) -> Json:
         or "prefixItems" in schema
     ):
         raise _Unenforceable
-    if words := " ".join(filter(None, (schema.get("description"), spoken and json.dumps(spoken)))):
+    if words := " ".join(
+        filter(None, (schema.get("description"), json.dumps(spoken) if spoken else None))
+    ):
         narrowed["description"] = words
     return narrowed
 

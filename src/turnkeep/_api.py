@@ -21,6 +21,7 @@ from turnkeep.core.errors import (
 )
 from turnkeep.core.events import Event
 from turnkeep.core.messages import Message, Reply, ToolCall
+from turnkeep.core.services import FileInfo
 from turnkeep.core.text import printable
 from turnkeep.core.usage import Usage
 
@@ -30,6 +31,7 @@ __all__ = [
     "Attachment",
     "ConfigError",
     "Event",
+    "FileInfo",
     "Message",
     "OutputError",
     "ProtocolError",

@@ -38,6 +38,8 @@ def result_block(given: Attachment | Native) -> Native:
 def _block(attachment: Attachment, *, only_images: bool = False) -> Native:
     name, data = attachment.name, attachment.data
     if remote := attachment.remote:
+        if not remote.media_type.startswith(("image/", "application/pdf", "text/plain")):
+            return {"type": "container_upload", "file_id": remote.id}  # For code execution to read.
         return _with_source(
             {"type": "file", "file_id": remote.id}, name, remote.media_type.startswith("image/")
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from anthropic_plugins.blocks import as_blocks
 from anthropic_plugins.extensions.attachment_blocks import prompt_block, result_block
-from anthropic_plugins.media import asset_id, media_blocks, tags_needed
+from anthropic_plugins.media import asset_id, is_media, media_blocks, tags_needed
 from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.recovery import named_message
 from anthropic_plugins.request import outgoing_of
@@ -45,14 +45,20 @@ class AnthropicAttachmentsExtension(Extension):
         if message["role"] == "tool":
             [result] = native["content"]
             if attached or isinstance(result["content"], list):
-                given = [*as_blocks(result["content"] or None), *attached]
+                given: list[Attachment | Native] = [
+                    *as_blocks(result["content"] or None),
+                    *attached,
+                ]
                 result["content"] = [result_block(each) for each in given]
         elif attached:
             native["content"] = [*map(prompt_block, attached), *native["content"]]
         if assets := [_describe(block) for block in media_blocks(native["content"])]:
-            for asset, each in zip(
-                assets, attached if message["role"] == "user" else (), strict=False
-            ):
+            shown = (
+                each
+                for each, block in zip(attached, native["content"], strict=False)
+                if is_media(block)
+            )
+            for asset, each in zip(assets, shown, strict=False):
                 asset["name"] = each.name
                 if each.remote:
                     asset["signer"] = each.remote.signer

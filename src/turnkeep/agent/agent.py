@@ -2,19 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Generator, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from turnkeep.agent import config_file, spending
+from turnkeep.agent.bulk import Bulk, Inputs, Result
 from turnkeep.agent.catalog import Catalog, not_found
 from turnkeep.agent.edits import checked_id
+from turnkeep.agent.files import Files
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.runtime import Approve, OnToolError, Runtime, System, system_fragments
 from turnkeep.agent.session import Session
-from turnkeep.agent.spending import Spending
+from turnkeep.agent.spending import Grouping, Spending
 from turnkeep.agent.sync_loop import wait_for
 from turnkeep.agent.tools import Tool, Toolbox, ToolLike
 from turnkeep.core.config import Config, Level
@@ -116,11 +118,38 @@ class Agent:
             copy(registry.describe(config, await registry.provider(config).get_models(config)))
         )
 
-    def usage(self, by: str = "day", **filters: Any) -> list[Spending]:
+    @property
+    def files(self) -> Files:
+        return Files(self._runtime)
+
+    def map(
+        self,
+        inputs: Inputs,
+        *,
+        output: Any = None,
+        concurrency: int = 8,
+        job: str | None = None,
+        batch: bool = False,
+    ) -> Generator[Result, None, None]:
+        """Many independent prompts, by key. Yields `(key, Reply or TurnkeepError)` as each ends."""
+        return Bulk(self._runtime, inputs, output, concurrency, job, batch).blocking()
+
+    def amap(
+        self,
+        inputs: Inputs,
+        *,
+        output: Any = None,
+        concurrency: int = 8,
+        job: str | None = None,
+        batch: bool = False,
+    ) -> AsyncGenerator[Result, None]:
+        return Bulk(self._runtime, inputs, output, concurrency, job, batch).results()
+
+    def usage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
         """What the store's sessions spent, by day, model or session. Takes since, until, owner."""
         return spending.summarize(self._runtime.required_store(), by, **filters)
 
-    async def ausage(self, by: str = "day", **filters: Any) -> list[Spending]:
+    async def ausage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
         return await self._runtime.required_store().workers.run(partial(self.usage, by, **filters))
 
     def warm_up(self) -> None:

@@ -40,7 +40,7 @@ class Output:
 
         schema = self.schema
         if self._is_wrapped:
-            shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+            shared: Json = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
             value = {key: each for key, each in schema.items() if key not in shared}
             schema = {
                 "type": "object",

@@ -24,7 +24,7 @@ class Rounds:
         self._journal = exchange.journal
         self._converter = converter
         self._output = output = order.output
-        self._tries_left = exchange.config["output_retries"]
+        self._tries_left: int = exchange.config["output_retries"]
         self._cost_before = self._cost()  # A resume has a fresh allowance.
         self._answers_by_tool = False
         if output:

@@ -1,9 +1,9 @@
 """A conversation. Each method that does I/O has an async twin, over the same code."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from turnkeep.agent import edits, upkeep, views
 from turnkeep.agent.assets import Assets
@@ -19,6 +19,7 @@ from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
 from turnkeep.agent.sync_loop import background_loop, wait_for
 from turnkeep.agent.turn import Turn
 from turnkeep.core import ui
+from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.config import HOST_SETTINGS, Config
 from turnkeep.core.errors import SessionBusy
 from turnkeep.core.events import Emit, Event
@@ -27,6 +28,11 @@ from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.messages import Message, Native, Reply, ToolCall
 from turnkeep.core.text import checked_name, one_line
 from turnkeep.core.usage import Usage
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Out = typing_extensions.TypeVar("Out", default=Any)
 
 T = TypeVar("T")
 
@@ -44,41 +50,69 @@ class Session:
 
     # Turns
 
-    def send(self, prompt: str | None, **options: Any) -> Reply[Any]:
-        """Run one whole turn, tool rounds included.
+    def send(
+        self,
+        prompt: str | None,
+        *,
+        request_id: str | None = None,
+        attachments: Sequence[AttachmentLike] = (),
+        output: "type[Out] | Json | None" = None,
+        context: Any = None,
+        idempotency_key: str | None = None,
+        **config: Any,
+    ) -> "Reply[Out]":
+        """Run one whole turn, tool rounds included. `config` holds for this turn alone."""
+        config.update(
+            request_id=request_id,
+            attachments=attachments,
+            output=output,
+            context=context,
+            idempotency_key=idempotency_key,
+        )
+        return cast("Reply[Out]", self._start(background_loop(), prompt, config).result())
 
-        Takes `request_id`, `attachments`, `output`, `context`, `idempotency_key`, and any setting,
-        which holds for this turn alone.
-        """
-        reply: Reply[Any] = self._start(background_loop(), None, prompt, options).result()
-        return reply
-
-    async def asend(self, prompt: str | None, **options: Any) -> Reply[Any]:
-        run = self._start(asyncio.get_running_loop(), None, prompt, options)
-        reply: Reply[Any] = await run.aresult()
-        return reply
+    async def asend(
+        self,
+        prompt: str | None,
+        *,
+        request_id: str | None = None,
+        attachments: Sequence[AttachmentLike] = (),
+        output: "type[Out] | Json | None" = None,
+        context: Any = None,
+        idempotency_key: str | None = None,
+        **config: Any,
+    ) -> "Reply[Out]":
+        config.update(
+            request_id=request_id,
+            attachments=attachments,
+            output=output,
+            context=context,
+            idempotency_key=idempotency_key,
+        )
+        run = self._start(asyncio.get_running_loop(), prompt, config)
+        return cast("Reply[Out]", await run.aresult())
 
     def stream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> Stream:
-        """The same turn as events. It starts at once; with `detach`, it outlives its reader."""
+        """The same turn as events, with the options of `send`. It starts at once.
+
+        With `detach`, it finishes without its reader.
+        """
         queue: SimpleQueue[Event | None] = SimpleQueue()
-        return Stream(self._start(background_loop(), queue.put, prompt, options, detach), queue)
+        return Stream(self._start(background_loop(), prompt, options, queue.put, detach), queue)
 
     def astream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> AsyncStream:
-        mailbox = Mailbox()
-        run = self._start(asyncio.get_running_loop(), mailbox.put, prompt, options, detach)
-        return AsyncStream(run, mailbox)
+        mailbox, loop = Mailbox(), asyncio.get_running_loop()
+        return AsyncStream(self._start(loop, prompt, options, mailbox.put, detach), mailbox)
 
     def resume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
         """Go on with a turn that failed, was interrupted or is paused."""
         options["results"] = results
-        reply: Reply[Any] = self._start(background_loop(), None, None, options).result()
-        return reply
+        return cast(Reply[Any], self._start(background_loop(), None, options).result())
 
     async def aresume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
         options["results"] = results
-        run = self._start(asyncio.get_running_loop(), None, None, options)
-        reply: Reply[Any] = await run.aresult()
-        return reply
+        run = self._start(asyncio.get_running_loop(), None, options)
+        return cast(Reply[Any], await run.aresult())
 
     def decide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
         """Allow or deny a pending call. The next `resume` acts on it."""
@@ -264,9 +298,9 @@ class Session:
     def _start(
         self,
         loop: asyncio.AbstractEventLoop,
-        reader: Emit | None,
         prompt: str | None,
         options: Json,
+        reader: Emit | None = None,
         detach: bool = False,
     ) -> Run:
         request_id = options.pop("request_id", None) or f"turn_{new_id()}"

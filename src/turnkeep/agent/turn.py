@@ -43,7 +43,8 @@ class Turn:
         elif order.prompt is not None:
             prompt = prompt_entry(order, self._converter)
         await self._runtime.runs.outwait(journal.row.key, self._run)
-        return self._with_output(await journal.run(self._begin, prompt) or await self._go_on())
+        earlier = await journal.run(self._begin, prompt)
+        return self._with_output(earlier or await self._go_on())
 
     async def _go_on(self) -> Reply[Any]:
         journal = self._journal
@@ -87,7 +88,8 @@ class Turn:
         start, entries = history.turn_by_key[key], history.entries
         if start == history.last_prompt:
             reply = history.reply
-            is_over = reply and history.last_reply > start and not goes_on(reply)
+            is_nudged = any(entry.kind == "nudge" for entry in history.unanswered)
+            is_over = reply and history.last_reply > start and not goes_on(reply) and not is_nudged
             return self._reply(start) if is_over else None
         end = next(i for i in range(start + 1, len(entries)) if entries[i].kind == "prompt")
         if not any(entry.kind == "reply" for entry in entries[start:end]):

@@ -24,6 +24,18 @@ class _Turnkeep(click.Group):
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """On a terminal, `turnkeep` with no command is `turnkeep chat`."""
+        first = args[0] if args else "-"
+        has_no_command = first.startswith("-") and first not in ("-h", "--help", "--version")
+        is_interactive = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
+        return super().parse_args(
+            ctx,
+            ["chat", *args]
+            if has_no_command and is_interactive and not ctx.resilient_parsing
+            else args,
+        )
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -68,9 +68,9 @@ def command(
     prompt = "\n\n".join(part for part in (" ".join(words), _piped_input()) if part.strip())
     if not prompt and not attachments and not (flags.latest or flags.session_id):
         raise ConfigError('There is no prompt. Try: turnkeep ask "What is a turnkey?"')
-    turn = {
+    turn: dict[str, Any] = {
         "attachments": [load(each) for each in attachments],
-        "output": schema and _read_schema(schema),
+        "output": schema and read_schema(schema),
     }
     agent, session = flags.session(flags.agent(approve=flags.approver()))
     # Given for this turn too, a wrong value is refused, where a stored one would give way.
@@ -96,7 +96,7 @@ def command(
         raise click.exceptions.Exit(NO_ANSWER)
 
 
-def _read_schema(path: Path) -> dict[str, Any]:
+def read_schema(path: Path) -> dict[str, Any]:
     try:
         schema = json.loads(path.read_bytes())
     except OSError as error:
