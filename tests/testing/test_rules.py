@@ -1,9 +1,20 @@
 """The checker that the other tests rely on is itself checked, against what the real API did."""
 
+import base64
+import struct
+
 import pytest
 from support import needs_recordings, recorded_exchanges
 
-from turnkeep.testing import Refusal, check_request, signing, text, thinking, tool_use
+from turnkeep.testing import (
+    Refusal,
+    check_request,
+    redacted_thinking,
+    signing,
+    text,
+    thinking,
+    tool_use,
+)
 
 CALL = tool_use("f", id="t1")
 RESULT = {"type": "tool_result", "tool_use_id": "t1", "content": "ok"}
@@ -26,6 +37,25 @@ def body(*messages, **fields):
     }
 
 
+def image(side=1, **changes):
+    data = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", side, 1)
+    source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(data).decode()}
+    return {"type": "image", "source": source | changes}
+
+
+def cached(block, ttl):
+    return block | {"cache_control": {"type": "ephemeral", "ttl": ttl}}
+
+
+def manual(budget, model="claude-haiku-4-5", **fields):
+    return body(model=model, thinking={"type": "enabled", "budget_tokens": budget}, **fields)
+
+
+HOUR = {"type": "ephemeral", "ttl": "1h"}
+EFFORT = {"role": "system", "content": [], "output_config": {"effort": "low"}}
+REMOVAL = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "f"}}
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1"}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1"}
 SYSTEM = {"role": "system", "content": "Be brief."}
 BROKEN = [
     (body(user(), assistant(CALL), user()), "without `tool_result`"),
@@ -63,6 +93,51 @@ BROKEN = [
         "greater",
     ),
     (body(user(*[text("x") | {"cache_control": {"type": "ephemeral"}}] * 5)), "maximum of 4"),
+    (body(user(cached(text("a"), "5m"), cached(text("b"), "1h"))), "must not come after"),
+    (body(user(cached(text("a"), "1h")), cache_control={"type": "ephemeral"}), "another ttl"),
+    (body(cache_control=HOUR | {"ttl": "2h"}), "'5m' or '1h'"),
+    (body(user(), assistant(cached(thinking("a", "s"), "5m")), user()), "Invalid `signature`"),
+    (body(user(), assistant(thinking("a", "")), user()), "Invalid `signature`"),
+    (body(user(), assistant(SEARCH | {"id": "toolu_1"})), "srvtoolu_"),
+    (body(user(), assistant(CALL | {"input": "{"}), user(RESULT)), "valid dictionary"),
+    (body(user(), assistant(CALL), user(RESULT | {"is_error": True, "status": "ok"})), "not both"),
+    (
+        body(user(), assistant(CALL), user(RESULT | {"is_error": True, "content": [image()]})),
+        "must be type `text`",
+    ),
+    (body(user(), assistant(text("Sure ")), model="claude-haiku-4-5"), "trailing whitespace"),
+    (body(user(), assistant({"type": "document"}), user()), "document is not permitted"),
+    (body(user(text("a") | {"citations": [{}]})), "citations are not permitted"),
+    (body(tools=[{"name": "files.read"}]), "should match pattern"),
+    (body(SYSTEM, user()), "must follow a user"),
+    (body(user(), SYSTEM | {"content": [REMOVAL]}), "tool_reference_unresolved"),
+    (
+        body(user(), assistant(SEARCH, FOUND), SYSTEM | {"content": [REMOVAL]}),
+        "cannot follow a paused turn",
+    ),
+    (body(user(), SYSTEM | {"clear_at": "next_user_message"}), "clear_at: Extra"),
+    (body(user(), SYSTEM | {"clear_at": "x", "content": [cached(text("a"), "5m")]}), "text only"),
+    (body(user(), EFFORT), "output_config: Extra"),
+    (
+        body(user(), EFFORT, model="claude-opus-5", thinking={"type": "disabled"}),
+        "effort cannot change",
+    ),
+    (body(thinking={"type": "adaptive", "display": "titles"}), "titles: Extra"),
+    (body(thinking={"type": "adaptive", "budget_tokens": 1024}), "budget_tokens: Extra"),
+    (body(output_config={"efort": "low"}), "efort: Extra"),
+    (body(output_config={"task_budget": {}}), "task_budget: Extra"),
+    (manual(1000), "1024"),
+    (manual(4000, tools=[{"name": "f"}]), "greater than `thinking"),
+    (manual(1024, tool_choice={"type": "any"}), "tool_choice"),
+    (body(max_tokens=0, stream=True), "greater than 0"),
+    (body(max_tokens=0, output_config={"format": {}}), "greater than 0"),
+    (body(user(image(8001))), "8000 pixels"),
+    (body(user(*[image(2001)] * 21)), "2000 pixels"),
+    (body(user(*[image()] * 601)), "too much media"),
+    (body(user(image(data="not base64"))), "invalid base64"),
+    (body(user(image(data="A" * 11 * 2**20))), "10 MB"),
+    (body(user(image(media_type="image/bmp"))), "media_type"),
+    ({"model": "claude-sonnet-5-6"}, "Field required"),
 ]
 
 
@@ -70,6 +145,19 @@ BROKEN = [
 def test_each_rule_refuses_its_request(request_body, words):
     with pytest.raises(Refusal, match=words):
         check_request(request_body, cautious=True)
+
+
+@pytest.mark.parametrize(
+    ("request_body", "beta"),
+    [
+        (manual(4000, "claude-opus-4-5", tools=[{"name": "f"}]), "interleaved-thinking-2025-05-14"),
+        (body(user(), EFFORT), "mid-conversation-output-config-2026-07-01"),
+        (body(context_management={}), "context-management-2025-06-27"),
+        (body(user(*[image(2001)] * 20), max_tokens=0), "none"),
+    ],
+)
+def test_a_request_just_inside_a_rule_passes(request_body, beta):
+    assert check_request(request_body, betas=[beta], cautious=True) is None
 
 
 def signed_conversation():
@@ -106,6 +194,42 @@ def test_an_edited_prefix_voids_the_signature(edit):
 
     with pytest.raises(Refusal, match="Invalid `signature`"):
         signing.verify(request, "secret", checks_prefix=True)
+
+
+def test_drop_block_forgives_an_edited_prefix_but_not_an_edited_block():
+    request = signed_conversation() | {"system": "Be long."}
+    request["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    signing.verify(request, "secret", checks_prefix=True)
+
+    request["messages"][1]["content"][0]["thinking"] = "edited"
+
+    with pytest.raises(Refusal, match="Invalid `signature`"):
+        signing.verify(request, "secret", checks_prefix=True)
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (list.reverse, "cannot be modified"),
+        (lambda content: content.pop(1), "cannot be modified"),
+        (lambda content: content[1].update(data=content[1]["data"].replace(":", ":0")), "`data`"),
+    ],
+)
+def test_latest_reply_must_come_back_whole_even_where_the_prefix_is_unchecked(edit, words):
+    request, content = body(), [thinking("one"), redacted_thinking(), thinking("two")]
+    signing.sign(request, content, "secret")
+    request["messages"] += [assistant(*content), user()]
+    signing.verify(request, "secret", checks_prefix=False)
+
+    edit(request["messages"][1]["content"])
+
+    with pytest.raises(Refusal, match=words):
+        signing.verify(request, "secret", checks_prefix=False)
+
+
+def test_another_signer_s_thinking_is_refused():
+    with pytest.raises(Refusal, match="Invalid `signature`"):
+        signing.verify(signed_conversation(), "another", checks_prefix=False)
 
 
 def verdicts(status):

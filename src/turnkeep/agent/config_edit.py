@@ -2,15 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from turnkeep.agent import config_file
 from turnkeep.core import paths
 from turnkeep.core.config import Config, Level, Schema
-from turnkeep.core.errors import ConfigError
+from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.registry import Registry
 from turnkeep.core.secrets import Secret
@@ -31,39 +33,59 @@ def save_settings(
     if (preset is not None or make_default) and not (preset and preset.isprintable()):
         raise ConfigError("A preset needs a name, of one line.")
     before = config_file.read_text()
-    after = _edited(before, registry.schema, changes, preset, make_default)
+    after = _edited(before, partial(_apply, registry.schema, changes, preset, make_default))
     _check(registry, before, after, changes, preset)
     if after != before:
         _replace(paths.config_file(), after)
     return paths.config_file()
 
 
-def _edited(
-    text: str, schema: Schema, changes: Json, preset: str | None, make_default: bool
-) -> str:
+def _edited(text: str, edit: Callable[[Any], None]) -> str:
     import tomlkit
+    from tomlkit.exceptions import TOMLKitError
 
-    config_file.presets(config_file.parse(text))
-    document = tomlkit.parse(text.removeprefix(config_file.BOM).replace("\r\n", "\n"))
-    table: Any = document
-    if preset:
-        table = document.setdefault("presets", tomlkit.table(is_super_table=True))
-        table = table.setdefault(preset, {})
+    edit(expected := config_file.parse(text))
+    with suppress(ValueError, TOMLKitError):
+        document = tomlkit.parse(text.removeprefix(config_file.BOM).replace("\r\n", "\n"))
+        edit(document)
+        # Among dotted keys, tomlkit can put a value in the wrong table.
+        if tomllib.loads(edited := document.as_string()) == expected:
+            mark = config_file.BOM if text.startswith(config_file.BOM) else ""
+            return mark + edited.replace("\n", "\r\n" if "\r\n" in text else "\n")
+    raise ConfigError(
+        f"{paths.config_file()} cannot be changed safely as it is laid out. "
+        "Write each preset under a [presets.NAME] line, or make this change in an editor."
+    )
+
+
+def _apply(schema: Schema, changes: Json, preset: str | None, is_default: bool, top: Any) -> None:
+    """The same edit on plain tables and on a document."""
+    known = config_file.presets(top)
+    if preset and preset not in known:
+        if changes and all(value is None for value in changes.values()):
+            raise ConfigError(f"There is no preset {preset!r}. {suggest(preset, known)}")
+        if "presets" in top:
+            top["presets"][preset] = {}
+        else:
+            top["presets"] = {preset: {}}
+    table = top["presets"][preset] if preset else top
     for key, value in changes.items():
         if value is None and key not in table:
             schema.setting(key)  # A misspelt key can be removed, but only if it is there.
         for gone in (key,) if value is None else schema.setting(key).displaces if value else ():
             table.pop(gone, None)
     for key, value in changes.items():
-        try:
-            if value is not None:
-                table[key] = value.reveal() if isinstance(value, Secret) else value
-        except (TypeError, ValueError):
-            raise ConfigError(f"TOML has no null, so {key} cannot be saved with one.") from None
-    if make_default:
-        document["preset"] = preset
-    mark = config_file.BOM if text.startswith(config_file.BOM) else ""
-    return mark + document.as_string().replace("\n", "\r\n" if "\r\n" in text else "\n")
+        if _holds_null(value):
+            raise ConfigError(f"TOML has no null, so {key} cannot be saved with one.")
+        if value is not None:
+            table[key] = value.reveal() if isinstance(value, Secret) else value
+    if is_default:
+        top["preset"] = preset
+
+
+def _holds_null(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(item is None or _holds_null(item) for item in items)
 
 
 def _check(registry: Registry, before: str, after: str, changes: Json, edited: str | None) -> None:

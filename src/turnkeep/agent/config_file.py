@@ -46,7 +46,8 @@ def parse(text: str | None = None) -> dict[str, Any]:
 
 def presets(tables: Json) -> dict[str, Json]:
     found = tables.get("presets", {})
-    if not isinstance(found, dict) or not all(isinstance(each, dict) for each in found.values()):
+    is_sound = isinstance(found, dict) and all(isinstance(each, dict) for each in found.values())
+    if not is_sound or isinstance(tables.get("preset"), dict):
         raise ConfigError(f"In {paths.config_file()}, write each preset as [presets.NAME].")
     return found
 

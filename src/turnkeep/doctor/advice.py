@@ -21,7 +21,7 @@ def preset(subject: Subject) -> str:
     settings: Json = {}
     if not config["local"]:
         settings = {"base_url": config["base_url"], "model": origin["model"], "profile": profile}
-    settings = _given(subject) | settings | {k: v for k, v in subject.advised.items() if v}
+    settings = _given(subject) | settings | subject.advised
     needed = {k: v for k, v in subject.traits.items() if k == "requires_message_stop"}
     tables: Json = {"presets": {name: settings}}
     if traits := subject.traits if profile == _GENERIC else needed:

@@ -23,7 +23,7 @@ def auth(subject: Subject) -> Finding:
     if error := subject.kept["plain"].error:
         return Finding("fails", str(error))
     has_key = subject.agent.config["api_key"]
-    return Finding("works", "The key is accepted." if has_key else "It needs no key.")
+    return Finding("works", "The key is accepted." if has_key else "It needs no api_key.")
 
 
 def discovery(subject: Subject) -> Finding:

@@ -59,7 +59,8 @@ def signatures(subject: Subject) -> Finding:
     given = [block.get("signature") for block in trial.blocks("thinking")]
     following = subject.ask("Thank you. Answer with: done", session=trial.session)
     if following.error or any(notice.kind == "recovery" for notice in following.notices):
-        subject.advised["unsigned_thinking"] = None if all(given) else "omit"
+        if not all(given):
+            subject.advised["unsigned_thinking"] = "omit"
         reason = following.error or "turnkeep has to leave it out."
         return Finding("fails", f"The endpoint refuses its own thinking. {reason}")
     if not all(given):

@@ -1,16 +1,27 @@
 """A scripted Messages server on loopback, for tests of turnkeep and of programs built on it."""
 
+from turnkeep.testing.bank import BankModel
 from turnkeep.testing.rules import Refusal, check_request
-from turnkeep.testing.script import Raw, Script, stream_events, text, thinking, tool_use
+from turnkeep.testing.script import (
+    Raw,
+    Script,
+    redacted_thinking,
+    stream_events,
+    text,
+    thinking,
+    tool_use,
+)
 from turnkeep.testing.server import Request, ScriptedEndpoint
 
 __all__ = [
+    "BankModel",
     "Raw",
     "Refusal",
     "Request",
     "Script",
     "ScriptedEndpoint",
     "check_request",
+    "redacted_thinking",
     "stream_events",
     "text",
     "thinking",

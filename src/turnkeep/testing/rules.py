@@ -2,33 +2,25 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
+from itertools import chain
 
 from turnkeep.core.jsonio import Json
+from turnkeep.testing.blocks import all_blocks, blocks_of
 from turnkeep.testing.claude_models import Rules, rules_for
-
-CURRENT_VERSION = "2026-10-21"
+from turnkeep.testing.header_rules import (
+    BETA_FIELDS,
+    CURRENT_VERSION,
+    SAMPLING,
+    beta_problems,
+    version_problems,
+)
+from turnkeep.testing.media_rules import media_problems
+from turnkeep.testing.option_rules import option_problems
 
 _STABLE_FIELDS = {
     *("model", "max_tokens", "messages", "system", "stream", "tools", "tool_choice", "thinking"),
     *("output_config", "cache_control", "stop_sequences", "metadata", "service_tier", "speed"),
     *("inference_geo", "container", "diagnostics"),
-}
-_SAMPLING = {"temperature", "top_p", "top_k"}
-# A field or a block type, and how the names of the betas that allow it begin.
-_BETAS = {
-    "context_management": ("context-management", "compact"),
-    "compaction": ("compact",),
-    "fallbacks": ("server-side-fallback",),
-    "fallback_credit_token": ("fallback-credit",),
-    "resumption": ("resumption",),
-    "thread": ("message-threads",),
-    "mcp_servers": ("mcp-client",),
-    "mcp_tool_use": ("mcp-client",),
-    "block_binding": ("thinking-binding-controls",),
-    "tool_addition": ("mid-conversation-tool-changes", "inline-tools"),
-    "tool_removal": ("mid-conversation-tool-changes", "inline-tools"),
-    "tool_definition": ("inline-tools",),
 }
 _BLOCK_KEYS = {
     "text": {"text", "citations"},
@@ -60,44 +52,21 @@ def check_request(
     """
     try:
         rules = rules_for(body["model"])
-        for check in (_fields, _messages, _pairs, _system_messages, _tools, _thinking, _caching):
-            for problem in check(body, rules):
-                raise Refusal(problem)
-        for problem in (*_headers(body, version, betas), *(_doubtful(body) if cautious else ())):
+        checks = _fields, _messages, _pairs, _system_messages, _system_options, _tools
+        for problem in chain(
+            *(check(body, rules) for check in (*checks, option_problems, media_problems)),
+            version_problems(body, version),
+            () if betas is None else beta_problems(body, betas),
+            _doubtful(body) if cautious else (),
+        ):
             raise Refusal(problem)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise Refusal(f"Field required, or of another type: {error!r}") from None
 
 
-def blocks_of(content: Any) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
-
-
-def _all_blocks(body: Json) -> Iterator[tuple[str, Json]]:
-    for j, block in enumerate(blocks_of(body.get("system") or None)):
-        yield f"system.{j}", block
-    for i, message in enumerate(body["messages"]):
-        for j, block in enumerate(blocks_of(message["content"])):
-            yield f"messages.{i}.content.{j}", block
-            if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-                for k, inner in enumerate(block["content"]):
-                    yield f"messages.{i}.content.{j}.content.{k}", inner
-
-
-def _headers(body: Json, version: str, betas: Collection[str] | None) -> Iterator[str]:
-    for name in body.keys() & _SAMPLING if version == CURRENT_VERSION else ():
-        yield f"{name}: Extra inputs are not permitted"
-    used = {*body, *body.get("thinking", ())}
-    for _, block in _all_blocks(body):
-        used |= {block["type"], block.get("tool", {}).get("type")}
-    for name in used & _BETAS.keys() if betas is not None else ():
-        if not any(beta.startswith(_BETAS[name]) for beta in betas or ()):
-            yield f"{name}: Extra inputs are not permitted"
-
-
 def _doubtful(body: Json) -> Iterator[str]:
     seen: set[str] = set()
-    for path, block in _all_blocks(body):
+    for path, block in all_blocks(body):
         if block["type"] == "text" and block["text"].isspace():
             yield f"{path}: {_BLANK}"
         if block["type"] == "tool_use":
@@ -107,13 +76,11 @@ def _doubtful(body: Json) -> Iterator[str]:
 
 
 def _fields(body: Json, _: Rules) -> Iterator[str]:
-    for name in body.keys() - _STABLE_FIELDS - _SAMPLING - _BETAS.keys():
+    for name in body.keys() - _STABLE_FIELDS - SAMPLING - BETA_FIELDS.keys():
         yield f"{name}: Extra inputs are not permitted"
-    if body["max_tokens"] < 0 or (body["max_tokens"] == 0 and body.get("stream")):
-        yield "max_tokens: Input should be greater than 0"
     if not 0 < len(body["messages"]) <= 100_000:
         yield "messages: at least one message is required, and at most 100,000"
-    for path, block in _all_blocks(body):
+    for path, block in all_blocks(body):
         yield from (f"{path}: {problem}" for problem in _block(block))
 
 
@@ -127,10 +94,14 @@ def _block(block: Json) -> Iterator[str]:
         yield "Invalid `signature` in `thinking` block"
     if kind == "tool_use" and not re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]):
         yield "id: String should match pattern '^[a-zA-Z0-9_-]+$'"
+    if kind == "server_tool_use" and not re.fullmatch(r"srvtoolu_[a-zA-Z0-9_]+", block["id"]):
+        yield "id: String should match pattern '^srvtoolu_[a-zA-Z0-9_]+$'"
     if kind == "tool_use" and not isinstance(block["input"], dict):
         yield "input: Input should be a valid dictionary"
     if kind == "tool_result" and block.get("is_error"):
-        if not block.get("content") or "status" in block:
+        if "status" in block:
+            yield "a result has `status` or `is_error`, not both"
+        if not block.get("content"):
             yield "content cannot be empty if `is_error` is true"
         if any(inner["type"] != "text" for inner in blocks_of(block["content"])):
             yield "all content must be type `text` if `is_error` is true"
@@ -151,7 +122,7 @@ def _messages(body: Json, rules: Rules) -> Iterator[str]:
             yield _BLANK
     if last["role"] == "assistant" and (blocks := blocks_of(last["content"])):
         is_paused = any(block["type"] not in ("text", "thinking") for block in blocks)
-        if not (rules.prefill or is_paused):
+        if not (rules.prefill or is_paused or "compaction" in body):
             yield "This model does not support assistant message prefill."
         if not is_paused and blocks[-1].get("text", "")[-1:].isspace():
             yield "final assistant content cannot end with trailing whitespace"
@@ -190,6 +161,18 @@ def _pairs(body: Json, _: Rules) -> Iterator[str]:
         open_server_calls -= {block.get("tool_use_id") for block in blocks}
 
 
+def _system_options(body: Json, rules: Rules) -> Iterator[str]:
+    is_off = body.get("thinking", {}).get("type") in ("disabled", "between_tools")
+    for i, message in enumerate(body["messages"]):
+        if message.keys() & {"clear_at", "output_config"} and message["role"] != "system":
+            yield f"messages.{i}: Extra inputs are not permitted"
+        if "output_config" in message and is_off and rules.off_caps_effort:
+            yield f"messages.{i}: effort cannot change when thinking is disabled"
+        blocks = blocks_of(message["content"]) if "clear_at" in message else []
+        if any(block["type"] != "text" or "cache_control" in block for block in blocks):
+            yield f"messages.{i}: a message with clear_at is text only, with no cache_control"
+
+
 def _system_messages(body: Json, rules: Rules) -> Iterator[str]:
     turns = _turns(body)
     for at, (i, role, _) in enumerate(turns):
@@ -198,6 +181,9 @@ def _system_messages(body: Json, rules: Rules) -> Iterator[str]:
         ):
             yield f"messages.{i}: role {role!r} is not supported on this model"
         elif role == "system":
+            changes_tools = any(block["type"] != "text" for block in turns[at][2])
+            if changes_tools and at and turns[at - 1][1] == "assistant":
+                yield f"messages.{i}: tool changes cannot follow a paused turn"
             before = turns[at - 1] if at else (0, "", [{"type": ""}])
             if before[1] != "user" and not before[2][-1]["type"].endswith("_tool_result"):
                 yield f"messages.{i}: a system message must follow a user message"
@@ -205,7 +191,7 @@ def _system_messages(body: Json, rules: Rules) -> Iterator[str]:
                 yield f"messages.{i}: a system message must be last or precede an assistant message"
 
 
-def _tools(body: Json, rules: Rules) -> Iterator[str]:
+def _tools(body: Json, _: Rules) -> Iterator[str]:
     names = [tool["name"] for tool in body.get("tools", ()) if "name" in tool]
     if len(set(names)) < len(names):
         yield "tools: Tool names must be unique."
@@ -215,44 +201,8 @@ def _tools(body: Json, rules: Rules) -> Iterator[str]:
         schema = tool.get("input_schema", {"type": "object"})
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "allOf", "anyOf"}:
             yield "tools: input_schema does not support oneOf, allOf, or anyOf at the top level"
-    for path, block in _all_blocks(body):
+    for path, block in all_blocks(body):
         if block["type"] in ("tool_addition", "tool_removal"):
             names += [block["tool"]["definition"]["name"]] if "definition" in block["tool"] else []
             if block["tool"].get("name", names[-1:] and names[-1]) not in names:
                 yield f"{path}: tool_reference_unresolved"
-    is_manual = body.get("thinking", {}).get("type") == "enabled"
-    if body.get("tool_choice", {}).get("type") in ("any", "tool") and (
-        is_manual or not rules.forced_tools
-    ):
-        yield 'tool_choice: type "tool" and "any" are not supported for this model.'
-
-
-def _thinking(body: Json, rules: Rules) -> Iterator[str]:
-    thinking, effort = body.get("thinking", {}), body.get("output_config", {}).get("effort")
-    kind = thinking.get("type")
-    if thinking and kind not in rules.thinking:
-        yield f'"thinking.type.{kind}" is not supported for this model.'
-    if effort and effort not in rules.efforts:
-        yield f"This model does not support effort level {effort!r}."
-    if kind in ("disabled", "between_tools"):
-        if len(thinking) > 1:
-            yield f"thinking.{kind}: Extra inputs are not permitted"
-        if rules.off_caps_effort and effort in ("xhigh", "max"):
-            yield f"effort {effort!r} is not supported when thinking is disabled"
-    if kind == "enabled" and thinking["budget_tokens"] < 1024:
-        yield "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024"
-    if (
-        kind == "enabled"
-        and thinking["budget_tokens"] >= body["max_tokens"]
-        and not body.get("tools")
-    ):
-        yield "`max_tokens` must be greater than `thinking.budget_tokens`"
-
-
-def _caching(body: Json, _: Rules) -> Iterator[str]:
-    holders = [*body.get("tools", ()), *(block for _, block in _all_blocks(body)), body]
-    ttls = [each["cache_control"].get("ttl", "5m") for each in holders if each.get("cache_control")]
-    if len(ttls) > 4:
-        yield "A maximum of 4 blocks with cache_control may be provided."
-    if ttls != sorted(ttls):
-        yield "a ttl='1h' cache_control block must not come after a ttl='5m' one"

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from turnkeep.core.jsonio import Json
 
@@ -19,6 +19,11 @@ def text(words: str) -> Json:
 def thinking(words: str, signature: str | None = None) -> Json:
     """The server signs it, unless a signature is given."""
     return {"type": "thinking", "thinking": words, "signature": signature}
+
+
+def redacted_thinking(data: str | None = None) -> Json:
+    """The server makes data that it can verify, unless some is given."""
+    return {"type": "redacted_thinking", "data": data}
 
 
 def tool_use(name: str, arguments: Json | str | None = None, *, id: str | None = None) -> Json:
@@ -51,6 +56,10 @@ class Script:
     """Seconds before the headers. The wait ends early if the client hangs up."""
     delta_delay: float = 0
     delta_size: int = 8
+
+    def __post_init__(self) -> None:
+        if self.fault not in (None, *get_args(Fault)):
+            raise ValueError(f"{self.fault!r} is no fault. Choose from {get_args(Fault)}.")
 
     def message(self, model: str) -> Json:
         content = [text(block) if isinstance(block, str) else dict(block) for block in self.blocks]

@@ -47,6 +47,10 @@ class ScriptedEndpoint:
         self.checks = checks
         self.cautious = False
         """See `check_request`."""
+        self.api_key: str | None = None
+        """If set, a request with any other key gets a 401."""
+        self.context_window: int | None = None
+        """If set, a prompt of more tokens, at four bytes each, is refused as too long."""
         self.signer = signer
         """Endpoints with the same signer accept each other's thinking."""
         self.models: list[Json] = [{"type": "model", "id": model}]
@@ -72,7 +76,7 @@ class ScriptedEndpoint:
         """Settings for an Agent that takes this server for Claude."""
         return {
             "base_url": self.url,
-            "api_key": "sk-test-not-a-real-key",
+            "api_key": self.api_key or "sk-test-not-a-real-key",
             "model": self.model,
             "profile": "anthropic",
         }
@@ -116,17 +120,22 @@ class ScriptedEndpoint:
 
     def _answer(self, request: Request) -> Script | Raw:
         path = request.path.partition("?")[0]
+        with self._arrived:
+            (self.requests if path == "/v1/messages" else self.other_requests).append(request)
+            self._arrived.notify_all()
+        keys = request.headers.get("x-api-key"), request.headers.get("authorization", "")[7:]
+        if self.api_key and self.api_key not in keys:
+            return Raw.error(401, "authentication_error", "The key is not valid.")
         if path != "/v1/messages":
-            self.other_requests.append(request)
             routes = (
                 r
                 for p, r in self.routes.items()
                 if p == path or (p[-1] == "/" and path.startswith(p))
             )
             return next(routes, lambda _: Raw.error(404, "not_found_error", "Not found"))(request)
-        with self._arrived:
-            self.requests.append(request)
-            self._arrived.notify_all()
+        if self.context_window and (tokens := len(request.data) // 4) > self.context_window:
+            words = f"prompt is too long: {tokens} tokens > {self.context_window} maximum"
+            return Raw.error(400, "invalid_request_error", words)
         try:
             self._check(request)
         except Refusal as refusal:
@@ -183,13 +192,22 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ValueError):
             request.body = json.loads(data)
         try:
-            answer = self.server.endpoint._answer(request)
+            answer = self._answer(request)
             self._send_raw(answer) if isinstance(answer, Raw) else self._play(answer, request)
         except OSError:
             request.hung_up.set()
             raise
 
     do_GET = do_DELETE = do_POST
+
+    def _answer(self, request: Request) -> Script | Raw:
+        try:
+            return self.server.endpoint._answer(request)
+        except OSError:
+            raise  # A responder's way to drop the connection.
+        except Exception as error:  # In this thread, the test would never hear of it.
+            words = f"The test's responder raised {error!r}"
+            return Raw.error(500, "api_error", words, {"x-should-retry": "false"})
 
     def _send_raw(self, raw: Raw) -> None:
         data = raw.data()
