@@ -60,6 +60,7 @@ class Outgoing:
         """Whether a change of setup goes out as a message. If not, it replaces the declared one."""
         self.declared: Json = _NO_SETUP
         """The setup that goes in the request's `system` and `tools`."""
+        self.has_replaced_setup = False
         self.leading_system: list[str] = []
         self.betas: set[str] = set()
         self.compactions: list[Native] = []
@@ -95,6 +96,7 @@ class Outgoing:
             match entry.kind:
                 case "setup":
                     self._wanted = entry.meta
+                    self.has_replaced_setup = not self.appends and self._told is not None
                     if self._told is None or not self.appends:
                         self.declared = entry.meta
                 case "prompt" | "nudge":
@@ -210,7 +212,11 @@ class Outgoing:
             entry.meta["origin"].get("signer") == target.signer
             and entry.id not in self._amended.plain
         )
-        withheld = THINKING_TYPES if entry.id in self._amended.without_thinking else ()
+        # Signed over a replaced setup, where this model is sent the first one and the changes.
+        is_stale = (
+            self.appends and "checks_prefix" in target.tags and "replaced_setup" in entry.meta
+        )
+        withheld = THINKING_TYPES if is_stale or entry.id in self._amended.without_thinking else ()
         call_ids = iter(entry.meta.get("call_ids", ()))
         blocks, calls = [], {}
         for _, stored in live_blocks(content):

@@ -27,12 +27,17 @@ def target_of(state: RequestState) -> repairs.Target:
 
 
 def outgoing_of(state: RequestState) -> Outgoing:
-    return outgoing_copy(state["history"], target_of(state), state["amendments"], state["cache"])
+    """The outgoing copy of a request that has been started."""
+    outgoing: Outgoing = state["features"]["outgoing"]
+    return outgoing
 
 
 def start(state: RequestState) -> None:
     config, model, request = state["config"], state["model"], state["request"]
-    profile, outgoing = profile_of(config), outgoing_of(state)
+    profile = profile_of(config)
+    outgoing = outgoing_copy(
+        state["history"], target_of(state), state["amendments"], state["cache"]
+    )
     payload = request["payload"]
     payload["model"] = model["id"]
     payload["max_tokens"] = (
@@ -41,11 +46,13 @@ def start(state: RequestState) -> None:
     if system := [*system_texts(outgoing.declared), *outgoing.leading_system]:
         as_one = len(system) == 1 or profile.joins_blocks
         payload["system"] = "\n\n".join(system) if as_one else [text_block(text) for text in system]
+    if outgoing.has_replaced_setup:
+        state["accumulator"]["_metadata"]["replaced_setup"] = True
     payload["messages"] = outgoing.messages()
     request["url"] = f"{config['base_url']}/v1/messages"
     request["timeout"] = config["timeout"]
     request["betas"] += [*config["betas"], *config["beta_headers"], *sorted(outgoing.betas)]
-    state["features"]["setup"] = outgoing.declared
+    state["features"] |= {"outgoing": outgoing, "setup": outgoing.declared}
     state["notices"] += _notices(state, outgoing)
 
 
@@ -59,7 +66,15 @@ def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
 
 
 def encode(state: RequestState, payload: Json) -> bytes:
-    return dumps(payload | {"messages": outgoing_of(state).with_encoded(payload["messages"])})
+    body = dumps(payload | {"messages": outgoing_of(state).with_encoded(payload["messages"])})
+    return _Unshown(body) if "mcp_servers" in payload else body
+
+
+class _Unshown(bytes):
+    """A body that holds a token. Error trackers record the variables of each frame."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} bytes>"
 
 
 def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:

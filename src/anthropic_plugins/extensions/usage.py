@@ -8,6 +8,7 @@ from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.usage import Usage
 
+_OWN_PASSES = ("message", "fallback_message")
 _KEYS = ("usage", "turn_usage", "session_usage")
 
 
@@ -51,16 +52,12 @@ def read_usage(raw: Json, seconds: float | None = None) -> Usage:
 
 def _context_tokens(raw: Json) -> int | None:
     """With server tools the counts are sums over several passes; the last is the context."""
-    passes = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
-    last = next(
-        (
-            each
-            for each in reversed(passes)
-            if isinstance(each, dict) and each.get("type") == "message"
-        ),
-        raw,
-    )
-    usage = read_usage(last)
+    given = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
+    passes = [each for each in given if isinstance(each, dict) and each.get("type") in _OWN_PASSES]
+    calls = raw.get("server_tool_use")
+    if not passes and isinstance(calls, dict) and any(calls.values()):
+        return None
+    usage = read_usage(passes[-1] if passes else raw)
     return usage.prompt_tokens and usage.prompt_tokens + (usage.output_tokens or 0)
 
 

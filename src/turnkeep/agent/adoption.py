@@ -42,9 +42,10 @@ def _as_native(message: Any, converter: Converter) -> Native:
     if "metadata" in given or given.get("role") == "tool":
         metadata = given.get("metadata") or given
         content = given.get("content") or ""
-        return converter.to_native(
+        native = converter.to_native(
             {"role": given["role"], "content": content, "metadata": metadata}
         )
+        return native | {"_metadata": {"origin": {}}}  # No endpoint can verify what it thought.
     return given
 
 

@@ -27,11 +27,14 @@ class Compactor:
     async def near_the_limit(self) -> list[Json]:
         """The amendments that the next request needs: a summary, or more often none."""
         exchange, window = self._exchange, self._known_window()
-        tokens = exchange.features["context_tokens"] = context_tokens(
-            self._history, self._converter
-        )
-        is_due = window and tokens > window * exchange.config["compact_at"]
-        if not is_due or "compacts_itself" in exchange.active.tags:
+        if not window:
+            return []
+        tokens = context_tokens(self._history, self._converter)
+        exchange.features["context_tokens"] = tokens
+        if (
+            tokens <= window * exchange.config["compact_at"]
+            or "compacts_itself" in exchange.active.tags
+        ):
             return []
         summary = await self._automatic(None, _KEPT_SHARE)
         return [summary] if summary else []
