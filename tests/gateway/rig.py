@@ -94,6 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
         upstream.heads.append((self.path, self.headers, self.client_address))
         script = upstream.scripts.popleft() if upstream.scripts else upstream.usual
         script = script(upstream.bodies[-1]) if callable(script) else script
+        self.hung_up = upstream.hung_up  # This test's, though the handler may outlive it.
         upstream.asked.set()
         self.close_connection = True
         with suppress(OSError):
@@ -111,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _take(self, step):
         if step is HOLD and select.select([self.connection], [], [], PATIENCE)[0]:
-            self.server.hung_up.set()
+            self.hung_up.set()
         if step is HOLD or step is DROP:
             return False
         if isinstance(step, threading.Event):

@@ -228,3 +228,13 @@ def test_aliases_route_to_their_upstream_with_its_key_and_dialect(configure, sta
     assert [(b["model"], b["max_completion_tokens"]) for b in second.bodies] == [("org/big", 256)]
     assert second.heads[0][1]["authorization"] == f"Bearer {UPSTREAM_KEY}"
     assert (upstream.bodies[0]["model"], upstream.heads[0][1]["authorization"]) == ("tiny", None)
+
+
+def test_upstream_is_reached_through_its_proxy(configure, start, upstream):
+    with Upstream() as proxy:
+        address = proxy.url.removesuffix("/v1")
+        configure(f'[gateway.upstreams.far]\nurl = "{upstream.url}"\nproxy = "{address}"')
+
+        assert start().post().status_code == 200
+
+    assert (proxy.heads[0][0], upstream.heads) == (f"{upstream.url}/chat/completions", [])

@@ -40,6 +40,8 @@ def test_upstream_key_goes_only_to_the_url_it_was_given_with(configure, monkeypa
     ("text", "words"),
     [
         ("", "There is no upstream"),
+        ("[Gateway]", r"write \[gateway\]"),
+        (f'{ONE}proxy = "me:sk-secret@localhost:1"', "write the proxy like"),
         ("gateway = 1", "expected a table"),
         (f"[gateway]\ntolerant = true\n{ONE}", "Did you mean 'tolerate'"),
         (f"[gateway]\nport = 70000\n{ONE}", "`port`"),

@@ -32,12 +32,16 @@ class Options(Struct, frozen=True):
     host: Name = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
     workers: Annotated[int, Meta(gt=0, le=256)] = 1
-    vendor: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,39}\Z")] = "turnkeep"
+    vendor: str = "turnkeep"
     tolerate: bool = False
     max_requests: Count = 1024
     max_body_mib: Count = 32
     timeout: Seconds = 600.0
     drain_seconds: Annotated[int, Meta(ge=0, le=86400)] = 25
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9-]{1,40}", self.vendor):
+            raise ValueError("`vendor` goes into header names: use ASCII letters, digits and `-`")
 
 
 class Upstream(Struct, frozen=True):
@@ -83,7 +87,7 @@ def load(flags: Json) -> Settings:
     """`flags` holds options by name, and `key`, `upstream` and `upstream_key`. None is unset."""
     flags = {name: value for name, value in flags.items() if value is not None}
     where = f"[gateway] in {paths.config_file()}"
-    table = _table(config_file.parse().get("gateway", {}), where)
+    table = _own_table(where)
     upstream_tables = _table(table.pop("upstreams", {}), f"upstreams of {where}")
     alias_tables = _table(table.pop("models", {}), f"models of {where}")
 
@@ -116,6 +120,14 @@ def load(flags: Json) -> Settings:
     )
 
 
+def _own_table(where: str) -> Json:
+    document = config_file.parse()
+    for name in document:
+        if name != "gateway" and name.lower() in ("gateway", "gateways"):
+            raise ConfigError(f"In {paths.config_file()}: write [gateway], not [{name}].")
+    return _table(document.get("gateway", {}), where)
+
+
 def _flag_upstream(flags: Json) -> Upstream | None:
     url, key = flags.pop("upstream", None), flags.pop("upstream_key", None)
     if url is None:
@@ -130,6 +142,8 @@ def _upstream(values: Any, where: str) -> Upstream:
     table = _table({"url": values} if isinstance(values, str) else values, where)
     key = _take_key(table, where)
     upstream = _convert(table, Upstream, where, also=("key_env",))
+    if upstream.proxy is not None and not upstream.proxy.startswith(("http://", "https://")):
+        raise ConfigError(f"In {where}: write the proxy like http://localhost:3128.")
     return msgspec.structs.replace(upstream, url=_url(upstream.url, where), key=key)
 
 
