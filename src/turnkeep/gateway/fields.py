@@ -29,15 +29,15 @@ Kinds = Mapping[str, tuple[type, ...]]
 class Unsupported:
     what: str
     tolerated: str = ""
-    """What --tolerate does with it: "drops", "passes on", or nothing."""
+    """What --tolerate does: DROPS, PASSES, or nothing."""
 
     def error(self, path: str) -> ApiError:
-        other_way = f", or start the gateway with --tolerate, which {self.tolerated} them"
+        other_way = f", or start the gateway with --tolerate, which {self.tolerated}"
         way_out = f"Leave this out{other_way if self.tolerated else ''}."
         return invalid(path, f"{self.what} are not supported. {way_out}")
 
 
-DROPS, PASSES = "drops", "passes on"
+DROPS, PASSES = "drops them", "passes them on"
 CACHE = {"cache_control": Unsupported("cache controls", DROPS)}
 
 
