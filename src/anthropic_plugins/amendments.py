@@ -31,15 +31,15 @@ class Amended:
 
         # Known from the table, or learned from a refusal.
         checks_prefix = "checks_prefix" in target.tags or bool(self.without_thinking)
-        if self.summary and (checks_prefix or target.requires_signatures):
-            self._void(history, 0, history.position(self.summary["made_at"]) + 1)
-        if not checks_prefix:
+        if not checks_prefix and not target.requires_signatures:
             return
+        if self.summary:
+            self._void(history, 0, history.position(self.summary["made_at"]) + 1)
         for each in by_type["withhold_media"]:
             first = min(map(history.position, each["entries"]), default=0)
             self._void(history, first, history.position(each["made_at"]) + 1)
         setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]
-        if not appends and len(setups) > 1:
+        if checks_prefix and not appends and len(setups) > 1:
             self._void(history, 0, setups[-1])
 
     def _void(self, history: History, start: int, end: int) -> None:

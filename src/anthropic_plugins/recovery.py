@@ -5,6 +5,7 @@ refused request and changes nothing.
 """
 
 import re
+from collections.abc import Iterator
 
 from anthropic_plugins.blocks import THINKING_TYPES
 from anthropic_plugins.outgoing import Outgoing
@@ -16,6 +17,8 @@ from turnkeep.core.plugins import RequestState
 _PATH = re.compile(r"\bmessages[.\[](\d{1,9})")
 _ABOUT_THINKING = re.compile(r"signature|redacted_thinking|`?thinking`? block|cannot be `thinking`")
 _ABOUT_SYSTEM_ROLE = re.compile(r"system|tool_addition|tool_removal|inline-tools|tool_reference")
+_PLAIN = "The endpoint refused an earlier reply, so only its text and calls are sent."
+_USUAL_TYPES = ("text", "tool_use", *THINKING_TYPES)
 
 
 def amendment_for(
@@ -23,26 +26,39 @@ def amendment_for(
 ) -> Json | None:
     if error.category not in ("invalid_request", "too_long"):
         return None
+    offers = _offers(state, error, outgoing, target)
+    return next((each for each in offers if each not in state["amendments"]), None)
+
+
+def _offers(
+    state: RequestState, error: ProviderError, outgoing: Outgoing, target: Target
+) -> Iterator[Json]:
+    """The likeliest first."""
     messages, sources, words = outgoing.messages(), outgoing.sources(), str(error)
     named = named_message(error, len(messages))
     role = None if named is None else messages[named]["role"]
 
     if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):
         notice = "The endpoint refused earlier thinking, so that is left out from now on."
-        return _amendment("withhold_thinking", notice, target, entries=stale)
+        yield _amendment("withhold_thinking", notice, target, entries=stale)
     has_system_role = any(message["role"] == "system" for message in messages)
     if has_system_role and (role == "system" or _ABOUT_SYSTEM_ROLE.search(words)):
         notice = "The model takes no system messages, so changes replace its system prompt."
-        return _amendment("no_system_messages", notice, target, model=target.model)
+        yield _amendment("no_system_messages", notice, target, model=target.model)
     if role == "assistant" and named is not None:
-        notice = "The endpoint refused an earlier reply, so only its text and calls are sent."
-        return _amendment("plain_reply", notice, target, entries=sources[named])
+        yield _amendment("plain_reply", _PLAIN, target, entries=sources[named])
     # What no reply ever followed was never shown to be acceptable.
     suspects = sources[named] if named is not None else [e.id for e in state["history"].unanswered]
     if earlier := _from_earlier_turns(state, suspects):
         notice = "The endpoint refused an earlier message or tool result, so that is left out."
-        return _amendment("leave_out", notice, target, entries=earlier)
-    return None
+        yield _amendment("leave_out", notice, target, entries=earlier)
+    # Compatible endpoints seldom say which message they mean.
+    if (
+        named is None
+        and error.category == "invalid_request"
+        and (unusual := _unusual_replies(state, messages, sources))
+    ):
+        yield _amendment("plain_reply", _PLAIN, target, entries=unusual)
 
 
 def named_message(error: ProviderError, count: int) -> int | None:
@@ -64,6 +80,20 @@ def _with_thinking(messages: list[Json], sources: list[list[str]], named: int | 
     ]
     chosen = [at for at in holders if at >= (named or 0)] or holders
     return [entry_id for at in chosen for entry_id in sources[at]]
+
+
+def _unusual_replies(
+    state: RequestState, messages: list[Json], sources: list[list[str]]
+) -> list[str]:
+    """Those of earlier turns that hold more than text, thinking and calls."""
+    return [
+        entry_id
+        for message, ids in zip(messages, sources, strict=True)
+        if message["role"] == "assistant"
+        and any(b["type"] not in _USUAL_TYPES for b in message["content"])
+        for entry_id in ids
+        if state["history"].position(entry_id) < state["inherited"]
+    ]
 
 
 def _from_earlier_turns(state: RequestState, suspects: list[str]) -> list[str]:

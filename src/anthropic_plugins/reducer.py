@@ -113,6 +113,8 @@ class Reducer:
         try:
             kind = event["type"]
             if kind != "content_block_delta":
+                if kind not in EVENT_TYPES:
+                    return self.stopped
                 self._on_lifecycle(kind, event)
             else:
                 block, delta = self._open[event["index"]], event["delta"]
@@ -148,7 +150,7 @@ class Reducer:
     def _on_lifecycle(self, kind: Any, event: Native) -> None:
         if kind == "message_start":
             self._start_message(event["message"])
-        elif kind in EVENT_TYPES and not self._started:
+        elif not self._started:
             raise ValueError
         elif kind == "content_block_start":
             self._start_block(event["index"], event["content_block"])
@@ -176,7 +178,7 @@ class Reducer:
             raise ProtocolError(f"The endpoint began a second block at index {index}.")
         kind = native["type"]
         # Later code relies on these being text.
-        texts = [kind, *(native.get(key) or "" for key in _TEXT_KEYS.get(kind, ()))]
+        texts = [kind, *(native[k] for k in _TEXT_KEYS.get(kind, ()) if native.get(k) is not None)]
         if not isinstance(index, int) or not all(isinstance(text, str) for text in texts):
             raise TypeError
         self._open[index] = block = _Block(index, dict(native), _GROWS_BY.get(kind))
@@ -202,6 +204,8 @@ class Reducer:
                 raise ValueError
             block.grows_by = kind
             return True
+        if kind in EVENT_TYPES:
+            raise ValueError
         if kind == "signature_delta":
             native["signature"] = clean_text(delta["signature"])
         elif kind == "citations_delta":

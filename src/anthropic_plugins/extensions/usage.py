@@ -32,8 +32,9 @@ class AnthropicUsageExtension(Extension):
     def from_native(self, native: Native, message: Message) -> None:
         meta, shown = native["_metadata"], message["metadata"]
         if "usage" in meta:
-            shown |= {key: Usage.from_dict(meta[key]).to_dict() for key in _KEYS}
-            shown["usage_line"] = str(Usage.from_dict(meta["usage"]))
+            usages = {key: Usage.from_dict(meta[key]) for key in _KEYS}
+            shown |= {key: usage.to_dict() for key, usage in usages.items()}
+            shown["usage_line"] = str(usages["usage"])
             shown["context_window"] = meta.get("context_window")
 
 

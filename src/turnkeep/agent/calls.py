@@ -19,7 +19,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.events import Emit, ToolResultEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import clean_text, copy
-from turnkeep.core.threads import in_thread, to_the_end
+from turnkeep.core.threads import checkpoint, in_thread, to_the_end
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
 _GRACE_SECONDS = 2.0
@@ -117,7 +117,7 @@ class CallRunner:
     async def _run_together(
         self, batch: list[OpenCall], unsettled: dict[int, OpenCall], begun: set[int]
     ) -> None:
-        await asyncio.sleep(0)  # A cancel that waited for a write lands here, before any tool runs.
+        await checkpoint()  # A cancel that waited for a write lands here, before any tool runs.
         if not batch:
             return
         tasks = [
@@ -141,7 +141,7 @@ class CallRunner:
                 started = Entry("started", meta={"call_id": each.call.call_id})
                 await self.journal.run(self.journal.append, [started])
                 each.held = None
-                await asyncio.sleep(0)
+                await checkpoint()
             begun.add(each.position)
             try:
                 outcome = Outcome(await self.trace.tool(self._invoke(each), each.call))
@@ -169,6 +169,8 @@ class CallRunner:
 
     async def _invoke(self, each: OpenCall) -> Any:
         tool, bound = self._bind(each)
+        if tool.timeout is None:
+            return await _call(bound, is_async=tool.is_async)
         try:
             async with asyncio.timeout(tool.timeout) as limit:
                 return await _call(bound, is_async=tool.is_async)
@@ -180,7 +182,9 @@ class CallRunner:
 
     async def _reword(self, each: OpenCall, error: BaseException) -> Outcome | None:
         handler = self.runtime.on_tool_error
-        words = handler and await _call(handler, each.call, error)
+        words = handler and await _call(
+            handler, replace(each.call, input=copy(each.call.input)), error
+        )
         return results.failed(str(words)) if words else None
 
     async def _record(
@@ -193,9 +197,9 @@ class CallRunner:
         else:  # It may hold an image to shrink.
             entry = await to_the_end(in_thread(self._entry, each, outcome))
         await self.journal.run(self.journal.append, [entry])
-        call, stored = each.call, self.converter.provider.from_native(copy(entry.native))
-        is_error = stored["metadata"]["is_error"]
-        self.emit(ToolResultEvent(call.call_id, call.name, call.input, stored["content"], is_error))
+        call, stored = each.call, self.converter.of(entry)
+        content, is_error = copy(stored["content"]), stored["metadata"]["is_error"]
+        self.emit(ToolResultEvent(call.call_id, call.name, copy(call.input), content, is_error))
 
     def _entry(self, each: OpenCall, outcome: Outcome) -> Entry:
         outcome = results.final_form(outcome, self.converter.provider, self.config)
@@ -213,9 +217,9 @@ async def _contained(work: Awaitable[None]) -> None:
         raise _Exit(error) from None
 
 
-async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool = False) -> Any:
+async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool | None = None) -> Any:
     """Call a user's function without blocking the loop, be it sync or async."""
-    if is_async or inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function) if is_async is None else is_async:
         return await function(*arguments)
     value = await in_thread(function, *arguments)
     if inspect.isgenerator(value):

@@ -29,7 +29,7 @@ def tokens_of(entry: Entry, converter: Converter) -> int:
         return 0
     if entry.kind == "reply":
         return _tokens_in(entry.message["content"])
-    view = converter.from_native(entry.native)
+    view = converter.of(entry)
     content = view["content"]
     text = (
         content

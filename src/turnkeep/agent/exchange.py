@@ -61,7 +61,7 @@ class Exchange:
     ) -> "Exchange":
         """For a request of turnkeep's own, on entries that are never stored and never shown."""
         config = Config({**self.config, "tool_choice": None, **settings})
-        config.sources = self.config.sources
+        config.sources, config.other_secrets = self.config.sources, self.config.other_secrets
         journal = Journal(None, self.journal.row, entries)
         seeded = {"aside": True, **(features or {})}
         return Exchange(

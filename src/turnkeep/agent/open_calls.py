@@ -56,7 +56,7 @@ class OpenCall:
 
 
 def calls_of(reply: Entry, converter: Converter) -> list[OpenCall]:
-    metadata: dict[str, Any] = converter.from_native(reply.native)["metadata"]
+    metadata: dict[str, Any] = converter.of(reply)["metadata"]
     cut_off = None
     if (reason := metadata["stop_reason"]) != "tool_use":
         cut_off = f"The call was cut off: the reply ended early ({reason}). It did not run."

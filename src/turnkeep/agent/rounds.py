@@ -99,7 +99,7 @@ class Rounds:
         ):
             return None
         try:
-            self._output.read(self._converter.from_native(reply.native))
+            self._output.read(self._converter.of(reply))
         except ValueError as error:
             return str(error)
         meta["final"] = not meta.get("waiting")

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from turnkeep.core.errors import ConfigError
@@ -57,7 +57,7 @@ class Tool:
             self._read_function(fn, infer_schema=input_schema is None)
         self._check()
 
-    @property
+    @cached_property
     def is_async(self) -> bool:
         callables = self.fn, type(self.fn).__call__
         return any(map(inspect.iscoroutinefunction, callables))

@@ -1,6 +1,5 @@
 """One turn from end to end: the claim, the prompt, its rounds, and the record of how it ended."""
 
-import asyncio
 import logging
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,7 @@ from turnkeep.core.events import Emit
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.messages import Reply
-from turnkeep.core.threads import in_thread
+from turnkeep.core.threads import checkpoint, in_thread
 
 log = logging.getLogger("turnkeep")
 
@@ -50,7 +49,7 @@ class Turn:
         journal = self._journal
         try:
             if journal.history.needs_reply:
-                await asyncio.sleep(0)  # A cancel that waited for the prompt's commit lands here.
+                await checkpoint()  # A cancel that waited for the prompt's commit lands here.
                 self._exchange = await Exchange.open(
                     self._runtime, journal, self._order.config, self._run.request_id, self._reader
                 )

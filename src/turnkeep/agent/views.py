@@ -1,7 +1,7 @@
 """Stored entries as users see them. Every view is a copy, so no reader can alter history."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +20,13 @@ class Converter:
 
     provider: Provider
     extensions: Sequence[Extension]
+    _seen: dict[str, Message] = field(default_factory=dict)
+
+    def of(self, entry: Entry) -> Message:
+        """An entry's view, made once. A converter serves one turn or one reading, and no more."""
+        if entry.id not in self._seen:
+            self._seen[entry.id] = self.from_native(entry.native)
+        return self._seen[entry.id]
 
     def to_native(self, message: Message) -> Native:
         native = self.provider.to_native(message)
@@ -50,7 +57,7 @@ def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> 
 
 
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
-    message = converter.from_native(entry.native)
+    message = converter.of(entry)
     message["metadata"] |= {"native_indices": native_indices, "entry": entry.id}
     if entry.kind == "nudge":
         message["metadata"]["nudge"] = True

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -83,13 +84,17 @@ class Config(dict[str, Any]):
     other_secrets: Sequence[Secret] = ()
     """Those that the levels hold for other endpoints. A tool could still come upon one."""
 
-    @property
+    @cached_property
     def secrets(self) -> list[Secret]:
         """One by one, since a secret setting may be a mapping of them."""
         given = [*self.values(), *self.other_secrets]
         held = [value.reveal() for value in given if isinstance(value, Secret)]
         parts = (each.values() if isinstance(each, dict) else [each] for each in held)
         return [Secret(value) for value in dict.fromkeys(chain.from_iterable(parts))]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.__dict__.pop("secrets", None)
+        super().__setitem__(key, value)
 
 
 class Schema:

@@ -11,6 +11,8 @@ from turnkeep.core.limits import MAX_JSON_DEPTH
 
 Json = dict[str, Any]
 
+_NESTED = frozenset({dict, list, tuple})
+
 dumps = msgspec.json.Encoder().encode
 
 
@@ -36,8 +38,8 @@ def loads(text: str | bytes) -> Any:
 def copy(value: Any) -> Any:
     """A deep copy of clean data. It shares the strings, which may be whole images."""
     if type(value) is dict:
-        return {key: item if type(item) is str else copy(item) for key, item in value.items()}
-    return [copy(item) for item in value] if type(value) in (list, tuple) else value
+        return {key: copy(item) if type(item) in _NESTED else item for key, item in value.items()}
+    return [copy(item) for item in value] if type(value) in _NESTED else value
 
 
 def clean_text(text: str) -> str:

@@ -15,14 +15,28 @@ _fingerprints: set[int] = set()
 class Secret:
     """Holds a credential, or a mapping of them. Neither `str`, `repr` nor JSON shows it."""
 
-    __slots__ = ("_value",)
+    __slots__ = ("_spellings", "_value")
 
     def __init__(self, value: Any) -> None:
         self._value = value
+        self._spellings: tuple[str, ...] | None = None
         _fingerprints.update(map(hash, value.values() if isinstance(value, dict) else [value]))
 
     def reveal(self) -> Any:
         return self._value
+
+    def remove_from(self, text: str) -> str:
+        """In each of the spellings in which servers echo a credential."""
+        if self._spellings is None:
+            value = self._value
+            encoded = base64.b64encode(value.encode()).decode().rstrip("=")
+            spellings = value, quote(value, safe=""), value.replace("/", "\\/"), encoded
+            self._spellings = (
+                tuple(dict.fromkeys(spellings)) if len(value) >= _SHORTEST_SECRET else ()
+            )
+        for spelling in self._spellings:
+            text = text.replace(spelling, REDACTED)
+        return text
 
     def __repr__(self) -> str:
         return REDACTED
@@ -40,11 +54,6 @@ def is_secret(text: str) -> bool:
 
 
 def redact(text: str, secrets: Iterable[Secret]) -> str:
-    """Remove each secret, in the spellings in which servers echo one."""
     for secret in secrets:
-        value = secret.reveal()
-        if len(value) >= _SHORTEST_SECRET:
-            encoded = base64.b64encode(value.encode()).decode().rstrip("=")
-            for spelling in (value, quote(value, safe=""), value.replace("/", "\\/"), encoded):
-                text = text.replace(spelling, REDACTED)
+        text = secret.remove_from(text)
     return text

@@ -18,6 +18,13 @@ T = TypeVar("T")
 _IDLE_SECONDS = 0.25
 
 
+class _Unstoppable(asyncio.Future[Any]):
+    """A task that is cancelled while it waits for one learns of that only once it is done."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
 class Workers:
     """Up to `limit` threads, which start when there is work and end soon after there is none."""
 
@@ -33,8 +40,16 @@ class Workers:
 
     def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         """Call the function in a thread, with the caller's context variables."""
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        future: asyncio.Future[T] = loop.create_future()
+        return self._submit(asyncio.get_running_loop().create_future(), function, arguments)
+
+    async def run_to_the_end(self, function: Callable[..., T], *arguments: Any) -> T:
+        """The same, for work that must not be left half done. See `to_the_end`."""
+        return await to_the_end(self._submit(_Unstoppable(), function, arguments))
+
+    def _submit(
+        self, future: "asyncio.Future[T]", function: Callable[..., T], arguments: tuple[Any, ...]
+    ) -> "asyncio.Future[T]":
+        loop, context = future.get_loop(), contextvars.copy_context()
 
         def job() -> None:
             outcome: tuple[Any, BaseException | None]
@@ -86,7 +101,7 @@ async def to_the_end(future: "asyncio.Future[T]") -> T:
     try:
         while not future.done():
             try:
-                await asyncio.shield(future)
+                await (future if type(future) is _Unstoppable else asyncio.shield(future))
             except asyncio.CancelledError:
                 cancelled = True
         return future.result()
@@ -94,6 +109,12 @@ async def to_the_end(future: "asyncio.Future[T]") -> T:
         if cancelled and (task := asyncio.current_task()):
             task.uncancel()
             task.cancel()
+
+
+async def checkpoint() -> None:
+    """Let a cancel that waited for `to_the_end` take effect now."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)
 
 
 in_thread = Workers("turnkeep-worker", limit=4096).run

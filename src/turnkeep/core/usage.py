@@ -1,7 +1,8 @@
 """Token counts, time and cost, of one reply or of many."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from operator import attrgetter
+from typing import Self
 
 from turnkeep.core.jsonio import Json
 
@@ -37,15 +38,17 @@ class Usage:
         return cls(*map((values or {}).get, _FIELDS))
 
     def to_dict(self) -> Json:
-        values = {name: getattr(self, name) for name in _FIELDS}
-        return {**values, "tokens_per_second": self.tokens_per_second}
+        return dict(
+            zip(_FIELDS, _values(self), strict=True), tokens_per_second=self.tokens_per_second
+        )
 
     def known(self) -> Json:
         """The short form that is stored."""
-        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+        return {name: v for name, v in zip(_FIELDS, _values(self), strict=True) if v is not None}
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*[_add(getattr(self, name), getattr(other, name)) for name in _FIELDS])
+        pairs = zip(_values(self), _values(other), strict=True)
+        return Usage(*[b if a is None else a if b is None else a + b for a, b in pairs])
 
     def __str__(self) -> str:
         """One line, such as `1,204 in · 87 out · 900 cache read · 1.9 s · 46 tok/s`."""
@@ -67,7 +70,4 @@ class Usage:
 
 
 _FIELDS = tuple(field.name for field in fields(Usage))
-
-
-def _add(first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else first + second
+_values = attrgetter(*_FIELDS)
