@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from turnkeep.cli.commands.ask import _read_schema
+from turnkeep.cli.commands.ask import read_schema
 from turnkeep.cli.flags import Flags, endpoint_options, store_option
 from turnkeep.cli.output import FAILED, NO_ANSWER
 from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
@@ -68,7 +68,7 @@ def command(
         raise ConfigError("There is no input. Try: turnkeep map prompts.jsonl > results.jsonl")
     inputs = read_prompts(source)
     agent = Flags.take(options | {"no_store": job is None}).endpoint_agent()
-    output = _read_schema(schema) if schema else None
+    output = read_schema(schema) if schema else None
     results = agent.map(inputs, output=output, concurrency=concurrency, job=job, batch=batch)
     out, statuses, usage = sys.stdout, Counter[int](), Usage()
     bar = click.progressbar(
