@@ -59,7 +59,7 @@ class Batches(Resource, BatchService):
         ]
         betas = ",".join(dict.fromkeys(beta for each in requests.values() for beta in each.betas))
         headers = {"anthropic-beta": betas} if betas else {}
-        body = dumps({"requests": listed})
+        body = failures.Unshown(dumps({"requests": listed}))
         return (await self._json(_Batch, _PATH, body=body, headers=headers, once=True)).id
 
     async def find(self, size: int, submitted: float) -> list[str]:

@@ -57,6 +57,13 @@ _ADVICE = {
 }
 
 
+class Unshown(bytes):
+    """A body that holds a credential. Error trackers record the variables of each frame."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} bytes>"
+
+
 def safe(text: object, secrets: Iterable[Secret], width: int = _MESSAGE_WIDTH) -> str:
     """Redacted before it is cut, or half a key could be left."""
     return one_line(redact(str(text), secrets).encode(errors="replace").decode(), width)

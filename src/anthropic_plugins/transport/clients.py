@@ -73,11 +73,12 @@ def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
                 api_key=key, aws_region=endpoint.region, **common
             )
         case "vertex":
+            common["base_url"] += "/v1"
             return anthropic.AsyncAnthropicVertex(
                 access_token=key,
                 region=endpoint.region,
                 project_id=endpoint.project,
-                **common | {"base_url": f"{endpoint.base_url}/v1"},
+                **common,
             )
         case "foundry":
             return anthropic.AsyncAnthropicFoundry(api_key=key, **common)

@@ -22,7 +22,7 @@ def read_prompts(source: BinaryIO) -> dict[str | int, Json]:
             if (fields := _fields(data)) is None:
                 continue
             key = fields.get("key", fields.get("id", len(prompts) + 1))
-            if type(key) not in (str, int):
+            if not isinstance(key, str | int) or isinstance(key, bool):
                 raise ValueError("a key is a string or a whole number.")
             if key in prompts:
                 raise ValueError(f"the key {key!r:.80} was used before. Give each line its own.")
