@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from reliability.phases import PATIENCE, PHASES, eventually, sockets_to
 from support import get_weather, results_in
 
-from reliability.phases import PATIENCE, PHASES, eventually, sockets_to
 from turnkeep import ProviderRequestCancelled, SessionBusy
 from turnkeep.agent.sync_loop import background_loop
 from turnkeep.testing import Script, tool_use

@@ -44,6 +44,15 @@ def test_many_blocks_that_are_refused_one_at_a_time_do_not_jam_the_session(
     assert json.dumps(session.native_messages).count("Poison") >= count
 
 
+def test_own_block_refused_with_no_path_does_not_jam_the_session(endpoint, session):
+    endpoint.reply({"type": "novel"}, "Hello")
+    session.send("Hi")
+    refusal = Raw.error(400, "invalid_request_error", "Unsupported content type")
+    endpoint.responder = lambda request: refusal if b"novel" in request.data else Script(["Fine"])
+
+    assert session.send("Go on").text == "Fine"
+
+
 def test_cancelled_prompt_that_the_endpoint_refuses_does_not_jam_the_session(endpoint, session):
     endpoint.reply("Late", header_delay=600)
     with session.stream("Poison"):

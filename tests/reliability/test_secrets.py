@@ -6,9 +6,9 @@ import os
 from urllib.parse import quote
 
 import pytest
+from reliability.leaks import KEY, as_error_trackers_see, files_under, holding, on_the_wire
 from support import results_in, run_turnkeep
 
-from reliability.leaks import KEY, as_error_trackers_see, files_under, holding, on_the_wire
 from turnkeep import Agent, ConfigError, ProviderError
 from turnkeep.testing import Raw, Script, ScriptedEndpoint, tool_use
 from turnkeep.testing.script import frame

@@ -1,0 +1,103 @@
+"""What the state machine checks. It knows only what crossed the wire, and the public history."""
+
+
+class Ledger:
+    def __init__(self, world, tally):
+        self.stored = []
+        self.approved = set()
+        self._world, self._tally = world, tally
+        self._requests = {}
+        self._causes = []
+        self._runs, self._new_runs = set(), []
+
+    def note(self, cause, when=None):
+        """Something that promise 2 lists as a reason for which the prefix may change."""
+        self._causes.append((when or next(self._world.clock), cause))
+
+    def ran(self, n, needs_approval=False):
+        self._new_runs.append((n, not needs_approval or n in self.approved))
+
+    def check(self, session):
+        world = self._world
+        assert not world.refusals, world.refusals
+        for number in world.summaries:
+            self.note("compaction", number)
+        for number, fault in world.faults:
+            self._tally[f"fault: {fault}"] += 1
+            if fault in ("400", "too_long"):
+                self.note("recovery", number)
+        self._tally.update({"requests": len(world.sent), "summaries": len(world.summaries)})
+        self._requests |= {sent.number: sent for sent in world.sent}
+
+        before, self.stored = self.stored, session.native_messages
+        replies = self._check_history(before)
+        for sent in list(world.sent):
+            earlier = [each for each in replies if each[0].number < sent.number]
+            if sent.is_paused and self._had("server tools"):
+                self.note("server tools", sent.number + 0.5)  # A change waits for the open call.
+            self._check_append_only(sent, [request for request, _ in earlier])
+            self._check_nothing_withheld(sent, earlier)
+        self._check_runs()
+
+    def _check_history(self, before):
+        """Promises 1 and 4: each reply is stored as it came, only if it was whole, and for good."""
+        replies = [
+            (self._requests[int(message["_metadata"]["response"]["id"])], message)
+            for message in self.stored
+            if message["role"] == "assistant"
+        ]
+        kept = [message for message in before if message["role"] == "assistant"]
+        assert [message for _, message in replies[: len(kept)]] == kept
+        for request, message in replies[len(kept) :]:
+            assert request.move.fault is None
+            assert len(message["content"]) == len(request.reply)
+            for stored, given in zip(message["content"], request.reply, strict=True):
+                # The server fills in a signature, and broken arguments are kept beside the block.
+                later = {k for k in ("signature", "input") if not isinstance(given.get(k), dict)}
+                assert all(stored[key] == given[key] for key in given.keys() - later)
+        return replies
+
+    def _check_append_only(self, sent, earlier):
+        """Promise 2. If nothing but switches has happened, coming back must lose nothing either."""
+        if not self._causes_since(0, sent):
+            earlier = [each for each in earlier if each.target == sent.target]
+        if not earlier or (last := earlier[-1]).target != sent.target:
+            return
+        if not self._causes_since(last.number, sent):
+            self._tally["prefixes compared"] += 1
+            assert sent.blocks[: len(last.blocks)] == last.blocks
+            assert sent.setup == last.setup
+
+    def _check_nothing_withheld(self, sent, earlier):
+        on_the_wire = [block for _, block in sent.blocks if block["type"] == "thinking"]
+        for request, message in earlier:
+            if request.target.profile != sent.target.profile or request.move.kind == "refusal":
+                continue
+            # A model that replaces its setup signs over a prefix that no other model is sent.
+            is_foreign = request.target.appends != sent.target.appends
+            if self._causes_since(request.number, sent) or (is_foreign and self._had("setup")):
+                continue
+            for block in message["content"]:
+                if block["type"] == "thinking":
+                    self._tally["signed blocks found"] += 1
+                    assert block in on_the_wire
+
+    def _check_runs(self):
+        """Promise 4: once at most, never from a reply that was cut off, never without a yes."""
+        new, self._new_runs = self._new_runs, []
+        for n, was_allowed in new:
+            move = self._requests[int(n.partition(".")[0])].move
+            assert was_allowed and n not in self._runs
+            assert move.fault is None and move.kind not in ("max_tokens", "refusal")
+            self._runs.add(n)
+            self._tally["tool runs"] += 1
+
+    def _had(self, wanted):
+        return any(cause == wanted for _, cause in self._causes)
+
+    def _causes_since(self, number, sent):
+        return [
+            cause
+            for when, cause in self._causes
+            if number < when < sent.number and not (cause == "setup" and sent.target.appends)
+        ]

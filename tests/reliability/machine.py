@@ -1,0 +1,319 @@
+"""A session under any sequence of events. After each step, the promises must hold."""
+
+import asyncio
+import base64
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from reliability.ledger import Ledger
+from reliability.world import ERRORS, KINDS, STREAM_FAULTS, TARGETS, Move, World
+
+from turnkeep import (
+    Agent,
+    ConfigError,
+    OutputError,
+    ProviderError,
+    ProviderRequestCancelled,
+    Tool,
+    ToolContext,
+)
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgYGAAAAAEAAH2FzhVAAAAAElFTkSuQmCC"
+)
+
+
+@dataclass
+class Answer:
+    value: int
+
+
+async def plain(n: str, context: ToolContext) -> str:
+    context.value.ledger.ran(n)
+    return n
+
+
+def failing(n: str, context: ToolContext) -> str:
+    context.value.ledger.ran(n)
+    raise RuntimeError
+
+
+async def guarded(n: str, context: ToolContext) -> str:
+    context.value.ledger.ran(n, needs_approval=True)
+    return n
+
+
+async def interrupted(n: str, context: ToolContext) -> None:
+    context.value.ledger.ran(n)
+    context.value.cancel()
+    await asyncio.Event().wait()
+
+
+async def crashing(n: str, context: ToolContext) -> None:
+    """A fork made now holds just what a kill would leave, and the machine goes on with that."""
+    machine = context.value
+    machine.survivor = await (await machine.agent.asession(context.session_id)).afork()
+    await interrupted(n, context)
+
+
+TOOLS = {
+    tool.name: tool
+    for tool in (
+        *map(Tool, (plain, failing, interrupted)),
+        Tool(guarded, approval=True),
+        Tool(crashing, sequential=True),
+        Tool(name="outside"),
+    )
+}
+TOOL_SETS = (tuple(TOOLS), ("plain", "guarded"), ("failing", "outside", "crashing"), ())
+SYSTEMS = (None, "Be brief.", ["Be brief.", "Answer in French."], "Be thorough.", [])
+CALLS = (
+    *[()] * 4,
+    *[("plain",)] * 3,
+    *[(name,) for name in (*TOOLS, "unknown", "final_answer")],
+    ("plain", "failing", "plain"),
+    ("guarded", "plain", "guarded"),
+    ("outside", "guarded"),
+    ("plain", "interrupted", "guarded"),
+    ("plain", "crashing", "plain"),
+    ("guarded", "crashing"),
+    ("guarded", "final_answer"),
+)
+PRICES = {model: {"input": 1, "output": 5} for model in ("lax", "strict")}
+PLACES = ("message_start", "content_block_stop", "message_delta", "message_stop")
+STORED_SETTINGS = (
+    *({"streaming": each} for each in (False, True)),
+    *({"enable_prompt_caching": each} for each in (False, True)),
+    *({"prompt_cache_ttl": each} for each in ("1h", "5m")),
+    *({"anthropic_reasoning_effort": each} for each in ("low", None)),
+    *({"speed": each} for each in ("fast", None)),
+    *({"max_rounds": each} for each in (1, None)),
+    *({"max_cost": each} for each in (1e-9, None)),
+    *({"context_window": each} for each in (2000, None)),
+)
+
+faults = st.sampled_from((*[None] * 20, *STREAM_FAULTS, *ERRORS, "stall"))
+moves = st.lists(
+    st.builds(
+        Move,
+        st.sampled_from((*["answer"] * 5, *KINDS)),
+        st.sampled_from((True, True, False)),
+        st.sampled_from(CALLS),
+        faults,
+        st.sampled_from(PLACES),
+    ),
+    min_size=1,
+    max_size=4,
+)
+ways = st.sampled_from(("send", "stream", "asend"))
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, world, store, runner, tally):
+        super().__init__()
+        self.world, self.store, self.runner = world, store, runner
+        self.tally = tally
+        self.ledger = Ledger(world, self.tally)
+        self.target, self.survivor = TARGETS[0], None
+        self.searches = self.has_image = False
+        self.parts = {"system": None, "tools": list(TOOLS.values()), "approve": None}
+        self.agent = self.first_agent = self._new_agent()
+        self.session = self.agent.session(f"s{next(world.clock)}")
+
+    def teardown(self):
+        self.first_agent.close()
+
+    def cancel(self):
+        self.world.faults.append((next(self.world.clock), "cancel"))
+        self.agent.cancel(self.request_id)
+
+    # Turns
+
+    @initialize(to=st.sampled_from(TARGETS), moves=moves)
+    def first_prompt(self, to, moves):
+        self.target = to
+        self.session.configure(**self.world.settings(to))
+        self._turn("prompt", "Hello.", moves, "send")
+
+    @rule(to=st.sampled_from(TARGETS), moves=moves, way=ways)
+    def switch_and_prompt(self, to, moves, way):
+        self.target = to
+        self.session.configure(**self.world.settings(to))
+        self._turn("switch and prompt", "And you?", moves, way)
+
+    @rule(moves=moves, way=ways)
+    def prompt(self, moves, way):
+        self._turn("prompt", "Go on.", moves, way)
+
+    @rule(moves=moves, way=ways)
+    def prompt_for_output(self, moves, way):
+        self.ledger.note("setup")  # Where the endpoint enforces no schema, a tool does.
+        self._turn("output", "A number.", moves, way, output=Answer)
+        self.ledger.note("setup")
+
+    @precondition(lambda self: self.target.profile == "anthropic")
+    @rule(moves=moves, way=ways)
+    def prompt_with_an_image(self, moves, way):
+        self.has_image = True
+        self._turn("attachment", "Look.", moves, way, attachments=[PIXEL])
+
+    @rule(moves=moves, way=ways, answers=st.sampled_from((True, True, False, None)))
+    def decide_and_resume(self, moves, way, answers):
+        results = {}
+        for call in self.session.pending if answers is not None else ():
+            if call.waits_for == "result" and answers:
+                results[call.call_id] = "From outside"
+            else:
+                self.session.decide(call.call_id, answers and self._approve(call))
+        self._turn("resume", None, moves, way, results=results)
+
+    @rule(fault=faults)
+    def compact(self, fault):
+        self._begin("compact", [Move(fault=fault)])
+        try:
+            self.session.compact(request_id=self.request_id)
+        except (ProviderError, ProviderRequestCancelled):
+            assert self.world.faults
+        self.ledger.check(self.session)
+
+    # Changes
+
+    @rule(to=st.sampled_from(TARGETS))
+    def switch(self, to):
+        self.tally["step: switch"] += 1
+        self.target = to
+        self.session.configure(**self.world.settings(to))
+
+    @rule(system=st.sampled_from(SYSTEMS))
+    def change_system(self, system):
+        self.ledger.note("setup")
+        self._derive("system", system=system)
+
+    @rule(names=st.sampled_from(TOOL_SETS))
+    def change_tools(self, names):
+        self.ledger.note("setup")
+        self._derive("tools", tools=[TOOLS[name] for name in names])
+
+    @rule(policy=st.sampled_from(("pause", "allow", "deny")))
+    def change_approver(self, policy):
+        callbacks = {"pause": None, "allow": self._approve, "deny": lambda _: "No"}
+        self._derive("approver", approve=callbacks[policy])
+
+    @rule(overrides=st.sampled_from(STORED_SETTINGS))
+    def configure(self, overrides):
+        self.tally["step: configure"] += 1
+        self.session.configure(**overrides)
+
+    @rule()
+    def toggle_web_search(self):
+        self.tally["step: server tools"] += 1
+        self.ledger.note("server tools")
+        self.searches = not self.searches
+
+    @precondition(lambda self: self.has_image)
+    @rule()
+    def remove_an_image(self):
+        self.has_image = False
+        self.tally["step: remove media"] += 1
+        for asset in self.session.assets.list():
+            if not asset["removed"]:
+                self.ledger.note("media")
+                self.session.assets.remove(asset["id"])
+
+    @rule()
+    def restart(self):
+        self.tally["step: restart"] += 1
+        before = self.session.native_messages
+        self.first_agent.close()
+        self.agent = self.first_agent = self._new_agent()
+        self.session = self.agent.session(self.session.id, create=False)
+        assert self.session.native_messages == before
+
+    @rule(at=st.sampled_from((None, None, -1, 1)), in_place=st.booleans())
+    def fork_or_rewind(self, at, in_place):
+        self.tally["step: fork or rewind"] += 1
+        before = self.session.native_messages
+        if not before:
+            return
+        if in_place and at is not None:
+            self.session.rewind(at)
+        else:
+            self.session = self.session.fork(at)
+        after = self.session.native_messages
+        assert after == (before if at is None else before[: len(after)])
+        self.ledger.stored = after
+
+    def _new_agent(self):
+        claude = self.world.settings(TARGETS[0]) | {"prices": PRICES}
+        return Agent(store=self.store, api_key="sk-not-a-real-key", **claude, **self.parts)
+
+    def _derive(self, step, **changes):
+        self.tally[f"step: {step}"] += 1
+        self.parts |= changes
+        self.agent = self.agent.derive(**changes)
+        self.session = self.agent.session(self.session.id, create=False)
+
+    def _approve(self, call):
+        self.ledger.approved.add(call.input.get("n"))
+        return True
+
+    def _begin(self, step, moves):
+        self.tally[f"step: {step}"] += 1
+        self.request_id = f"r{next(self.world.clock)}"
+        self.world.begin(moves, self.cancel)
+
+    def _turn(self, step, prompt, moves, way, **options):
+        self._begin(step, moves)
+        # Only an error that says how long to wait is retried, since a back-off would be slow.
+        max_retries = int(all(move.fault not in STREAM_FAULTS for move in moves))
+        options |= {"request_id": self.request_id, "context": self, "max_retries": max_retries}
+        if self.searches and self.target.profile == "anthropic":
+            tags = {"server_tools": True, "server_tools.web_search": True}
+            options |= {"web_search": True, "capabilities": tags}
+        try:
+            with suppress(OutputError):
+                self._ask(prompt, way, options)
+        except (ProviderError, ProviderRequestCancelled):
+            assert self.world.faults and not self.world.refusals, self.world.refusals
+        except ConfigError as error:
+            assert prompt is None and re.search("no turn to resume|take images", str(error))
+        self.session, self.survivor = self.survivor or self.session, None
+        self.ledger.check(self.session)
+
+    def _ask(self, prompt, way, options):
+        if way == "send":
+            self.session.send(prompt, **options)
+        elif way == "asend":
+            self.runner.run(self.session.asend(prompt, **options))
+        else:
+            assert [event.type for event in self.session.stream(prompt, **options)][-1] == "done"
+
+
+def explore(store, sessions, first_seed=0, shrink=False):
+    """Run that many sessions of up to 40 steps. Returns a count of all that happened."""
+    tally = Counter()
+    options = settings(
+        max_examples=sessions,
+        stateful_step_count=40,
+        phases=[Phase.generate, *([Phase.shrink] if shrink else [])],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    with World() as world, asyncio.Runner() as runner:
+        machine = seed(first_seed)(partial(Machine, world, store, runner, tally))
+        run_state_machine_as_test(machine, settings=options)
+    return tally

@@ -1,0 +1,193 @@
+"""The endpoints of the state machine. They play the moves that it draws, and keep a record."""
+
+import json
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from support import flat
+
+from turnkeep.testing import (
+    Raw,
+    Refusal,
+    Script,
+    ScriptedEndpoint,
+    check_request,
+    text,
+    thinking,
+    tool_use,
+)
+
+
+class Target(NamedTuple):
+    profile: str
+    model: str
+    appends: bool = False
+    """Whether it takes a change of system prompt or tools as a new message."""
+
+
+TARGETS = (
+    Target("anthropic", "claude-sonnet-5-6", appends=True),
+    Target("anthropic", "claude-opus-5-5", appends=True),
+    Target("anthropic", "claude-sonnet-4-6"),
+    Target("generic", "lax"),
+    Target("strict", "strict"),
+)
+
+
+class Move(NamedTuple):
+    """What the endpoint does with one request."""
+
+    kind: str = "answer"
+    thinks: bool = True
+    calls: tuple[str, ...] = ()
+    fault: str | None = None
+    at: str = "message_stop"
+
+
+KINDS = ("answer", "empty", "blank", "refusal", "max_tokens", "bad_arguments", "search", "pause")
+STREAM_FAULTS = ("cut", "drop", "error", "bad_frame")
+ERRORS = {
+    "400": Raw.error(400, "invalid_request_error", "No"),
+    "too_long": Raw.error(400, "invalid_request_error", "prompt is too long"),
+    "429": Raw.error(429, "rate_limit_error", "Slow down", {"retry-after": "0"}),
+    "500": Raw.error(500, "api_error", "Failed", {"retry-after": "0"}),
+}
+_STOP_REASONS = {"refusal": "refusal", "max_tokens": "max_tokens", "pause": "pause_turn"}
+
+
+@dataclass
+class Sent:
+    """One request, and what it was answered with."""
+
+    number: int
+    target: Target
+    setup: tuple
+    blocks: list
+    move: Move
+    reply: list
+
+    @property
+    def is_paused(self):
+        return bool(_open_searches(self.blocks))
+
+
+class World(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.clock = count(1)
+        self.servers = {}
+        for profile in ("anthropic", "generic", "strict"):
+            server = self.enter_context(ScriptedEndpoint(checks=profile == "anthropic"))
+            server.cautious, server.responder = True, partial(self._respond, profile)
+            self.servers[profile] = server
+        self.begin([], None)
+
+    def begin(self, moves, cancel):
+        self.moves, self.cancel = deque(moves), cancel
+        self.sent, self.summaries, self.faults = [], [], []
+        for server in self.servers.values():
+            server.requests.clear()
+            server.refusals.clear()
+
+    @property
+    def refusals(self):
+        return [refusal for server in self.servers.values() for refusal in server.refusals]
+
+    def settings(self, target):
+        url = self.servers[target.profile].url
+        return {"base_url": url, "profile": target.profile, "model": target.model}
+
+    def _respond(self, profile, request):
+        body, number = request.body, next(self.clock)
+        try:
+            if profile != "anthropic":
+                _check_foreign(body, profile)
+        except Refusal as refusal:
+            self.servers[profile].refusals.append(str(refusal))
+            return ERRORS["400"]
+        move = self.moves.popleft() if self.moves else Move()
+        if b"Write only the summary" in request.data:
+            self.summaries.append(number)
+            blocks, stop_reason = [text("The gist.")], None
+        else:
+            target = next(each for each in TARGETS if each.model == body["model"])
+            blocks, stop_reason = _reply(move, number, profile, body)
+            setup = body.get("system"), body.get("tools")
+            self.sent.append(Sent(number, target, setup, flat(body), move, blocks))
+        if move.fault:
+            self.faults.append((number, move.fault))
+        if move.fault in ERRORS:
+            return ERRORS[move.fault]
+        if move.fault == "stall":
+            self.cancel()
+        at = move.at if blocks else "message_stop"
+        fields = {"id": str(number)}
+        return Script(blocks, stop_reason, fields=fields, fault=move.fault, at=at, delta_size=16)
+
+
+def _reply(move, number, profile, body):
+    """Each call's `n` is unique. Foreign ids are illegal on Claude, empty or repeated."""
+    is_claude, tools = profile == "anthropic", {each["name"] for each in body.get("tools", ())}
+    signature = {"anthropic": None, "generic": f"foreign{number}", "strict": ""}[profile]
+    blocks = [_search_result(call_id) for call_id in _open_searches(flat(body))]
+    blocks += [thinking(f"Thought {number}", signature)] if move.thinks else []
+    if move.kind in ("search", "pause") and "web_search" in tools:
+        call_id = f"srvtoolu_{number}"
+        blocks.append({"type": "server_tool_use", "id": call_id, "name": "web_search", "input": {}})
+        if move.kind == "pause":
+            return blocks, "pause_turn"
+        blocks.append(_search_result(call_id))
+    if move.kind != "empty":
+        blocks.append(text("\n\n" if move.kind == "blank" else json.dumps({"value": number})))
+    for place, name in enumerate(move.calls):
+        arguments = '{"n": "' if move.kind == "bad_arguments" else {"n": f"{number}.{place}"}
+        ids = (f"fn.{name}:{place}", "call_0", "")
+        call_id = f"toolu_{number}_{place}" if is_claude else ids[number % 3]
+        if name == "final_answer":
+            arguments = {"value": number}
+        blocks.append(tool_use(name, arguments, id=call_id))
+    if move.calls and not is_claude:
+        blocks.append(text("After the calls"))
+    return blocks, None if move.kind == "pause" else _STOP_REASONS.get(move.kind)
+
+
+def _open_searches(sent):
+    blocks = [block for _, block in sent]
+    answered = {block.get("tool_use_id") for block in blocks}
+    return [b["id"] for b in blocks if b["type"] == "server_tool_use" and b["id"] not in answered]
+
+
+def _search_result(call_id):
+    return {"type": "web_search_tool_result", "tool_use_id": call_id, "content": []}
+
+
+def _check_foreign(body, profile):
+    """Claude's rules for calls and results, with this endpoint's own ids and thinking."""
+    if extra := body.keys() - {"model", "max_tokens", "messages", "system", "tools", "stream"}:
+        raise Refusal(f"{extra}: not taken here")
+    messages = []
+    for message in body["messages"]:
+        kinds = [block["type"] for block in message["content"]]
+        if profile == "strict" and "tool_use" in kinds and kinds[-1] != "tool_use":
+            raise Refusal("text follows a call")
+        messages.append(
+            message | {"content": [_as_claudes(b, profile) for b in message["content"]]}
+        )
+    check_request(body | {"model": "claude-haiku-4-5", "messages": messages}, cautious=True)
+
+
+def _as_claudes(block, profile):
+    match block["type"]:
+        case "text":
+            return block
+        case "thinking" if block["signature"][:7] == ("foreign" if profile == "generic" else ""):
+            return text(block["thinking"])
+        case "tool_use":
+            return block | {"id": block["id"].encode().hex()}
+        case "tool_result":
+            return block | {"tool_use_id": block["tool_use_id"].encode().hex()}
+    raise Refusal(f"{block}: not taken here")
