@@ -138,7 +138,7 @@ def test_a_value_lands_in_the_right_table_however_the_file_is_laid_out(file, tex
 
 
 def test_a_layout_that_would_be_edited_wrongly_is_left_alone(file):
-    file.write_text(text := "presets.p.timeout = 5\n")
+    file.write_text(text := "presets.p.timeout = 5\npresets.p.model = 'm'\nmax_retries = 1\n")
 
     with pytest.raises(ConfigError, match="cannot be changed safely"):
         save_settings({"capabilities": {"images": True}, "max_tokens": 7}, "new", make_default=True)

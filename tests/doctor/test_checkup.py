@@ -120,15 +120,16 @@ def test_a_model_that_does_not_play_along_is_not_blamed_on_the_endpoint(server, 
     assert all(words in found[probe].detail for probe in BANK_TESTS)
 
 
-def test_without_token_counts_nobody_is_blamed(server):
+@pytest.mark.parametrize("usage", [None, {"input_tokens": 10, "output_tokens": 5}])
+def test_without_true_token_counts_nobody_is_blamed(server, usage):
     stand_in = StandIn(BankModel("none"))
     server.responder = lambda request: (
-        replace(script, usage=None) if isinstance(script := stand_in(request), Script) else script
+        replace(script, usage=usage) if isinstance(script := stand_in(request), Script) else script
     )
 
     found, _ = examine(server)
 
-    assert verdicts(found, "usage", "bank", "caching") == ["absent", "unclear", "absent"]
+    assert verdicts(found, "bank", "caching") == ["unclear", "absent"]
 
 
 @pytest.mark.parametrize(

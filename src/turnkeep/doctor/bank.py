@@ -95,13 +95,12 @@ def _blame(subject: Subject, payload: Json, sent: Trial, fault: str) -> Finding:
     blocks = [block for message in payload["messages"] for block in message["content"]]
     if not any(block["type"] == "thinking" for block in blocks):
         return Finding("lost", "The thinking was not sent back. See unsigned_thinking.")
-    whole = sent.usage(-1).prompt_tokens
-    stripped = subject.replay(payload, lambda _: None).usage().prompt_tokens
-    if not whole or not stripped:
+    stripped = subject.replay(payload, lambda _: None)
+    if (added := subject.growth(stripped.usage(), sent.usage(-1))) is None:
         return Finding("unclear", f"The model {fault}, and no token count shows whose fault it is.")
-    if whole <= stripped:
+    if added <= 0:
         return Finding("lost", "The endpoint drops the thinking: the prompt is no longer with it.")
     return Finding(
         "not complied",
-        f"The model {fault}. The endpoint does pass thinking on: {whole - stripped} more tokens.",
+        f"The model {fault}. The endpoint does pass thinking on: {added} more tokens.",
     )

@@ -52,7 +52,7 @@ def streaming(subject: Subject) -> Finding:
     trial = subject.ask(PLAIN_PROMPT, streaming=True)
     kinds = [event["type"] for event in trial.events]
     if trial.error:
-        if "message_delta" in kinds and "message_stop" not in kinds:
+        if "requires_message_stop" in str(trial.error):  # All else of the stream was sound.
             subject.traits["requires_message_stop"] = False
             quirk = {"no_message_stop": "Its streams end without message_stop."}
             return Finding("fails", "The preset below accepts its streams as they are.", quirk)

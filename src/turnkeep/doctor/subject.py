@@ -107,6 +107,7 @@ class Subject:
         self.advised: Json = {}
         """Settings without which it does not work."""
         self.spent = Usage()
+        self._prompt_sizes: set[int | None] = set()
         self._elements: dict[str, Json] | None = None
 
     @property
@@ -131,6 +132,7 @@ class Subject:
         trial.replies = [message for message in added if message["role"] == "assistant"]
         for reply in range(len(trial.replies)):
             self.spent += trial.usage(reply)
+            self._prompt_sizes.add(trial.usage(reply).prompt_tokens)
         return trial
 
     def replay(self, payload: Json, edit: Callable[[Native], Native | None]) -> Trial:
@@ -142,6 +144,13 @@ class Subject:
 
         messages = [edited(message) for message in payload["messages"]]
         return self.ask("(replaced)", payload | {"messages": messages}, max_rounds=1)
+
+    def growth(self, without: Usage, having: Usage) -> int | None:
+        """The tokens that something added to a prompt. None if the counts are no evidence."""
+        is_counted = len(self._prompt_sizes - {None}) > 1  # Some servers report a constant.
+        if is_counted and without.prompt_tokens and having.prompt_tokens:
+            return having.prompt_tokens - without.prompt_tokens
+        return None
 
     def element(self, key: str) -> Json | None:
         """The UI element of a setting, which says whether it is on offer, and with what options."""

@@ -62,9 +62,8 @@ def _why_no_call(subject: Subject, trial: Trial) -> Finding:
     """A schema that reaches the model makes the prompt longer."""
     if "get_weather" in (text := trial.words("text")) and "{" in text:
         return Finding("lost", "The model wrote a call, and the endpoint passed it on as text.")
-    offered, bare = trial.usage().prompt_tokens, subject.ask(_PROMPT).usage().prompt_tokens
-    if not offered or not bare:
+    if (added := subject.growth(subject.ask(_PROMPT).usage(), trial.usage())) is None:
         return Finding("unclear", "The model called no tool, and no token count shows why.")
-    if offered <= bare:
+    if added <= 0:
         return Finding("lost", "The endpoint drops the tools: the prompt is no longer with them.")
     return Finding("not complied", "The tool reached the model, which did not call it.")
