@@ -10,6 +10,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.geometry import Size
 from textual.widgets import OptionList
 
 from turnkeep import ToolCall
@@ -51,6 +52,7 @@ class ApprovalDialog(Dialog[Answer]):
         self._opened = monotonic()
 
     def compose(self) -> ComposeResult:
+        self._fit(self.app.size)
         with self.frame():
             yield self._preview
             yield OptionList(
@@ -61,7 +63,10 @@ class ApprovalDialog(Dialog[Answer]):
             )
 
     def on_resize(self, event: events.Resize) -> None:
-        width, height = event.size
+        self._fit(event.size)
+
+    def _fit(self, screen: Size) -> None:
+        width, height = screen
         wanted = sum(1 + len(line) // max(width * 2 // 3, 1) for line in self._lines[:height])
         self._preview.styles.height = max(min(wanted, height - 8), 2)
 
@@ -90,9 +95,15 @@ class Approvals:
     def is_allowed(self, tool_name: str) -> bool:
         return tool_name in self.allowed or self._allows(tool_name)
 
+    def is_refused(self, tool_name: str) -> bool:
+        """An MCP tool knows whether it only reads, and refuses by itself if not."""
+        from_servers = self._app.mcp.tools if self._app.mcp else ()
+        return self.read_only and all(tool.name != tool_name for tool in from_servers)
+
     async def decide(self, call: ToolCall) -> bool:
         """Store the user's decision. False if they stopped the turn instead."""
-        allow, reason = not self.read_only, _READ_ONLY if self.read_only else None
+        allow = not self.is_refused(call.name)
+        reason = None if allow else _READ_ONLY
         while allow and not self.is_allowed(call.name):
             answer = await self._ask(call)
             if answer is None:
@@ -114,7 +125,7 @@ class Approvals:
         app = self._app
         while monotonic() - app.composer.last_typed < PAUSE_SECONDS or len(app.screen_stack) > 1:
             await asyncio.sleep(0.1)
-        preview = app.workspace and await asyncio.to_thread(app.workspace.preview, call)
+        preview = await asyncio.to_thread(app.workspace.preview, call) if app.workspace else None
         if preview:
             language = "diff" if preview.startswith("--- ") else ""
         else:

@@ -32,7 +32,7 @@ from turnkeep.app.transcript.view import Transcript
 from turnkeep.app.turns import Turns
 
 if TYPE_CHECKING:
-    from turnkeep.toolsets import Workspace
+    from turnkeep.toolsets import McpTools, Workspace
 
 _SECOND_PRESS_SECONDS = 2.0
 _MESSAGES_WITH_A_REPLY = 30
@@ -59,6 +59,7 @@ class ChatApp(App[None]):
         session: Session,
         *,
         workspace: "Workspace | None" = None,
+        mcp: "McpTools | None" = None,
         read_only: bool = False,
         allows: Callable[[str], bool] = lambda _: False,
         attachments: Sequence[Path | str] = (),
@@ -67,7 +68,7 @@ class ChatApp(App[None]):
     ) -> None:
         """`allows` names tools that run unasked. A fresh session is deleted if it stays unused."""
         super().__init__()
-        self.agent, self.session, self.workspace = agent, session, workspace
+        self.agent, self.session, self.workspace, self.mcp = agent, session, workspace, mcp
         self.folder = workspace.folder if workspace else Path.cwd()
         self.preferences = Preferences.load()
         self.extras = Extras(list(attachments))
@@ -104,11 +105,13 @@ class ChatApp(App[None]):
         self.attempt(self._open)
 
     async def _open(self) -> None:
-        await self.sessions.show()
-        self.show_tray()
-        self.opened.set()
-        # The SDK loads only now, since its import would compete with the first frame.
-        self.call_after_refresh(self.controls.reload)
+        try:
+            await self.sessions.show()
+            self.show_tray()
+        finally:
+            self.call_after_refresh(self.opened.set)
+        await self.opened.wait()
+        self.controls.reload()  # Only now: the SDK's import would compete with the first frame.
         await first_run.offer_if_needed(self)
         if self._first_prompt:
             self._send(self._first_prompt)
@@ -124,7 +127,9 @@ class ChatApp(App[None]):
             except Exception as error:
                 self.report(error)
 
-        self.run_worker(guarded, group=only_one_of or "default", exclusive=bool(only_one_of))
+        self.run_worker(
+            partial(guarded), group=only_one_of or "default", exclusive=bool(only_one_of)
+        )
 
     def show(self, *blocks: Block) -> None:
         for block in blocks:
@@ -172,7 +177,8 @@ class ChatApp(App[None]):
         total, last, fill = await self.usage()
         modes = ["read-only"] * self.approvals.read_only
         self.status.show(total, Usage.from_dict(last.get("usage")), fill, modes)
-        self.composer.border_title = Content(one_line(self.session.title or "", 48))
+        title = self.session.title
+        self.composer.border_subtitle = Content(one_line(title, 60)) if title else None
 
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(printable(text))

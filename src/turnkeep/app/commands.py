@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from turnkeep import ConfigError, Usage
 from turnkeep.app import editor, first_run, mentions
-from turnkeep.app.dialogs import Choice, Picker, Question, among
+from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
 from turnkeep.app.settings_screen import SettingsScreen
 from turnkeep.app.transcript.blocks import Listing, as_text
 from turnkeep.app.transcript.syntax import code_blocks
@@ -61,7 +61,7 @@ async def _help(app: "ChatApp", _: str) -> None:
         (f"/{name} {each.argument}", each.summary + f" ({each.key.title()})" * bool(each.key))
         for name, each in COMMANDS.items()
     ]
-    app.show(Listing("Commands", rows), Listing("Keys", _KEYS))
+    await app.push_screen_wait(Page("Help", Listing("Keys", _KEYS), Listing("Commands", rows)))
 
 
 @_command("Start a new session with the same settings", key="ctrl+n")
@@ -167,7 +167,7 @@ async def _tools(app: "ChatApp", _: str) -> None:
     rows = []
     for tool in app.agent.tools:
         rule = "allowed" if app.approvals.is_allowed(tool.name) else "asks first"
-        rule = "refused" if app.approvals.read_only else rule
+        rule = "refused" if app.approvals.is_refused(tool.name) else rule
         summary = tool.description.partition("\n")[0]
         rows.append((tool.name, f"({rule}) {summary}" if tool.approval else summary))
     if rows:
@@ -179,9 +179,11 @@ async def _tools(app: "ChatApp", _: str) -> None:
 @_command("Switch read-only mode on or off")
 async def _readonly(app: "ChatApp", _: str) -> None:
     app.approvals.read_only = is_on = not app.approvals.read_only
-    if app.workspace:
-        app.workspace.read_only = is_on
-    app.say("Read-only: all that needs approval is refused." if is_on else "Read-only mode is off.")
+    for toolset in filter(None, (app.workspace, app.mcp)):
+        toolset.read_only = is_on
+    app.say(
+        "Read-only: tools that change anything are refused." if is_on else "Read-only mode is off."
+    )
     await app.show_status()
 
 
@@ -200,7 +202,10 @@ async def _export(app: "ChatApp", name: str) -> None:
 @_command("Give the session a title", "[TITLE]")
 async def _rename(app: "ChatApp", title: str) -> None:
     question = Question("Title", value=app.session.title or "")
-    if answer := title or await app.push_screen_wait(question):
+    answer: str | None = title
+    if not answer:
+        answer = await app.push_screen_wait(question)
+    if answer:
         await app.session.arename(answer)
         await app.show_status()
 

@@ -15,6 +15,7 @@ from textual.widgets import OptionList, TextArea
 
 from turnkeep import printable
 from turnkeep.app import mentions
+from turnkeep.app.keys import edit_in_order
 from turnkeep.app.memory import PromptHistory
 
 _LONGEST_PASTE = 1_000_000
@@ -88,11 +89,13 @@ class Composer(TextArea):
             self.replace(chosen.text, start, (row, column), maintain_selection_offset=False)
             self.completions.offer()
 
-    def on_key(self, event: events.Key) -> None:
+    async def on_key(self, event: events.Key) -> None:
         self.last_typed = monotonic()
         if self._handle(event.key):
             event.prevent_default()
             event.stop()
+        else:
+            await edit_in_order(self, event)
 
     def on_paste(self, event: events.Paste) -> None:
         event.prevent_default()

@@ -1,9 +1,11 @@
 """The session's settings: the controls pinned under the composer, and the one way to change any."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.content import Content
@@ -13,6 +15,7 @@ from textual.widgets import Static
 from turnkeep import ConfigError
 from turnkeep.app.dialogs import Picker, Question
 from turnkeep.app.elements import Element
+from turnkeep.app.transcript.look import one_line
 
 if TYPE_CHECKING:
     from turnkeep.app.chat_app import ChatApp
@@ -26,7 +29,9 @@ class Control(Static, can_focus=True):
     def __init__(self, element: Element) -> None:
         self.element = shown = element.compact
         icon = f"{shown.icon} " if shown.fields.get("show_icon", True) else ""
-        label = f"{shown.label}: " if shown.fields.get("show_label", True) else ""
+        speaks_for_itself = shown.value is None and "placeholder" in shown.fields
+        has_label = shown.fields.get("show_label", True) and not speaks_for_itself
+        label = f"{shown.label}: " if has_label else ""
         value = shown.shown_value
         value = value if len(value) <= 36 else "…" + value[-35:]
         super().__init__(Content.assemble((icon + label, "dim"), value, (" ▾", "dim")))
@@ -47,6 +52,11 @@ class Controls(Horizontal):
         self.elements: list[Element] = []
         self.changed = Signal[None](self, "controls")
         self.loaded = asyncio.Event()
+
+    def compose(self) -> ComposeResult:
+        with suppress(ConfigError):  # Loading the elements will report it.
+            model = self.app.session.config.get("model") or ""
+            yield Static(Content(f"  {one_line(model)} …"), classes="waiting")
 
     def reload(self) -> None:
         """Ask for the elements again, behind the user's back: discovery may take seconds."""

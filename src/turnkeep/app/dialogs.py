@@ -1,4 +1,4 @@
-"""The two ways in which the app asks: pick from a list, or type a line. Escape gives None."""
+"""Dialogs: pick from a list, type a line, or read a page. Escape closes each, and gives None."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -12,11 +12,15 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from turnkeep import TurnkeepError, printable
+from turnkeep.app.keys import edit_in_order
+from turnkeep.app.transcript.blocks import Block
 from turnkeep.app.transcript.look import one_line
+from turnkeep.app.transcript.view import Transcript
 
 T = TypeVar("T")
 
 _MOST_SHOWN = 200
+_ROWS_AROUND_A_LIST = 8
 
 
 class Choice(NamedTuple):
@@ -38,6 +42,14 @@ def among(choices: Sequence[Choice]) -> Search:
     return search
 
 
+class Line(Input):
+    def validate_value(self, value: str) -> str:
+        return printable(value)
+
+    async def on_key(self, event: events.Key) -> None:
+        await edit_in_order(self, event)
+
+
 class Dialog(ModalScreen[T | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "answer(None)", show=False)]
 
@@ -55,6 +67,10 @@ class Dialog(ModalScreen[T | None]):
     def action_answer(self, answer: T | None) -> None:
         if self.is_active:  # A key may be pressed twice before the dialog has gone.
             self.dismiss(answer)
+
+    def on_resize(self, event: events.Resize) -> None:
+        for options in self.query(OptionList):
+            options.styles.max_height = max(event.size.height - _ROWS_AROUND_A_LIST, 3)
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:
@@ -83,7 +99,7 @@ class Picker(Dialog[Choice]):
         self._search = search
         self._note = note
         self._current = current
-        self._input = Input(query, one_line(placeholder), compact=True, select_on_focus=False)
+        self._input = Line(query, one_line(placeholder), compact=True, select_on_focus=False)
         self._options = OptionList(compact=True)
         self._options.can_focus = False
         self._searched: str | None = None
@@ -139,6 +155,29 @@ class Picker(Dialog[Choice]):
         return Content.assemble(mark, label, "  ", (one_line(choice.detail), "dim"))
 
 
+class Page(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "move(-1)", show=False),
+        Binding("down", "move(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown,space", "page(1)", show=False),
+    ]
+
+    def __init__(self, heading: str, *blocks: Block) -> None:
+        super().__init__(heading, "↑↓ scroll · Esc close")
+        self._text = Transcript(blocks, follow=False)
+
+    def compose(self) -> ComposeResult:
+        with self.frame():
+            yield self._text
+
+    def action_move(self, lines: int) -> None:
+        self._text.move(lines)
+
+    def action_page(self, direction: int) -> None:
+        self._text.page(direction)
+
+
 class Question(Dialog[str]):
     """`check` raises a TurnkeepError for an answer that will not do, and the dialog stays."""
 
@@ -153,7 +192,7 @@ class Question(Dialog[str]):
     ) -> None:
         super().__init__(heading, "Enter accept · Esc close")
         self._note = Static(Content(printable(note)), classes="note")
-        self._input = Input(printable(value), password=is_secret, compact=True)
+        self._input = Line(value, password=is_secret, compact=True)
         self._check = check
 
     def compose(self) -> ComposeResult:

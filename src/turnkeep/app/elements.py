@@ -19,6 +19,8 @@ _ICONS = {
     "dollar-sign": "$",
     "eye": "◉",
     "globe": "◍",
+    "quote": "“",
+    "scissors": "✂",
     "search": "◎",
     "settings": "◇",
     "sliders": "≡",

@@ -4,38 +4,51 @@ import asyncio
 import gc
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 
 from turnkeep import TurnkeepError
 from turnkeep.app.chat_app import ChatApp
 
 # While a thread imports the SDK, each step of a keystroke waits this long for its turn.
 _THREAD_SWITCH_SECONDS = 0.0005
+_SECONDS_BETWEEN_WARNINGS = 0.25
 
 
-def run(app: ChatApp) -> None:
+def run(make_app: Callable[[], ChatApp]) -> ChatApp:
+    """Whatever is logged meanwhile goes into the conversation, and not across the screen."""
+    logged = SimpleQueue[logging.LogRecord]()
+    root = logging.getLogger()
+    earlier, root.handlers = root.handlers, [QueueHandler(logged)]
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-    asyncio.run(_run(app))
-
-
-async def _run(app: ChatApp) -> None:
-    agent = app.agent  # Set-up may put a derived one in its place.
     gc.disable()
-    warming = asyncio.create_task(_warm_up(app))
     try:
-        with _logged_to(app):
-            await app.run_async()
+        app = make_app()
+        asyncio.run(_run(app, logged))
     finally:
-        warming.cancel()
-        await agent.aclose()
+        gc.enable()
+        root.handlers = earlier
+    return app
+
+
+async def _run(app: ChatApp, logged: SimpleQueue[logging.LogRecord]) -> None:
+    agent = app.agent  # Set-up may put a derived one in its place.
+    chores = [asyncio.create_task(each) for each in (_warm_up(app), _show_warnings(app, logged))]
+    try:
+        await app.run_async()
         await app.sessions.leave()
+    finally:
+        for chore in chores:
+            chore.cancel()
+        await agent.aclose()
 
 
 async def _warm_up(app: ChatApp) -> None:
     """A collection that walks the SDK's classes stalls the screen, so none ever does."""
+    await app.opened.wait()
     try:
-        await app.opened.wait()
         with suppress(TurnkeepError):  # The first turn will say what is wrong.
             await app.agent.awarm_up()
     finally:
@@ -43,20 +56,12 @@ async def _warm_up(app: ChatApp) -> None:
         gc.enable()
 
 
-@contextmanager
-def _logged_to(app: ChatApp) -> Iterator[None]:
-    """Warnings go into the conversation, each once. On standard error they would tear it."""
-    loop, seen = asyncio.get_running_loop(), set[str]()
-
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if (words := record.getMessage()) not in seen:
+async def _show_warnings(app: ChatApp, logged: SimpleQueue[logging.LogRecord]) -> None:
+    await app.opened.wait()
+    seen = set[str]()
+    while True:
+        while not logged.empty():
+            if (words := logged.get().getMessage().partition("\n")[0]) not in seen:
                 seen.add(words)
-                loop.call_soon_threadsafe(app.call_later, app.say, words, "warning")
-
-    root = logging.getLogger()
-    earlier, root.handlers = root.handlers, [Handler(logging.WARNING)]
-    try:
-        yield
-    finally:
-        root.handlers = earlier
+                app.call_later(app.say, words, "warning")
+        await asyncio.sleep(_SECONDS_BETWEEN_WARNINGS)

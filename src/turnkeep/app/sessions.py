@@ -57,9 +57,12 @@ class Sessions:
 
     def _whereabouts(self) -> str:
         app = self._app
-        count = len(app.agent.tools)
-        parts = _short_path(app.folder), count and f"{count} tool{'s' * (count > 1)}"
-        return " · ".join(filter(None, (*parts, app.session.id is None and "nothing is stored")))
+        parts = [_short_path(app.folder)]
+        if count := len(app.agent.tools):
+            parts.append(f"{count} tool{'s' * (count > 1)}")
+        if app.session.id is None:
+            parts.append("nothing is stored")
+        return " · ".join(parts)
 
     # Another session
 

@@ -9,7 +9,7 @@ from turnkeep import Usage
 from turnkeep.app.transcript.look import one_line
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_METER_CELLS = 8
+_METER_CELLS = 6
 _NEARLY_FULL = 0.8
 
 
@@ -56,21 +56,21 @@ class StatusRow(Static):
             colour = "$text-warning" if fill >= _NEARLY_FULL else "$text-primary"
             meter = ("━" * full, colour), ("━" * (_METER_CELLS - full), "$foreground 20%")
             parts.append(Content.assemble(*meter, f" {fill:.0%} context"))
-        hits = total.cache_read_tokens
+        sent, hits = total.prompt_tokens, total.cache_read_tokens
         figures = (
-            (total.prompt_tokens, lambda n: f"↑{_short(n)}"),
-            (total.output_tokens, lambda n: f"↓{_short(n)}"),
-            (hits / total.prompt_tokens if hits and total.prompt_tokens else hits, "{:.0%} cached"),
-            (total.cost, lambda cost: f"${cost:.{2 if cost >= 1 else 4}f}"),
+            (_short(sent), "{} in"),
+            (_short(total.output_tokens), "{} out"),
+            (hits / sent if hits and sent else hits, "{:.0%} cached"),
+            (total.cost, "${:.2f}" if (total.cost or 0) >= 1 else "${:.4f}"),
             (last.tokens_per_second, "{:,.0f} tok/s"),
         )
-        for value, form in figures:
-            if value is not None:
-                parts.append(Content(form.format(value) if isinstance(form, str) else form(value)))
+        parts += [Content(form.format(value)) for value, form in figures if value is not None]
         self.update(Content(" · ").join(parts), layout=False)
 
 
-def _short(count: float) -> str:
+def _short(count: int | None) -> str | None:
+    if count is None:
+        return None
     if count >= 1_000_000:
         return f"{count / 1e6:.1f}M"
     return f"{count / 1e3:.1f}k" if count >= 1000 else str(count)

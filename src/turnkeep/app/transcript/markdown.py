@@ -52,7 +52,8 @@ def _block(node: "Node", look: Look, width: int) -> list[Text]:
 
 
 def _list(node: "Node", look: Look, width: int) -> list[Text]:
-    tight = all(part.hidden for item in node.children for part in item if part.type == "paragraph")
+    parts = (part for item in node.children for part in item.children)
+    tight = all(part.hidden for part in parts if part.type == "paragraph")
     lines: list[Text] = []
     for number, item in enumerate(node.children, int(node.attrs.get("start", 1))):
         marker = f"{number}. " if node.type == "ordered_list" else "• "

@@ -187,7 +187,7 @@ class Transcript(Widget):
 
         if language not in self._lexers:
             self._lexers[language] = None
-            self.run_worker(load, group="lexers")
+            self.run_worker(load(), group="lexers")
         return self._lexers[language]
 
     # The mouse: the wheel scrolls, a click folds, and a drag copies

@@ -28,18 +28,22 @@ def command(words: tuple[str, ...], attachments: list[Path | str], **options: An
     from turnkeep.app.launch import run
 
     flags = Flags.take(options)
-    agent, session = flags.session(flags.agent(), must_be_ready=False)
-    app = ChatApp(
-        agent,
-        session,
-        workspace=flags.workspace,
-        read_only=flags.read_only,
-        allows=flags.allows,
-        attachments=attachments,
-        prompt=" ".join(words),
-        is_fresh=not (flags.session_id or flags.latest),
-    )
-    run(app)
+
+    def make_app() -> ChatApp:
+        agent, session = flags.session(flags.agent(), must_be_ready=False)
+        return ChatApp(
+            agent,
+            session,
+            workspace=flags.workspace,
+            mcp=flags.mcp,
+            read_only=flags.read_only,
+            allows=flags.allows,
+            attachments=attachments,
+            prompt=" ".join(words),
+            is_fresh=not (flags.session_id or flags.latest),
+        )
+
+    app = run(make_app)
     if app.session.id and app.session.title:
         click.echo(f"To go on: turnkeep chat --session {printable(app.session.id)}", err=True)
     raise click.exceptions.Exit(app.return_code or 0)

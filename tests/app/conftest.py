@@ -1,0 +1,79 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from textual import events
+
+from turnkeep.app import approvals
+from turnkeep.app.chat_app import ChatApp
+
+
+class User:
+    """Someone at the keyboard, who knows only what is on the screen."""
+
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def until(self, condition):
+        try:
+            async with asyncio.timeout(15):
+                while not condition():
+                    await asyncio.sleep(0.02)
+        except TimeoutError:
+            pytest.fail(f"It never happened. The screen:\n{self.screen}")
+
+    async def sees(self, *words):
+        await self.until(lambda: all(each in self.screen for each in words))
+
+    async def no_longer_sees(self, words):
+        await self.until(lambda: words not in self.screen)
+
+    async def press(self, *keys):
+        for key in keys:
+            await self.type([key])
+
+    async def type(self, keys):
+        """All at once, as a fast typist's keys arrive."""
+        for key in keys:
+            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await self.pilot.pause(0)
+        await self.pilot.pause(0)
+
+    async def paste(self, text):
+        self.app.post_message(events.Paste(text))
+        await self.pilot.pause(0.01)
+
+    async def send(self, text):
+        await self.type([*text, "enter"])
+
+    async def ask(self, text, answer):
+        await self.send(text)
+        await self.sees(answer)
+        await self.app.turns.idle.wait()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (path := tmp_path / "project").mkdir()
+    monkeypatch.chdir(path)
+    return path
+
+
+@pytest.fixture
+def chat(make_agent, folder, monkeypatch):
+    monkeypatch.setattr(approvals, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(approvals, "DEAF_SECONDS", 0)
+
+    @asynccontextmanager
+    async def start(agent=None, session="test", size=(80, 24), **options):
+        agent = agent or make_agent()
+        app = ChatApp(agent, agent.session(session), **options)
+        async with agent, app.run_test(size=size, notifications=True) as pilot:
+            await app.opened.wait()
+            yield User(pilot)
+
+    return start

@@ -1,0 +1,115 @@
+"""Other sessions, and earlier points of this one."""
+
+import pytest
+from support import flat
+
+from turnkeep.testing import Script
+
+
+def turns(*prompts):
+    for prompt in prompts:
+        yield {"role": "user", "content": prompt}
+        yield {"role": "assistant", "content": f"About {prompt}"}
+
+
+@pytest.fixture
+def fruit(session):
+    session.extend(turns("apples", "pears", "plums"))
+    return session
+
+
+def prompts(session):
+    return [each["content"] for each in session.messages if each["role"] == "user"]
+
+
+async def test_picker_searches_what_was_said(chat, make_agent):
+    for name, word in (("a", "volcanoes"), ("b", "glaciers")):
+        (session := make_agent().session(name)).extend(turns("hello", word))
+        session.rename(f"Talk {name}")
+    async with chat() as user:
+        await user.press("ctrl+r")
+        await user.sees("Talk a", "Talk b")
+        await user.type("volc")
+        await user.no_longer_sees("Talk b")
+        await user.press("enter")
+        await user.sees("About volcanoes")
+
+        assert user.app.session.id == "a"
+
+
+async def test_rewind_drops_the_chosen_turn_and_those_after_it(chat, fruit):
+    async with chat() as user:
+        await user.send("/rewind")
+        await user.sees("3. plums")
+        await user.send("pears")
+        await user.sees("Rewound", "About apples")
+        assert "pears" not in user.screen
+
+    assert prompts(fruit) == ["apples"]
+
+
+async def test_edit_changes_nothing_until_it_is_sent(chat, fruit, endpoint):
+    endpoint.reply("Ripe ones")
+    async with chat() as user:
+        await user.send("/edit")
+        await user.sees("2. pears")
+        await user.press("down", "enter")
+        await user.sees("Sending replaces prompt 2")
+        assert prompts(fruit) == ["apples", "pears", "plums"]
+
+        await user.ask(" in autumn", "Ripe ones")
+        assert "plums" not in user.screen
+
+    assert prompts(fruit) == ["apples", "pears in autumn"]
+
+
+async def test_fork_leaves_the_original_alone(chat, fruit, endpoint):
+    endpoint.reply("Forked answer")
+    async with chat() as user:
+        await user.send("/fork")
+        await user.sees("The whole conversation")
+        await user.send("plums")
+        await user.sees("This is a fork")
+        await user.ask(" and figs", "Forked answer")
+
+        assert prompts(user.app.session) == ["apples", "pears", "plums and figs"]
+    assert prompts(fruit) == ["apples", "pears", "plums"]
+
+
+async def test_new_session_keeps_the_settings_and_an_unused_one_is_not_kept(chat, fruit, endpoint):
+    fruit.configure(max_tokens=77)
+    endpoint.reply("Fresh")
+    async with chat() as user:
+        for _ in range(2):
+            before = user.app.session
+            await user.press("ctrl+n")
+            await user.until(lambda before=before: user.app.session is not before)
+        await user.ask("Hi", "Fresh")
+
+        assert len(user.app.agent.sessions.list()) == 2
+    assert (endpoint.bodies[0]["max_tokens"], len(endpoint.bodies[0]["messages"])) == (77, 1)
+
+
+async def test_export_never_overwrites(chat, fruit, folder):
+    async with chat(size=(200, 24)) as user:
+        await user.send("/export talk.MD")
+        await user.sees("Saved")
+        assert "About pears" in (folder / "talk.MD").read_text()
+
+        (folder / "mine.html").write_text("mine")
+        await user.send("/export mine.html")
+        await user.sees("File exists")
+        assert (folder / "mine.html").read_text() == "mine"
+
+
+async def test_compact_sends_a_summary_from_then_on(chat, session, endpoint):
+    session.extend(turns(*(f"topic{number} " + "word " * 400 for number in range(8))))
+    endpoint.responder = lambda _: Script(["It was all about topics."])
+    async with chat() as user:
+        await user.ask("/compact", "in place of the older turns")
+        endpoint.reply("Next answer")
+        await user.ask("Next", "Next answer")
+
+    sent = str(flat(endpoint.bodies[-1]))
+    assert "It was all about topics." in sent
+    assert "About topic0" not in sent
