@@ -1,19 +1,15 @@
-"""Each client, as its own docs would have it. Run as: clients.py CLIENT URL REPEATS WORKLOAD...
+"""turnkeep, the SDK's stream helper, and the floor under both.
 
-A client takes the URL and the tool, and returns a function from a prompt to the streamed text.
+A client takes the URL and the tool. It returns a function that holds a new conversation: from a
+prompt, through all tool rounds, to the text that it streamed.
 """
 
-import asyncio
-import inspect
 import json
-import sys
 import tempfile
-import time
 import uuid
 
-from workloads import KEY, MODEL, WORKLOADS
+from workloads import KEY, MODEL, SCHEMA
 
-SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 REQUEST = {"model": MODEL, "max_tokens": 4096, "tools": [{"name": "work", "input_schema": SCHEMA}]}
 
 
@@ -76,10 +72,10 @@ def sdk_sync(url, tool):
     return ask
 
 
-def sdk_async(url, tool):
+def sdk_async(url, tool, http_client=None):
     import anthropic
 
-    client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY)
+    client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
 
     async def ask(prompt):
         messages = [{"role": "user", "content": prompt}]
@@ -92,36 +88,39 @@ def sdk_async(url, tool):
     return ask
 
 
-CLIENTS = {
-    "turnkeep sync": turnkeep_sync,
-    "turnkeep async": turnkeep_async,
-    "SDK helper sync": sdk_sync,
-    "SDK helper async": sdk_async,
-}
+def sdk_aiohttp(url, tool):
+    import anthropic
+
+    return sdk_async(url, tool, anthropic.DefaultAioHttpClient())
 
 
-def measure(client, url, repeats, names):
-    """The least CPU that each workload took, in all threads of this process."""
-    received = []
+def floor(url, tool):
+    """Raw events, with no checks and no store. It keeps only what the next request must hold."""
+    import anthropic
 
-    def work(text: str) -> str:
-        """Do some work."""
-        received.append(text)
-        return workload.result
+    http_client = anthropic.DefaultAioHttpClient()
+    client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
+    streamed = {"cast_to": object, "stream": True, "stream_cls": anthropic.AsyncStream[object]}
+    start = json.dumps({**REQUEST, "stream": True, "messages": []}).encode().removesuffix(b"]}")
 
-    ask, seconds = CLIENTS[client](url, work), {}
-    with asyncio.Runner() as runner:
-        for name in ["warm-up", *names * repeats]:
-            workload = WORKLOADS[name]
-            received.clear()
-            began = time.process_time()
-            text = ask(f"workload:{name}.")
-            text = runner.run(text) if inspect.iscoroutine(text) else text
-            seconds.setdefault(name, []).append(time.process_time() - began)
-            if (text, received) != (workload.answer, [workload.argument] * workload.rounds):
-                sys.exit(f"{client} got a wrong result in {name}")
-    return {name: min(seconds[name]) for name in names}
+    async def ask(prompt):
+        body = start + json.dumps({"role": "user", "content": prompt}).encode()
+        while True:
+            stream, pieces = await client.post("/v1/messages", content=body + b"]}", **streamed), []
+            async for frame in anthropic.AsyncStream.raw_events(stream.response):
+                if frame.event == "content_block_delta":
+                    delta = json.loads(frame.data)["delta"]
+                    pieces.append(delta.get("text") or delta["partial_json"])
+                elif frame.event == "content_block_start":
+                    block = json.loads(frame.data)["content_block"]
+            if block["type"] == "text":
+                return "".join(pieces)
+            block["input"] = json.loads("".join(pieces))
+            result = {"type": "tool_result", "tool_use_id": block["id"]}
+            for role, content in (
+                ("assistant", block),
+                ("user", result | {"content": tool(**block["input"])}),
+            ):
+                body += b"," + json.dumps({"role": role, "content": [content]}).encode()
 
-
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])))
+    return ask

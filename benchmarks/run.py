@@ -1,46 +1,107 @@
-"""Client CPU of turnkeep beside the SDK's stream helper: uv run benchmarks/run.py [WORKLOAD...]"""
+"""turnkeep beside its peers. A whole run rewrites the figures in docs/performance.md."""
 
+import argparse
 import json
-import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
+from http.client import HTTPConnection
 from pathlib import Path
 
-from clients import CLIENTS
-from workloads import WORKLOADS
+import chart
+import report
+import startup
+from environments import python, variables
+from report import Figure
+from roster import CLIENTS
+from workloads import MEASURED, WORKLOADS
 
 HERE = Path(__file__).parent
-REPEATS = "3"
+NAMES = [*MEASURED, *startup.COMMANDS]
 
 
-def main(names):
+def arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-w", "--workloads", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument(
+        "-c",
+        "--clients",
+        nargs="+",
+        default=list(CLIENTS),
+        metavar="NAME",
+        help=f"of {', '.join(CLIENTS)}; a name without its ending stands for each",
+    )
+    parser.add_argument("--limit", type=float, default=15, help="seconds of CPU that stop a run")
+    given = parser.parse_args()
+    matches = [[k for k in CLIENTS if name in (k, k.rpartition("-")[0])] for name in given.clients]
+    if not all(matches):
+        parser.error(f"there is no client {given.clients[matches.index([])]!r}")
+    keys = [key for key in CLIENTS if any(key in each for each in matches)]
+    return keys, [name for name in NAMES if name in given.workloads], given.limit
+
+
+def measure(key, names, limit, url, env):
+    """After a run that was stopped, a new process takes the workloads that are left."""
+    figures = {}
+    while left := [name for name in names if name not in figures]:
+        program = [python(CLIENTS[key].environment), HERE / "measure.py", key, url, str(limit)]
+        done = subprocess.run([*program, *left], env=env, capture_output=True, timeout=600)
+        for line in done.stdout.splitlines():
+            if line.startswith(b'{"workload"'):
+                measured = json.loads(line)
+                figures[measured["workload"]] = Figure(measured["cpu"], measured["peak"])
+        if done.returncode == -signal.SIGPROF:
+            figures[next(name for name in left if name not in figures)] = Figure(limit)
+        elif done.returncode:
+            sys.exit(f"{key} failed:\n{done.stderr.decode()[-3000:]}")
+    return figures
+
+
+def measure_crowd(key, limit, url, env):
+    """In a process of its own, so that the peak of memory is the crowd's."""
+    figure = measure(key, ["crowd"], limit, url, env)["crowd"]
+    (server := HTTPConnection(url.removeprefix("http://"))).request("GET", "/most-at-once")
+    most = int(server.getresponse().read())
+    server.close()
+    is_short = figure.peak and most < WORKLOADS["crowd"].conversations
+    return figure._replace(remark=f"({most} at once)" if is_short else "")
+
+
+def main(keys, names, limit):
+    environments = {CLIENTS[key].environment for key in keys}
+    for environment in environments:
+        python(environment)
+    by_cpu = [name for name in names if name in MEASURED]
+    by_clock = [name for name in names if name in startup.COMMANDS]
+    figures, began = {}, time.monotonic()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         subprocess.Popen([sys.executable, HERE / "server.py"], **pipes) as server,
         tempfile.TemporaryDirectory() as home,
     ):
-        url, env = (
-            server.stdout.readline().strip(),
-            os.environ | {"TURNKEEP_HOME": home, "TMPDIR": home},
-        )
-        seconds = {
-            client: json.loads(
-                subprocess.check_output(
-                    [sys.executable, HERE / "clients.py", client, url, REPEATS, *names], env=env
-                )
+        url = server.stdout.readline().strip()
+        env = variables(url, home)
+        for key in keys if by_cpu else ():
+            figures[key] = measure(
+                key, [name for name in by_cpu if name != "crowd"], limit, url, env
             )
-            for client in CLIENTS
-        }
-    print(f"| CPU, ms | {' | '.join(CLIENTS)} | sync | async |\n|{'---|' * (len(CLIENTS) + 3)}")
-    for name in names:
-        cells = [f"{seconds[client][name] * 1000:.0f}" for client in CLIENTS]
-        for way in ("sync", "async"):
-            cells.append(
-                f"{seconds[f'SDK helper {way}'][name] / seconds[f'turnkeep {way}'][name]:.1f}x"
+            if "crowd" in by_cpu:
+                figures[key]["crowd"] = measure_crowd(key, limit, url, env)
+            cells = ", ".join(
+                f"{name} {each.cpu * 1000:.0f}" for name, each in figures[key].items()
             )
-        print(f"| {WORKLOADS[name].title} | {' | '.join(cells)} |")
+            print(f"{time.monotonic() - began:4.0f} s  {key}: {cells}", file=sys.stderr)
+        starts = startup.measure(by_clock, environments, env) if by_clock else {}
+    parts = [report.comparison(figures, by_cpu)] if by_cpu else []
+    parts += [report.start_times(starts, startup.IMPORT)] if by_clock else []
+    print(text := "\n\n".join([*parts, report.machine()]))
+    if (keys, names) == (list(CLIENTS), NAMES):
+        report.rewrite("comparison", text)
+        (images := report.PAGE.parent / "images").mkdir(exist_ok=True)
+        (images / "performance.svg").write_text(chart.svg(figures, by_cpu, starts), "utf-8")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [name for name in WORKLOADS if name != "warm-up"])
+    main(*arguments())

@@ -11,13 +11,14 @@ import time
 from contextlib import suppress
 from functools import cache
 
-from workloads import WORKLOADS
+from workloads import MODEL, WORKLOADS, prompt
 
 from turnkeep.testing import Script, stream_events
 from turnkeep.testing.script import frame
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n"
-MODELS = json.dumps({"data": [{"id": "claude-sonnet-4-6"}], "has_more": False}).encode()
+MODELS = json.dumps({"data": [{"id": MODEL}], "has_more": False}).encode()
+PATIENCE = 3
 
 
 def chunk(data):
@@ -28,25 +29,54 @@ def chunk(data):
 def reply(name, round_number):
     workload = WORKLOADS[name]
     script = Script(workload.blocks(round_number), delta_size=workload.delta_size)
-    message = script.message("claude-sonnet-4-6") | {"stop_sequence": None}
-    return json.dumps(message).encode(), [
-        frame(each) for each in stream_events(message, script.cut)
-    ]
+    message = script.message(MODEL) | {"stop_sequence": None}
+    return [frame(each) for each in stream_events(message, script.cut)]
+
+
+class Gate:
+    """Holds the streams of a crowd until all are open, or until no more seem to come."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+        self.opened, self.waiting, self.arrived, self.most = threading.Event(), 0, 0.0, 0
+
+    def pass_with(self, crowd):
+        with self.lock:
+            opened, self.arrived = self.opened, time.monotonic()
+            self.waiting += 1
+        while not opened.is_set():
+            with self.lock:
+                is_due = self.waiting == crowd or time.monotonic() - self.arrived > PATIENCE
+                if is_due and opened is self.opened:
+                    self.most = max(self.most, self.waiting)
+                    self.opened, self.waiting = threading.Event(), 0
+                    opened.set()
+            opened.wait(1)
+
+    def take_most(self):
+        most, self.most = self.most, 0
+        return most
+
+
+gate = Gate()
 
 
 def answer(connection, body):
-    name = next(name for name in WORKLOADS if f"workload:{name}.".encode() in body)
-    whole, frames = reply(name, body.count(b'"tool_result"'))
+    name = next(name for name in WORKLOADS if prompt(name).encode() in body)
     if b'"stream":true' not in body and b'"stream": true' not in body:
-        connection.sendall(HEAD % b"application/json" + chunk(whole) + chunk(b""))
-    elif gap := WORKLOADS[name].gap:
-        connection.sendall(HEAD % b"text/event-stream")
-        for each in frames[:-1]:
-            connection.sendall(chunk(each))
-            time.sleep(gap)
-        connection.sendall(chunk(frames[-1]) + chunk(b""))
-    else:
-        connection.sendall(HEAD % b"text/event-stream" + chunk(b"".join(frames)) + chunk(b""))
+        raise OSError("Every client must ask for a stream.")
+    workload, frames = WORKLOADS[name], reply(name, body.count(b'"tool_result"'))
+    head = HEAD % b"text/event-stream"
+    if not workload.gap:
+        connection.sendall(head + chunk(b"".join(frames)) + chunk(b""))
+        return
+    connection.sendall(head + chunk(frames[0]))
+    if workload.conversations > 1:
+        gate.pass_with(workload.conversations)
+    for each in frames[1:-1]:
+        connection.sendall(chunk(each))
+        time.sleep(workload.gap)
+    connection.sendall(chunk(frames[-1]) + chunk(b""))
 
 
 def serve(connection):
@@ -56,7 +86,8 @@ def serve(connection):
             headers = dict(line.lower().split(b":", 1) for line in iter(reader.readline, b"\r\n"))
             body = reader.read(int(headers.get(b"content-length", 0)))
             if request_line.startswith(b"GET"):
-                connection.sendall(HEAD % b"application/json" + chunk(MODELS) + chunk(b""))
+                data = b"%d" % gate.take_most() if b"/most-at-once" in request_line else MODELS
+                connection.sendall(HEAD % b"application/json" + chunk(data) + chunk(b""))
             else:
                 answer(connection, body)
 

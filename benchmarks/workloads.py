@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 MODEL = "claude-sonnet-4-6"
 KEY = "sk-benchmark-not-a-real-key"
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Workload:
     rounds: int = 0
     argument: str = "x"
     result: str = "ok"
+    conversations: int = 1
 
     def blocks(self, round_number):
         if round_number >= self.rounds:
@@ -26,15 +28,17 @@ class Workload:
 
 WORKLOADS = {
     "warm-up": Workload("warm-up", rounds=1),
-    "dripped": Workload("3,000 deltas dripped", answer="lorem " * 3000, gap=0.0005),
-    "burst": Workload("20,000 text deltas at once", answer="lorem " * 20_000),
+    "short": Workload("a short answer"),
+    "dripped": Workload("3,000 deltas, dripped", answer="lorem " * 3000, gap=0.0005),
+    "burst": Workload("20,000 deltas at once", answer="lorem " * 20_000),
     "tool-input": Workload(
-        "200 KB of tool input in 20-byte deltas",
-        delta_size=20,
-        rounds=1,
-        argument="lorem ipsum " * 17_000,
+        "200 KB of tool input", delta_size=20, rounds=1, argument="lorem ipsum " * 17_000
     ),
-    "rounds": Workload(
-        "200 tool rounds with 4 KB results", delta_size=20, rounds=200, result="data " * 820
-    ),
+    "rounds": Workload("200 tool rounds", delta_size=20, rounds=200, result="data " * 820),
+    "crowd": Workload("500 conversations", answer="lorem " * 40, gap=0.05, conversations=500),
 }
+MEASURED = ["dripped", "burst", "tool-input", "rounds", "crowd"]
+
+
+def prompt(name):
+    return f"workload:{name}."

@@ -1,0 +1,173 @@
+"""The peers, as clients.py describes a client.
+
+Each has its defaults, but for limits on tool rounds, and shares its connections between
+conversations where it can. None of them stores anything.
+"""
+
+import json
+import threading
+
+from workloads import KEY, MODEL, SCHEMA
+
+
+def _chatlas(url, tool):
+    from chatlas import Chat, ChatAnthropic
+
+    provider = ChatAnthropic(model=MODEL, api_key=KEY, kwargs={"base_url": url}).provider
+
+    def new_chat():
+        chat = Chat(provider)
+        chat.register_tool(tool)
+        return chat
+
+    return new_chat
+
+
+def chatlas_sync(url, tool):
+    new_chat = _chatlas(url, tool)
+    return lambda prompt: "".join(new_chat().stream(prompt))
+
+
+def chatlas_async(url, tool):
+    new_chat = _chatlas(url, tool)
+
+    async def ask(prompt):
+        return "".join([piece async for piece in await new_chat().stream_async(prompt)])
+
+    return ask
+
+
+def _pydantic_ai(url, tool):
+    from pydantic_ai import Agent, UsageLimits
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(api_key=KEY, base_url=url))
+    return Agent(model, tools=[tool]), {"usage_limits": UsageLimits(request_limit=None)}
+
+
+def pydantic_ai_sync(url, tool):
+    # Its sync API runs an event loop in each thread, and connections belong to one loop.
+    local = threading.local()
+
+    def ask(prompt):
+        if not hasattr(local, "made"):
+            local.made = _pydantic_ai(url, tool)
+        agent, options = local.made
+        with agent.run_stream_sync(prompt, **options) as run:
+            return "".join(run.stream_text(delta=True, debounce_by=None))
+
+    return ask
+
+
+def pydantic_ai_async(url, tool):
+    agent, options = _pydantic_ai(url, tool)
+
+    async def ask(prompt):
+        async with agent.run_stream(prompt, **options) as run:
+            return "".join([piece async for piece in run.stream_text(delta=True, debounce_by=None)])
+
+    return ask
+
+
+def _langchain(url, tool):
+    from langchain_anthropic import ChatAnthropic
+    from langchain_core.messages import ToolMessage
+
+    def answered(messages, chunks):
+        # All at once: adding chunks one by one parses the tool's input again at each.
+        reply = chunks[0] + chunks[1:]
+        results = [ToolMessage(tool(**c["args"]), tool_call_id=c["id"]) for c in reply.tool_calls]
+        messages += [reply, *results]
+        return None if results else str(reply.text)
+
+    return ChatAnthropic(model=MODEL, api_key=KEY, base_url=url).bind_tools([tool]), answered
+
+
+def langchain_sync(url, tool):
+    model, answered = _langchain(url, tool)
+
+    def ask(prompt):
+        messages = [("user", prompt)]
+        while (text := answered(messages, list(model.stream(messages)))) is None:
+            pass
+        return text
+
+    return ask
+
+
+def langchain_async(url, tool):
+    model, answered = _langchain(url, tool)
+
+    async def ask(prompt):
+        messages = [("user", prompt)]
+        while (text := answered(messages, [c async for c in model.astream(messages)])) is None:
+            pass
+        return text
+
+    return ask
+
+
+def llm_sync(url, tool):
+    import llm
+
+    model = llm.get_model(f"anthropic/{MODEL}")
+    model.base_url = url
+    return lambda prompt: "".join(
+        model.conversation(tools=[tool]).chain(prompt, key=KEY, chain_limit=1000)
+    )
+
+
+def llm_async(url, tool):
+    import llm
+
+    model = llm.get_async_model(f"anthropic/{MODEL}")
+    model.base_url = url
+
+    async def ask(prompt):
+        chain = model.conversation(tools=[tool]).chain(prompt, key=KEY, chain_limit=1000)
+        return "".join([piece async for piece in chain])
+
+    return ask
+
+
+def _litellm(url, tool):
+    import litellm
+
+    def answered(messages, chunks):
+        reply = litellm.stream_chunk_builder(chunks).choices[0].message
+        calls = [call.model_dump() for call in reply.tool_calls or ()]
+        messages.append({"role": "assistant", "content": reply.content, "tool_calls": calls})
+        for call in reply.tool_calls or ():
+            result = tool(**json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+        return None if reply.tool_calls else reply.content
+
+    tools = [{"type": "function", "function": {"name": "work", "parameters": SCHEMA}}]
+    where = {"model": f"anthropic/{MODEL}", "api_base": url, "api_key": KEY}
+    return litellm, {**where, "tools": tools, "stream": True}, answered
+
+
+def litellm_sync(url, tool):
+    litellm, options, answered = _litellm(url, tool)
+
+    def ask(prompt):
+        messages = [{"role": "user", "content": prompt}]
+        while True:
+            if text := answered(messages, list(litellm.completion(messages=messages, **options))):
+                return text
+
+    return ask
+
+
+def litellm_async(url, tool):
+    litellm, options, answered = _litellm(url, tool)
+
+    async def ask(prompt):
+        messages = [{"role": "user", "content": prompt}]
+        while True:
+            stream = await litellm.acompletion(messages=messages, **options)
+            if text := answered(messages, [chunk async for chunk in stream]):
+                return text
+
+    return ask
