@@ -76,7 +76,7 @@ async def run_program(
         _kill_family(process)
         process.stdin.close()
     # A daemon that left the family may hold the pipe open for good.
-    await asyncio.wait([reading, exiting], timeout=_DRAIN_SECONDS)
+    await asyncio.wait([asyncio.gather(reading, exiting)], timeout=_DRAIN_SECONDS)
     return ShellResult(output.text(), process.returncode if exited else None)
 
 
