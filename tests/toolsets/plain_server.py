@@ -33,7 +33,8 @@ def result(method, given):
 
 if __name__ == "__main__":
     Path("pid").write_text(str(os.getpid()))
-    print("A banner that is not JSON.", flush=True)
+    if "chatty" in sys.argv:
+        print("A banner that is not JSON.", flush=True)
     for request in map(json.loads, sys.stdin):
         if "id" in request:
             value = result(request["method"], request.get("params", {}))

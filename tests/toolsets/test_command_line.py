@@ -94,7 +94,7 @@ def test_a_terminal_is_shown_the_diff_and_asked(flags, endpoint, folder):
 
 @pytest.fixture
 def mcp_file(folder, plain):
-    (folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"p": plain()}}))
+    (folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"p": plain("chatty")}}))
     return folder / ".mcp.json"
 
 
