@@ -8,7 +8,7 @@ import genai_prices
 import pytest
 from support import get_weather, needs_recordings, recorded_exchanges
 
-from turnkeep import ConfigError
+from turnkeep import Agent, ConfigError
 from turnkeep.testing import Raw, Script, stream_events, tool_use
 
 M = 1_000_000
@@ -256,6 +256,15 @@ print(*set(seen) or [None])
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
     assert done.stdout.strip() == str(thread), done.stderr
+
+
+def test_a_real_local_server_costs_nothing_known_until_it_is_given_prices(live):
+    with Agent(**live) as agent:
+        unpriced = agent.session().send("Hi.").usage
+        priced = agent.session().send("Hi.", prices={"*": {"input": 1, "output": 10}}).usage
+
+    assert unpriced.cost is None
+    assert priced.cost == pytest.approx((priced.prompt_tokens + 10 * priced.output_tokens) / M)
 
 
 @needs_recordings

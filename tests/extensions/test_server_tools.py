@@ -421,6 +421,16 @@ def test_a_token_is_sent_and_never_stored_logged_or_shown(
         session.configure(mcp_tokens={WIKI: TOKEN})
 
 
+def test_a_token_is_in_no_frames_variables(endpoint, make_session):
+    endpoint.fail(403, "permission_error")
+
+    with pytest.raises(ProviderError) as caught:
+        make_session(mcp_connectors={"wiki": WIKI}, mcp_tokens={WIKI: TOKEN}).send("Go.")
+
+    report = traceback.TracebackException.from_exception(caught.value, capture_locals=True)
+    assert [frame.name for frame in report.stack if TOKEN in str(frame.locals)] == []
+
+
 def test_a_token_goes_to_no_other_server_and_through_no_other_endpoint(endpoint, make_session):
     session = make_session(mcp_connectors={"wiki": WIKI}, mcp_tokens={WIKI: TOKEN})
     endpoint.reply("One.")
