@@ -147,6 +147,18 @@ def test_tracing_never_changes_a_tools_result(spans, endpoint, make_agent, value
     assert len(spans()) == 4
 
 
+def test_a_request_for_a_summary_has_a_span_of_its_own(spans, endpoint, make_session):
+    endpoint.reply("Hi.").reply("They said hello.")
+    session = make_session(system="Be brief.", telemetry=True, telemetry_content=True)
+    session.send("Hello.")
+
+    session.compact()
+
+    assert [span.name for span in spans()] == [CHAT, "invoke_agent", CHAT]
+    assert "They said hello." in spans()[2].attributes["gen_ai.output.messages"]
+    assert "gen_ai.system_instructions" not in spans()[2].attributes
+
+
 def test_a_cancel_ends_the_spans_and_is_no_error(spans, endpoint, make_session):
     endpoint.reply("Never.", fault="stall", at="content_block_start")
     stream = make_session(telemetry=True).stream("Go.")

@@ -90,7 +90,8 @@ class _Spans(Trace):
             "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
         }
         with self._span("chat", model, about, is_remote=True) as span:
-            if self._shows_content(span):
+            # A request for a summary has its own settings, and is not made of this history.
+            if self._shows_content(span) and config is self._config:
                 # Only what is new: the whole history in each span would grow with its square.
                 news = [each for each in history.unanswered if each.kind in _SAID_TO_THE_MODEL]
                 system = (history.setup or {}).get("system", ())
