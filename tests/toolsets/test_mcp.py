@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support import assert_append_only, results_in
 
-from turnkeep import ConfigError, ProviderRequestCancelled
+from turnkeep import Agent, ConfigError, ProviderRequestCancelled, Tool
 from turnkeep.testing import Raw, tool_use
-from turnkeep.toolsets import McpTools
+from turnkeep.toolsets import McpTools, run_shell
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER], "env": {"GIVEN": "by the file"}}
@@ -232,6 +232,38 @@ def test_a_call_goes_on_after_an_http_server_forgot_the_session(caller, endpoint
 def test_each_kind_of_content_is_passed_on_or_named(caller, plain, result, expected):
     with McpTools({"p": plain()}) as mcp:
         assert caller(mcp.tools)("mcp__p__echo", result=result) == expected
+
+
+def test_a_broken_image_does_not_reach_the_endpoint(caller, plain):
+    result = {"content": [{"type": "image", "data": "not base64", "mimeType": "image/png"}]}
+
+    with McpTools({"p": plain()}) as mcp:
+        assert "not base64" not in str(caller(mcp.tools)("mcp__p__echo", result=result))
+
+
+async def test_a_servers_token_is_kept_from_the_shell_and_its_path_is_not(
+    plain, folder, monkeypatch
+):
+    monkeypatch.setenv("MINE", "a-token-for-the-server")
+    entry = plain() | {"env": {"PATH": "${PATH}", "API_TOKEN": "${MINE}"}}
+
+    async with McpTools({"p": entry}):
+        result = await run_shell('echo "$MINE$PATH"', folder)
+
+    assert str(result) == os.environ["PATH"]
+
+
+def test_real_servers_take_the_tools(live, plain, workspace):
+    either = {"type": "object", "oneOf": [{"properties": {"city": {"type": "string"}}}, {}]}
+
+    with McpTools({"p": plain(tools=[{"name": "a.b", "inputSchema": either}])}) as mcp:
+        [tool] = mcp.tools
+        # The scripted model knows one tool, by this name.
+        weather = Tool(tool.fn, name="get_weather", input_schema=tool.input_schema)
+        with Agent(**live, tools=[tool, weather, *workspace.tools]) as agent:
+            messages = agent.session().send("Weather in Paris?").messages
+
+    assert [m["content"] for m in messages if m["role"] == "tool"] == ['["a.b", {"city": "Paris"}]']
 
 
 def test_closing_leaves_no_process(caller, over_stdio, assert_ended):

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import results_in
 
 from turnkeep import ConfigError, Tool, ToolCall, ToolError
@@ -24,6 +25,14 @@ def test_read_numbers_lines_and_says_how_to_go_on(call, folder):
     assert call("read", path="a.txt") == "1\tone\n2\ttwo\x0cstill two\n3\tthree"
     assert call("read", path="a.txt", limit=1) == "1\tone\n[3 lines in all. Go on with offset=2.]"
     assert call("read", path="a.txt", offset=9) == "error: The file has only 3 lines."
+
+
+def test_read_shows_an_image(call, folder):
+    Image.new("RGB", (4, 4)).save(folder / "shot.PNG")
+    put(folder, {"false.png": b"\0\1"})
+
+    assert call("read", path="shot.PNG")[-1]["source"]["media_type"] == "image/png"
+    assert "'source'" not in str(call("read", path="false.png"))
 
 
 def test_what_is_not_a_text_file_is_refused_with_the_cause(call, folder):

@@ -5,7 +5,10 @@ import json
 from turnkeep.agent.tools import ToolError
 from turnkeep.core.jsonio import Json
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_BLOCK_TYPES = {
+    **dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), "image"),
+    "application/pdf": "document",
+}
 
 
 def tool_result(result: Json) -> str | list[Json]:
@@ -26,9 +29,10 @@ def _block(content: Json) -> Json:
         case {"resource": resource}:
             return _block(resource)
         case {"mimeType": kind, "data": data} | {"mimeType": kind, "blob": data} if (
-            kind in _IMAGE_TYPES
+            kind in _BLOCK_TYPES
         ):
-            return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+            source = {"type": "base64", "media_type": kind, "data": data}
+            return {"type": _BLOCK_TYPES[kind], "source": source}
         case {"type": "resource_link", "name": name, "uri": uri}:
             return _text(f"[{name}]({uri}) {content.get('description', '')}".strip())
     return _text(f"[Left out: content of type {content.get('mimeType', 'unknown')}]")

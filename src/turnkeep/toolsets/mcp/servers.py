@@ -18,6 +18,8 @@ from turnkeep.core.secrets import Secret
 _MAX_BYTES = MIB
 _MAX_SERVERS = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
+_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|credential", re.IGNORECASE)
+_URL_WITH_SECRET = re.compile(r"^[\w+]+://.*[@?]")
 _HTTP = ("http", "streamablehttp")
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}, or give a "url".'
 
@@ -39,8 +41,12 @@ class Server(msgspec.Struct, kw_only=True):
 
     @property
     def secrets(self) -> list[Secret]:
-        """Whatever might be one, to keep it out of error messages."""
-        values = [self.url, *self.env.values(), *self.headers.values()]
+        """Kept out of errors, logs and the shell, so a value such as PATH's must not be one."""
+        values = [
+            value
+            for name, value in [("url", self.url), *self.env.items(), *self.headers.items()]
+            if _SECRET_NAME.search(name) or _URL_WITH_SECRET.search(value)
+        ]
         return [Secret(part) for value in values for part in (value, *value.split()[1:])]
 
 

@@ -32,8 +32,7 @@ def inside(root: Path, name: str) -> Path:
     return path
 
 
-def read_text(path: Path) -> str:
-    """As it was saved, with its line endings and any byte-order mark."""
+def read_bytes(path: Path) -> bytes:
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
         raise ValueError("it is a folder")
@@ -43,6 +42,12 @@ def read_text(path: Path) -> str:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it is over {MAX_FILE_BYTES // MIB} MiB")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """As it was saved, with its line endings and any byte-order mark."""
+    data = read_bytes(path)
     try:
         if b"\0" not in data:
             return data.decode()

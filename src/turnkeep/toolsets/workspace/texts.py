@@ -6,6 +6,7 @@ The model reads and writes plain line feeds. Whatever it does not change keeps i
 import difflib
 import re
 from bisect import bisect_left
+from itertools import accumulate
 
 from turnkeep.agent.tools import ToolError
 
@@ -48,7 +49,8 @@ def edited(text: str, old: str, new: str, *, everywhere: bool) -> str:
     if old == new:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
     seen = text.replace("\r\n", "\n")
-    starts = [found.start() for found in re.finditer(re.escape(old), seen)]
+    between = seen.split(old)[:-1]
+    starts = [end - len(old) for end in accumulate(len(each) + len(old) for each in between)]
     if not starts:
         raise ToolError("old_text is not in the file. Copy it exactly, without the line numbers.")
     if not everywhere and seen.rfind(old) != starts[0]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
+from turnkeep.core.attachments import Attachment
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import ToolCall
@@ -22,6 +23,7 @@ SOURCE = "workspace"
 READ_ONLY = "Read-only mode is on, so the call did not run. Say what you would change instead."
 
 _SEARCH_PROGRAM = Path(__file__).with_name("search.py")
+_MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 _SEARCH_SECONDS = 30.0
 _MAX_NOTES_CHARACTERS = 200_000
 _REMEMBERED_READS = 100_000
@@ -97,15 +99,18 @@ class Workspace:
         path: str,
         offset: Annotated[int, Field(ge=0)] = 1,
         limit: Annotated[int, Field(ge=1)] = 2000,
-    ) -> str:
-        """Read a text file. Each line comes after its number and a tab.
+    ) -> str | Attachment:
+        """Read a text file, an image or a PDF. Each line of text comes after its number and a tab.
 
         Args:
             offset: The first line to show.
             limit: How many lines to show.
         """
         with files.explained(path):
-            text = files.read_text(found := files.inside(self.folder, path))
+            found = files.inside(self.folder, path)
+            if found.suffix.lower() in _MEDIA_SUFFIXES:
+                return Attachment(found.name, files.read_bytes(found))
+            text = files.read_text(found)
         shown = texts.page(text, max(offset, 1), limit)
         self._remember(context, found, text)
         return shown
