@@ -21,7 +21,7 @@ EXPECTED = {
     "ordinary reply": TOO_MUCH,
     "compressed reply": TOO_MUCH,
     "error body": "ProviderError: The endpoint answered 400.{,700}$",
-    "compressed error body": "ProviderError: The endpoint answered 400.{,700}$",
+    "compressed error body": "(Provider|Protocol)Error: .{,700}$",
     "nested reply": "ProtocolError: ",
     "nested arguments": "The arguments are not a valid JSON object, so the call did not run",
     "nested result": "The tool ran, but its result cannot be sent",

@@ -9,7 +9,7 @@ import pytest
 from reliability.leaks import KEY, as_error_trackers_see, files_under, holding, on_the_wire
 from support import results_in, run_turnkeep
 
-from turnkeep import Agent, ConfigError, ProviderError
+from turnkeep import Agent, ConfigError, ProviderError, Tool
 from turnkeep.testing import Raw, Script, ScriptedEndpoint, tool_use
 from turnkeep.testing.script import frame
 
@@ -204,6 +204,34 @@ def test_echoed_key_is_in_no_traceback_event_log_or_file(
     shown = [*events, *logged, repr(session.all_messages()), *files_under(tmp_path)]
     assert holding(KEY, shown) == []
     assert holding(KEY, as_error_trackers_see(caught.value)) == []
+
+
+@pytest.mark.parametrize("format", ["jsonl", "markdown", "html"])
+def test_key_is_in_no_export(endpoint, make_agent, monkeypatch, format):
+    monkeypatch.setenv("MY_KEY", KEY)
+    agent = make_agent(tools=[Tool(lambda: KEY, name="env")], max_retries=0)
+    session = agent.session("s")
+    session.configure(api_key_env="MY_KEY")
+    endpoint.reply(tool_use("env")).play(ECHOES["error body"], ECHOES["headers"]).reply("Fine")
+    for prompt in ("Go", "Again"):
+        with pytest.raises(ProviderError):
+            session.send(prompt)
+    session.send("Once more", api_key=KEY)
+
+    exported = agent.sessions.export("s", format)
+
+    assert ("Fine" in exported, holding(KEY, [exported])) == (True, [])
+
+
+def test_imported_session_cannot_send_the_key_to_its_own_url(endpoint, other, make_agent):
+    agent = make_agent()
+    agent.session("s").configure(base_url=other.url, api_key_env="PATH")
+    endpoint.reply("Hello")
+
+    agent.sessions.import_(agent.sessions.export("s"), id="imported").send("Hi")
+
+    assert on_the_wire(other) == []
+    assert authorizations(endpoint) == {f"Bearer {endpoint.config['api_key']}"}
 
 
 def test_key_echoed_in_the_list_of_models_is_neither_shown_nor_cached(endpoint, make_agent, home):
