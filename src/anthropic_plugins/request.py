@@ -2,6 +2,7 @@
 
 from anthropic_plugins import repairs
 from anthropic_plugins.blocks import text_block
+from anthropic_plugins.failures import Unshown
 from anthropic_plugins.outgoing import Outgoing, outgoing_copy
 from anthropic_plugins.profiles import profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
@@ -67,14 +68,7 @@ def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
 
 def encode(state: RequestState, payload: Json) -> bytes:
     body = dumps(payload | {"messages": outgoing_of(state).with_encoded(payload["messages"])})
-    return _Unshown(body) if "mcp_servers" in payload else body
-
-
-class _Unshown(bytes):
-    """A body that holds a token. Error trackers record the variables of each frame."""
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} bytes>"
+    return Unshown(body) if "mcp_servers" in payload else body
 
 
 def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:

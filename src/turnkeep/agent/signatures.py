@@ -33,7 +33,9 @@ class Signature:
         documented = function.func if isinstance(function, functools.partial) else function
         # What a partial binds is the program's choice, so the model must not see or replace it.
         bound = function.keywords if isinstance(function, functools.partial) else {}
-        docstring = docstring_parser.parse(inspect.getdoc(documented) or "")
+        # An editor's clean-up of line ends must not change the tool, and so the cached prefix.
+        lines = (inspect.getdoc(documented) or "").splitlines()
+        docstring = docstring_parser.parse("\n".join(line.rstrip() for line in lines))
         described = {each.arg_name: each.description for each in docstring.params}
         parameters = inspect.signature(function, eval_str=True).parameters.values()
 

@@ -43,8 +43,9 @@ def _fields(data: bytes) -> Json | None:
         value = loads(text) if text else None
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text. Save the file as UTF-8.") from None
-    except ValueError:
-        raise ValueError(f"it is not JSON. {_EXAMPLE}") from None
+    except ValueError as error:
+        cause = getattr(error, "msg", error)
+        raise ValueError(f"it is not one JSON value ({cause}). {_EXAMPLE}") from None
     if not text:
         return None
     if not isinstance(value, str | dict):

@@ -65,7 +65,7 @@ class Setting:
             problem = self._explain(value, error)
         else:
             return Secret(checked) if self.secret else checked
-        del value  # Error trackers record the variables of each frame.
+        value = checked = None  # Error trackers record the variables of each frame.
         raise ConfigError(f"Bad value for {self.key}: {problem}")
 
     def parse(self, text: str) -> Any:
