@@ -58,7 +58,7 @@ def run(command, home, kill_after=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inputs", type=int, default=5000)
-    parser.add_argument("--rate", type=float, default=50, help="requests a second")
+    parser.add_argument("--rate", type=float, default=20, help="requests a second")
     options = parser.parse_args()
     size, server = options.inputs, Limited(options.rate)
     with ScriptedEndpoint() as endpoint, tempfile.TemporaryDirectory() as home:

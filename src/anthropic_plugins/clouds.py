@@ -1,6 +1,7 @@
 """Bedrock, Vertex and Foundry: finding the address, and where the machine's credentials may go."""
 
 import os
+import re
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ _CLOUDS = {
     ),
     "foundry": _Conventions("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_API_KEY"),
 }
+# Bedrock serves the models before 4.7 only under its first version of the API.
+_OLDER_MODEL = re.compile(r"claude-(3-|[a-z]+-4-([0-6]\b|\d{8}))")
+_OLDER_VERSION = "bedrock-2023-05-31"
 _VERTEX_URLS = {
     "global": "https://aiplatform.googleapis.com",
     "us": "https://aiplatform.us.rep.googleapis.com",
@@ -48,6 +52,9 @@ def complete(config: Config, profile: Profile) -> None:
     if config.sources["base_url"] == "default":
         _leave_official_host(config)
         config["base_url"] = _usual_url(config, profile)
+    is_older = profile.cloud == "bedrock" and _OLDER_MODEL.search(config["model"] or "")
+    if is_older and config.sources["anthropic_version"] == "default":
+        config["anthropic_version"] = _OLDER_VERSION
     has_key = config["api_key"] or config["api_key_env"]
     if not has_key and cloud.key and _variable(cloud.key) and _is_trusted(config, profile):
         config["api_key_env"], config.sources["api_key_env"] = cloud.key, "environment"

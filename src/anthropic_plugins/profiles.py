@@ -92,21 +92,22 @@ def check_profiles(defined: dict[str, Json]) -> dict[str, Json]:
 
 
 def profile_of(config: Config) -> Profile:
-    return _choose(config["profile"], config["base_url"], dumps(config["profiles"]))
-
-
-@lru_cache(maxsize=256)
-def _choose(name: str | None, url: str, defined: bytes) -> Profile:
-    known = _with(loads(defined) or {}, built_in())
-    if name:
+    known = _with_own(dumps(config["profiles"])) if config["profiles"] else built_in()
+    if name := config["profile"]:
         if name not in known:
             raise ConfigError(f"There is no profile {name!r}. {suggest(name, known)}")
         return known[name]
     # A user's profiles come last, and beat the built-in ones. A host says more than a port.
-    profiles, port = list(reversed(known.values())), urlsplit(url).port or 0
-    by_host = (each for each in profiles if each.hosts and each.is_at(url))
+    url, profiles = config["base_url"], list(reversed(known.values()))
+    port = urlsplit(url).port or 0
+    by_host = (each for each in profiles if each.hosts and _match(each.hosts, url))
     by_port = (each for each in profiles if each.port == port)
     return next(by_host, None) or next(by_port, known["generic"])
+
+
+@lru_cache(maxsize=64)
+def _with_own(defined: bytes) -> dict[str, Profile]:
+    return _with(loads(defined), built_in())
 
 
 def signer_of(config: Config) -> str:

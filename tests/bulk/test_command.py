@@ -38,8 +38,8 @@ def test_lines_in_give_lines_out_however_the_file_was_saved(echo, run, text):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        (b"plain words", "not JSON"),
-        (b"[" * 100_000, "not JSON"),
+        (b"plain words", "not one JSON value"),
+        (b"[" * 100_000, "deeper than"),
         (b'["a"]', "neither"),
         (b'{"Prompt": "a"}', "Did you mean 'prompt'"),
         (b'{"key": 1, "prompt": "a"}', "used before"),

@@ -160,17 +160,18 @@ def test_error_of_the_callers_own_code_is_raised_as_it_is(endpoint, make_agent):
         list(make_agent(tools=[broken], on_tool_error=stop).map(PROMPTS))
 
 
-def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_agent):
-    """The second worker's reply is held until the first has been told to wait."""
-    arrivals, both_out = [], threading.Barrier(2)
+def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_agent, monkeypatch):
+    arrivals, both_out, slowed = [], threading.Barrier(2), threading.Event()
+    slow_down = pacer.Pacer._slow_down
+    monkeypatch.setattr(pacer.Pacer, "_slow_down", lambda *a: slowed.set() or slow_down(*a))
 
     def respond(request):
         arrivals.append(time.monotonic())
-        if len(arrivals) <= 2:
+        if not slowed.is_set():
             both_out.wait(60)
             if b"prompt 0" in request.data:
                 return limited(1)
-            return Script(["Fine"], header_delay=0.5)
+            slowed.wait(60)
         return Script(["Fine"])
 
     endpoint.responder = respond
@@ -253,4 +254,4 @@ def test_jobs_sessions_are_listed_under_its_name_and_in_no_folder(echo, make_age
 
     listed = agent.sessions.list(owner="job:j")
 
-    assert {(each["title"], each["folder"]) for each in listed} == {("a", None), (None, None)}
+    assert {(each["title"], each["folder"]) for each in listed} == {("a", None), ("Job j", None)}

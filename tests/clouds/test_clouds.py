@@ -109,6 +109,7 @@ def test_tool_turn_keeps_its_signed_thinking(cloud, endpoint, on, name, streamin
     reply = on(name, tools=[get_weather], streaming=streaming).send("Weather?")
 
     assert (reply.text, reply.usage.output_tokens) == ("Mild.", 10)
+    assert reply.usage.cost > 0
     assert cloud.requests[1].body["messages"][1]["content"][0] == thinking("Look.", "signed")
     assert "18 °C in Zürich" in json.dumps(cloud.requests[1].body, ensure_ascii=False)
     assert not [each for each in endpoint.other_requests if each.path.startswith("/v1/models")]
@@ -150,6 +151,18 @@ def test_bedrock_is_sent_cache_marks_only_on_blocks(cloud, on):
 
     assert "cache_control" not in cloud.requests[0].body
     assert "cache_control" in cloud.requests[0].body["messages"][0]["content"][-1]
+
+
+@pytest.mark.parametrize(
+    ("model", "version"),
+    [("haiku-4-5-20251001-v1:0", "bedrock-2023-05-31"), ("opus-4-7", "2026-10-21")],
+)
+def test_bedrock_gets_the_version_that_covers_the_model(cloud, on, model, version):
+    cloud.replies.append(Script(["Hello"]))
+
+    on("bedrock").send("Hi", model=f"us.anthropic.claude-{model}")
+
+    assert cloud.requests[0].body["anthropic_version"] == version
 
 
 def test_claudes_thinking_goes_on_to_a_cloud(endpoint, make_session, on):

@@ -1,9 +1,9 @@
 """Choosing a profile looks at the URL alone, so nothing here connects to the hosts it names."""
 
 import pytest
-from support import get_weather, types_in
+from support import ROOT, get_weather, types_in
 
-from anthropic_plugins.profiles import built_in, profile_of
+from anthropic_plugins.profiles import Profile, built_in, profile_of
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import text, thinking, tool_use
 
@@ -132,3 +132,11 @@ def test_hosted_profile_offers_only_its_own_efforts(endpoint, make_session):
     session.send("Hi", anthropic_reasoning_effort="max")
 
     assert endpoint.bodies[0]["output_config"] == {"effort": "max"}
+
+
+def test_manual_names_every_profile_key_and_capability():
+    page = (ROOT / "docs" / "endpoints.md").read_text("utf-8")
+    tags = {tag.partition(".")[0] for each in built_in().values() for tag in each.capabilities}
+    names = {*built_in(), *Profile.__struct_fields__, *tags} - {"name"}
+
+    assert [name for name in names if f"`{name}`" not in page] == []

@@ -7,6 +7,9 @@ import anthropic
 import pytest
 from support import get_weather
 
+from anthropic_plugins.transport.pool import _WithoutCookies
+from turnkeep.testing import Raw
+
 
 def compared(request):
     own = ("x-stainless-", "content-length")  # The SDK's telemetry, and JSON spacing.
@@ -35,6 +38,20 @@ async def test_request_equals_that_of_the_sdks_own_operation(
         await messages.with_raw_response.create(**endpoint.bodies[0], **options)
 
     assert compared(endpoint.requests[0]) == compared(endpoint.requests[1])
+
+
+@pytest.mark.parametrize("by_proxy", [False, True])
+async def test_neither_of_the_sdks_jars_keeps_a_cookie(endpoint, by_proxy):
+    """By a host's name, since aiohttp takes no cookie from an address anyway."""
+    url = endpoint.url.replace("127.0.0.1", "localhost")
+    answer = Raw({}, headers={"set-cookie": "tenant=first"})
+    endpoint.routes = dict.fromkeys(["/", f"{url}/"], lambda _: answer)
+
+    async with _WithoutCookies(proxy=endpoint.url if by_proxy else None) as http:
+        statuses = [(await http.get(f"{url}/a")).status_code for _ in range(2)]
+
+    assert statuses == [200, 200]
+    assert [each.headers.get("cookie") for each in endpoint.other_requests] == [None, None]
 
 
 def test_sdk_is_not_imported_before_the_first_request():

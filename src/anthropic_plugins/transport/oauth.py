@@ -50,6 +50,7 @@ async def authorized(endpoint: Endpoint, headers: Mapping[str, str], send: Send)
 class _Login:
     endpoint: Endpoint
     _tokens: sdk.TokenCache | None = None
+    _has_searched: bool = False
     _extra_headers: dict[str, str] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
@@ -65,7 +66,9 @@ class _Login:
         failure: TurnkeepError
         try:
             with self._lock:
-                if not (tokens := self._tokens or self._find()):
+                if not self._has_searched:
+                    self._tokens, self._has_searched = self._find(), True
+                if not (tokens := self._tokens):
                     return None
                 if refused and tokens.get_token() == refused.reveal():
                     tokens.invalidate()
@@ -95,8 +98,7 @@ class _Login:
             source.bind_base_url(endpoint.base_url)
             if isinstance(source, sdk.CredentialsFile):
                 self._extra_headers = source.extra_headers()
-            self._tokens = sdk.TokenCache(source)
-            return self._tokens
+            return sdk.TokenCache(source)
         http.close()
         if endpoint.login and not endpoint.login.is_required:
             return None

@@ -18,6 +18,8 @@ from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 
 # After message_stop, the wait for the body's end, which frees the connection for reuse.
 _DRAIN_SECONDS = 0.05
+# The decoder copies an unended event at each of its lines. This bounds lines times bytes.
+_MOST_COPIED_BYTES = 4096 * MIB
 
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""
@@ -32,6 +34,7 @@ class Reading:
         self.value: Any = None
         self.complete = False
         self.event_bytes = 0
+        self.is_events = False
         self.most_bytes = MAX_REPLY_BYTES
         self._limit = limit
         self._timeout = timeout
@@ -45,7 +48,7 @@ class Reading:
         assert self.response
         # Moving a timer at each read costs a sixth of a delta's CPU, so it moves once in a while.
         slack = min(1.0, self._timeout / 20)
-        total, renew_at, clock = 0, 0.0, time.monotonic
+        total, lines, renew_at, clock = 0, 0, 0.0, time.monotonic
         unended: list[bytes] = []
         async with aclosing(self.response.aiter_bytes()) as chunks:
             async for chunk in chunks:
@@ -67,6 +70,8 @@ class Reading:
                     unended.clear()
                 else:
                     yield chunk
+                # A real event has come out by now, and that set `event_bytes` back to zero.
+                lines = self._count_lines(lines, chunk) if self.event_bytes else 0
         yield b"".join(unended)
 
     async def json(self) -> Any:
@@ -86,12 +91,19 @@ class Reading:
         assert self.response
         return failures.from_response(200, body, self.response.headers, self.endpoint.secrets)
 
+    def _count_lines(self, lines: int, chunk: bytes) -> int:
+        lines += chunk.count(b"\n") + chunk.count(b"\r") if self.is_events else 0
+        if lines * self.event_bytes > _MOST_COPIED_BYTES:
+            raise ProtocolError("The reply passed the limit of lines for an event of its size.")
+        return lines
+
     def _allow(self, seconds: float) -> None:
         if not self._limit.expired():
             self._limit.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def feed_frames(reading: Reading, feed: Feed) -> None:
+    reading.is_events = True
     frames = anthropic.AsyncStream.raw_events(cast(httpx2.Response, reading))
     async with aclosing(cast(AsyncGenerator[Any, None], frames)):
         async for frame in frames:

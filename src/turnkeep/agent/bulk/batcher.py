@@ -19,7 +19,7 @@ from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.plugins import RequestState
 from turnkeep.core.services import BatchRequest, BatchService
 
-log = logging.getLogger("turnkeep")
+log = logging.getLogger("turnkeep.batches")
 
 _FIRST_POLL_SECONDS = 0.25
 _MOST_POLL_SECONDS = 60.0
@@ -149,7 +149,7 @@ class Batcher:
         await self._job.note(of=plan["id"], batches=batches)
         self._expect(plan["requests"], batches)
         for batch_id in batches:
-            log.info("Batch %s holds %d requests.", batch_id, len(plan["requests"]))
+            log.info("Batch %s is under way, with %d requests.", batch_id, len(plan["requests"]))
 
     def _expect(self, request_ids: list[str], batches: list[str]) -> None:
         self._known.update(batches)

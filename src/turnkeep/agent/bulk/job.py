@@ -30,7 +30,7 @@ class Job:
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
         """Two runs of one job would each pay for what neither had finished."""
-        self._ledger = ledger = await self.journal("ledger")
+        self._ledger = ledger = await self.journal("ledger", f"Job {self.name}")
         try:
             await ledger.run(ledger.claim)
         except SessionBusy:
@@ -40,12 +40,12 @@ class Job:
         finally:
             await ledger.run(ledger.release)
 
-    async def journal(self, part: str) -> Journal:
+    async def journal(self, part: str, title: str | None = None) -> Journal:
         """A session of this job, with all that earlier runs left in it."""
         if not (store := self._store):
             return Journal(None, SessionRow(id=""))
         owner = f"job:{self.name}"
-        fresh = SessionRow(id=f"{owner}:{part}", owner=owner)
+        fresh = SessionRow(id=f"{owner}:{part}", owner=owner, title=title)
 
         def find_or_create() -> Journal:
             if (row := store.find(fresh.id)) is None and store.create(fresh):

@@ -1,6 +1,7 @@
 """`turnkeep map`: many prompts, as JSON lines in and out."""
 
 import json
+import logging
 import sys
 from collections import Counter
 from contextlib import closing, redirect_stdout
@@ -70,11 +71,11 @@ def command(
     agent = Flags.take(options | {"no_store": job is None}).endpoint_agent()
     output = read_schema(schema) if schema else None
     results = agent.map(inputs, output=output, concurrency=concurrency, job=job, batch=batch)
+    logging.getLogger("turnkeep.batches").setLevel(logging.INFO)  # Else hours pass in silence.
     out, statuses, usage = sys.stdout, Counter[int](), Usage()
     bar = click.progressbar(
         results,
         length=len(inputs),
-        label="In a batch" if batch else "",
         show_pos=True,
         file=sys.stderr,
         hidden=out.isatty() or not sys.stderr.isatty(),  # It would be drawn across the results.
