@@ -45,7 +45,7 @@ def parse(text: str | None = None) -> dict[str, Any]:
 
 
 def presets(tables: Json) -> dict[str, Json]:
-    found = tables.get("presets", {})
+    found: dict[str, Json] = tables.get("presets", {})
     is_sound = isinstance(found, dict) and all(isinstance(each, dict) for each in found.values())
     if not is_sound or isinstance(tables.get("preset"), dict):
         raise ConfigError(f"In {paths.config_file()}, write each preset as [presets.NAME].")
@@ -56,8 +56,8 @@ def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> li
     """The file's top level, then the preset, if any. The values are checked in place."""
     top = parse() if tables is None else tables
     known = presets(top)
-    for name in ("presets", *_OTHER_TABLES):
-        top.pop(name, None)
+    for table in ("presets", *_OTHER_TABLES):
+        top.pop(table, None)
     found = [_level(schema, "config.toml", top)]
     usual = top.pop("preset", DEFAULT_PRESET)
     name = usual if preset == DEFAULT_PRESET else preset

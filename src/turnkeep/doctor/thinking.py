@@ -15,11 +15,11 @@ _SWITCHES = {"adaptive": {"type": "adaptive"}, "manual": BUDGETED}
 
 def thinking(subject: Subject) -> Finding:
     mode = next((each for each in _SWITCHES if each in subject.options(MODE)), None)
-    trial = subject.ask(_PROMPT, **{MODE: mode}) if mode else subject.ask(_PROMPT)
+    chosen: Json = {MODE: mode} if mode else {}
+    trial = subject.ask(_PROMPT, **chosen)
     if mode and trial.error:
         return Finding("fails", f"In the {mode} mode: {trial.error}")
-    if mode:
-        subject.settings[MODE] = mode
+    subject.settings |= chosen
     for name, switch in () if mode or trial.thought else _SWITCHES.items():
         if (trial := subject.ask(_PROMPT, {"thinking": switch})).thought:
             mode, subject.fields["thinking"] = name, switch
