@@ -96,12 +96,11 @@ class AnthropicReasoningControlsExtension(Extension):
 
     def prepare(self, state: RequestState) -> None:
         support = support_of(state["config"], state["model"])
-        mode = _mode(state, support)
-        is_capped = mode == "disabled" and support.efforts_when_off is not None
-        levels = support.efforts_when_off or [] if is_capped else support.effort_levels
-        effort = _offered(
-            state, EFFORT, levels, "effort", " with thinking off" if is_capped else ""
-        )
+        if state["features"].get("aside"):  # A summary's few tokens must not go on thinking.
+            mode, effort = "disabled" if "disabled" in support.modes else None, None
+        else:
+            mode = _mode(state, support)
+            effort = _effort(state, support, mode)
         payload = state["request"]["payload"]
         if support.via == "chat_template_kwargs":
             chosen = {"enable_thinking": mode and mode != "disabled", "reasoning_effort": effort}
@@ -127,6 +126,12 @@ def _mode(state: RequestState, support: Support) -> str | None:
         f"{state['model']['id']} takes no thinking budget (modes offered: {offered}).",
     )
     return None
+
+
+def _effort(state: RequestState, support: Support, mode: str | None) -> str | None:
+    if mode == "disabled" and support.efforts_when_off is not None:
+        return _offered(state, EFFORT, support.efforts_when_off, "effort", " with thinking off")
+    return _offered(state, EFFORT, support.effort_levels, "effort")
 
 
 def _offered(

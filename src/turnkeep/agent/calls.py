@@ -108,6 +108,7 @@ class CallRunner:
             answer = (
                 await _call(approve, call) if approve else "It now needs approval. Call it again."
             )
+            await checkpoint()
             # A reason is a truthy string, so only True itself allows.
             reason = clean_text(answer) if isinstance(answer, str) else None
             entry = decision_entry(each.call.call_id, answer is True, reason)

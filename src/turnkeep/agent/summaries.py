@@ -37,7 +37,10 @@ class Summarizer:
         )
 
     async def summarize(self, entries: Sequence[Entry], earlier: str) -> str:
-        lines = map(_line, views.messages(entries, self._converter))
+        amendments = self._exchange.journal.history.amendments
+        refused = {e for each in amendments if each["type"] == "leave_out" for e in each["entries"]}
+        readable = [entry for entry in entries if entry.id not in refused]
+        lines = map(_line, views.messages(readable, self._converter))
         transcript = "\n\n".join(both_ends(line, self._piece * _PIECES_A_MESSAGE) for line in lines)
         summary, done = earlier, 0
         while done < len(transcript):

@@ -115,6 +115,7 @@ async def checkpoint() -> None:
     """Let a cancel that waited for `to_the_end` take effect now."""
     if (task := asyncio.current_task()) and task.cancelling():
         await asyncio.sleep(0)
+        raise asyncio.CancelledError  # It was delivered before, and a callback swallowed it.
 
 
 in_thread = Workers("turnkeep-worker", limit=4096).run
