@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
@@ -12,6 +13,7 @@ from turnkeep.core.messages import ToolCall
 from turnkeep.core.text import printable
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_SETTLE_SECONDS = 0.1
 _KEYBOARD = "CONIN$" if sys.platform == "win32" else "/dev/tty"
 
 
@@ -35,11 +37,12 @@ class Approver:
         return f"Nobody could be asked. The user can permit it with --allow {call.name}."
 
     def _ask(self, call: ToolCall, keyboard: TextIO) -> bool | str:
-        click.echo(f"\n{self._shown(call)}\n", err=True)
+        shown = self._shown(call)
+        time.sleep(_SETTLE_SECONDS)  # Another thread is printing the events that led here.
         _drop_typeahead(keyboard)
         question = click.style(f"Allow {call.name}?", bold=True)
         choices = "[y] once  [a] for this session  [n] no, or type why not: "
-        click.echo(f"{question} {choices}", nl=False, err=True)
+        click.echo(f"\n{shown}\n\n{question} {choices}", nl=False, err=True)
         answer = keyboard.readline().strip()
         if answer.lower() in ("a", "always"):
             self._always.add(call.name)
