@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from turnkeep import ConfigError
+from turnkeep import Agent, ConfigError
 from turnkeep.testing import Raw
 
 
@@ -71,3 +71,7 @@ def test_configure_never_stores_a_secret(session):
         session.configure(api_key="sk-very-secret", max_tokens=5)
 
     assert session.overrides == {}
+
+
+def test_local_model_is_not_offered_claudes_features():
+    assert "prompt_cache_ttl" not in by_key(Agent(local=True).session())

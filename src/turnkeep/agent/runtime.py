@@ -16,6 +16,7 @@ from turnkeep.core.jsonio import Json, clean
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.plugins import Extension, Provider, RequestState
 from turnkeep.core.registry import Registry
+from turnkeep.local import PROFILE as LOCAL_PROFILE
 from turnkeep.store.store import Store
 
 System = str | Sequence[str | Mapping[str, Any]]
@@ -64,6 +65,8 @@ class Runtime:
         config = self.registry.schema.resolve(
             [*below, Level("session", overrides), Level("turn", turn), *above]
         )
+        if config["local"]:
+            config["profile"] = LOCAL_PROFILE
         for plugin in (self.registry.provider(config), *self.registry.enabled(config)):
             plugin.complete_config(config)
         return config

@@ -17,6 +17,7 @@ from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.core.secrets import Secret
 from turnkeep.core.text import one_line
+from turnkeep.local import PROFILE
 
 BUILT_IN = "granite-4.0-350m"
 _POLL_SECONDS = 0.1
@@ -85,7 +86,7 @@ class _Child:
                 problem = report["error"]
             else:
                 endpoint = {"base_url": report["url"], "api_key": self._key, "model": self._name}
-                return self.ready.set_result(endpoint | {"profile": "llama-server"})
+                return self.ready.set_result(endpoint | {"profile": PROFILE})
         self.process.wait()
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()

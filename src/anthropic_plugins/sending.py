@@ -1,0 +1,112 @@
+"""Sending a prepared request, again if that may help, and taking in its reply."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+
+from anthropic_plugins import completion, request, sdk_loader
+from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.reducer import Observers, Reducer
+from anthropic_plugins.retries import delay_before_retry
+from anthropic_plugins.truncation import Windows
+from turnkeep.core.config import Config
+from turnkeep.core.errors import ProviderError
+from turnkeep.core.events import Emit, NoticeEvent
+from turnkeep.core.jsonio import Json
+from turnkeep.core.messages import Native
+from turnkeep.core.plugins import Extension, RequestState
+
+
+class Sender:
+    def __init__(self) -> None:
+        self._windows = Windows()
+
+    async def send(
+        self, state: RequestState, extensions: Sequence[Extension], emit: Emit | None
+    ) -> None:
+        config = state["config"]
+        payload, headers = request.finish(state)
+        body = request.encode(state, payload | {"stream": True} if config["streaming"] else payload)
+        observers = _observers(state, extensions, emit) if emit else {}
+        await sdk_loader.load()
+        for retries_made in count():
+            reducer = Reducer(emit, observers)
+            try:
+                await self._attempt(state, body, headers, reducer)
+                return
+            except BaseException as error:
+                state["accumulator"]["content"] = completion.partial_content(reducer)
+                if not isinstance(error, ProviderError) or reducer.has_output:
+                    raise
+                error.retryable &= error.status not in profile_of(config).permanent_statuses
+                delay = delay_before_retry(error, retries_made, config["max_retries"])
+                if delay is None or _is_left_to_others(error, state):
+                    raise
+                if emit:
+                    emit(
+                        NoticeEvent(
+                            "retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict()
+                        )
+                    )
+            await asyncio.sleep(delay)
+
+    async def _attempt(
+        self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer
+    ) -> None:
+        from anthropic_plugins import transport
+
+        config, meta = state["config"], state["accumulator"]["_metadata"]
+        profile, timeout = profile_of(config), state["request"]["timeout"]
+        began = time.perf_counter()
+        request_id = await transport.post_message(
+            Endpoint.of(config), body, headers, timeout, reducer.feed
+        )
+        state["features"]["seconds"] = time.perf_counter() - began
+        try:
+            completion.complete(state, reducer, profile)
+        except ProviderError as error:
+            error.provider_request_id = request_id
+            raise
+        meta |= provenance(state)
+        if request_id:
+            meta["provider_request_id"] = request_id
+        if profile.window_path:
+            await self._windows.check(state, profile, len(body))
+
+
+def origin(config: Config) -> Json:
+    return {
+        "signer": signer_of(config),
+        "profile": profile_of(config).name,
+        "model": config["model"],
+    }
+
+
+def provenance(state: RequestState) -> Json:
+    meta: Json = {"origin": origin(state["config"]) | {"model": state["model"]["id"]}}
+    if window := state["model"]["max_input_tokens"]:
+        meta["context_window"] = window
+    return meta
+
+
+def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
+    """An extension may have a better answer than waiting, and the host may do the waiting."""
+    features = state["features"]
+    is_paced = features.get("paced") and error.category == "rate_limit"
+    return bool(is_paced or error.category in features.get("recoverable", ()))
+
+
+def _observers(state: RequestState, extensions: Sequence[Extension], emit: Emit) -> Observers:
+    def observe(extension: Extension, event: Native) -> None:
+        for shown in extension.on_event(state, event):
+            emit(shown)
+
+    observers: dict[str, list[Callable[[Native], None]]] = defaultdict(list)
+    for extension in extensions:
+        for kind in extension.events:
+            observers[kind].append(partial(observe, extension))
+    return dict(observers)
