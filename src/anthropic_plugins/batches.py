@@ -1,6 +1,6 @@
 """The Message Batches API."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +10,7 @@ from anthropic_plugins import completion, failures, request
 from anthropic_plugins.profiles import profile_of
 from anthropic_plugins.reducer import Reducer
 from anthropic_plugins.resources import Resource, checked_id, shaped
-from turnkeep.core.config import Config
+from anthropic_plugins.sending import provenance
 from turnkeep.core.errors import ProtocolError, ProviderError
 from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.core.limits import MIB
@@ -42,10 +42,6 @@ class Batches(Resource, BatchService):
     # Well under the API's limits, so that a batch is a bounded share of memory.
     most_requests = 10_000
     most_bytes = 100 * MIB
-
-    def __init__(self, config: Config, origin: Callable[[RequestState], Json]) -> None:
-        super().__init__(config)
-        self._origin = origin
 
     def request(self, state: RequestState) -> BatchRequest:
         payload, headers = request.finish(state)
@@ -102,7 +98,7 @@ class Batches(Resource, BatchService):
         reducer.feed({"type": "message_start", "message": reply})
         reducer.feed({"type": "message_stop"})
         completion.complete(state, reducer, profile_of(state["config"]))
-        state["accumulator"]["_metadata"] |= self._origin(state)
+        state["accumulator"]["_metadata"] |= provenance(state)
         state["features"]["batch"] = True
 
     async def cancel(self, batch_id: str) -> None:

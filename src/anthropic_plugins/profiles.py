@@ -110,6 +110,12 @@ def _with_own(defined: bytes) -> dict[str, Profile]:
     return _with(loads(defined), built_in())
 
 
+def capabilities_of(config: Config, model: Json) -> dict[str, bool]:
+    """The setting beats the model's descriptor, and that beats the profile."""
+    known = {*profile_of(config).capabilities, *model.get("tags", ())} - {*model.get("lacks", ())}
+    return dict.fromkeys(known, True) | dict(config["capabilities"] or {})
+
+
 def signer_of(config: Config) -> str:
     return profile_of(config).signer or str(config["base_url"])
 

@@ -1,28 +1,21 @@
 """The provider: the plugin contract on one side, and the modules of this package on the other."""
 
-import asyncio
 import os
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import count
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins import clouds, completion, convert, counting, recovery, request, sdk_loader
+from anthropic_plugins import clouds, convert, counting, recovery, request, sdk_loader
 from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
-from anthropic_plugins.profiles import profile_of, signer_of
-from anthropic_plugins.reducer import Observers, Reducer
-from anthropic_plugins.retries import delay_before_retry
+from anthropic_plugins.profiles import capabilities_of, profile_of
+from anthropic_plugins.sending import Sender, origin
 from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
-from anthropic_plugins.truncation import Windows
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
-from turnkeep.core.events import Emit, NoticeEvent
+from turnkeep.core.events import Emit
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
@@ -42,7 +35,7 @@ class AnthropicProvider(Provider):
 
     def __init__(self) -> None:
         self._discovery = Discovery()
-        self._windows = Windows()
+        self._sender = Sender()
 
     # Configuration
 
@@ -95,16 +88,10 @@ class AnthropicProvider(Provider):
             raise ConfigError(_NO_KEY.format(host=host, how=how))
 
     def get_tags(self, config: Config, model: Model) -> Iterable[str]:
-        known = {*profile_of(config).capabilities, *model["tags"]} - {*model["lacks"]}
-        flags = dict.fromkeys(known, True) | (config["capabilities"] or {})
-        return self.tags | {tag for tag, is_on in flags.items() if is_on}
+        return self.tags | {tag for tag, is_on in capabilities_of(config, model).items() if is_on}
 
     def origin(self, config: Config) -> Json:
-        return {
-            "signer": signer_of(config),
-            "profile": profile_of(config).name,
-            "model": config["model"],
-        }
+        return origin(config)
 
     # Models
 
@@ -181,31 +168,7 @@ class AnthropicProvider(Provider):
     async def send(
         self, state: RequestState, extensions: Sequence[Extension], emit: Emit | None
     ) -> None:
-        config = state["config"]
-        payload, headers = request.finish(state)
-        body = request.encode(state, payload | {"stream": True} if config["streaming"] else payload)
-        observers = _observers(state, extensions, emit) if emit else {}
-        await sdk_loader.load()
-        for retries_made in count():
-            reducer = Reducer(emit, observers)
-            try:
-                await self._attempt(state, body, headers, reducer)
-                return
-            except BaseException as error:
-                state["accumulator"]["content"] = completion.partial_content(reducer)
-                if not isinstance(error, ProviderError) or reducer.has_output:
-                    raise
-                error.retryable &= error.status not in profile_of(config).permanent_statuses
-                delay = delay_before_retry(error, retries_made, config["max_retries"])
-                if delay is None or _is_left_to_others(error, state):
-                    raise
-                if emit:
-                    emit(
-                        NoticeEvent(
-                            "retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict()
-                        )
-                    )
-            await asyncio.sleep(delay)
+        await self._sender.send(state, extensions, emit)
 
     async def count_tokens(self, state: RequestState) -> int | None:
         return await counting.count_tokens(state)
@@ -220,7 +183,7 @@ class AnthropicProvider(Provider):
         from anthropic_plugins.batches import Batches
 
         self._require(config, "batches")
-        return Batches(config, self._provenance)
+        return Batches(config)
 
     async def warm_up(self) -> None:
         await sdk_loader.load()
@@ -232,57 +195,9 @@ class AnthropicProvider(Provider):
             await transport.close_idle()
 
     def _require(self, config: Config, capability: str) -> None:
-        if capability not in self.get_tags(config, {"tags": (), "lacks": ()}):
+        if not capabilities_of(config, {}).get(capability):
             raise ConfigError(
                 f"The profile {profile_of(config).name} has no {capability}. If this endpoint "
                 f'has, set capabilities to {{"{capability}": true}}.'
             )
         self.check_ready(config)
-
-    def _provenance(self, state: RequestState) -> Json:
-        meta: Json = {"origin": self.origin(state["config"]) | {"model": state["model"]["id"]}}
-        if window := state["model"]["max_input_tokens"]:
-            meta["context_window"] = window
-        return meta
-
-    async def _attempt(
-        self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer
-    ) -> None:
-        from anthropic_plugins import transport
-
-        config, meta = state["config"], state["accumulator"]["_metadata"]
-        profile, timeout = profile_of(config), state["request"]["timeout"]
-        began = time.perf_counter()
-        request_id = await transport.post_message(
-            Endpoint.of(config), body, headers, timeout, reducer.feed
-        )
-        state["features"]["seconds"] = time.perf_counter() - began
-        try:
-            completion.complete(state, reducer, profile)
-        except ProviderError as error:
-            error.provider_request_id = request_id
-            raise
-        meta |= self._provenance(state)
-        if request_id:
-            meta["provider_request_id"] = request_id
-        if profile.window_path:
-            await self._windows.check(state, profile, len(body))
-
-
-def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
-    """An extension may have a better answer than waiting, and the host may do the waiting."""
-    features = state["features"]
-    is_paced = features.get("paced") and error.category == "rate_limit"
-    return bool(is_paced or error.category in features.get("recoverable", ()))
-
-
-def _observers(state: RequestState, extensions: Sequence[Extension], emit: Emit) -> Observers:
-    def observe(extension: Extension, event: Native) -> None:
-        for shown in extension.on_event(state, event):
-            emit(shown)
-
-    observers: dict[str, list[Callable[[Native], None]]] = defaultdict(list)
-    for extension in extensions:
-        for kind in extension.events:
-            observers[kind].append(partial(observe, extension))
-    return dict(observers)
