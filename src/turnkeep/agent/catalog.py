@@ -1,28 +1,29 @@
 """`agent.sessions`: the stored sessions as a whole."""
 
 import builtins
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal
 
+from turnkeep.agent.journal import Journal
 from turnkeep.agent.runtime import Runtime
-from turnkeep.agent.session import checked_id
-from turnkeep.core.errors import ConfigError, SessionNotFound
-from turnkeep.core.threads import to_the_end
+from turnkeep.agent.session import Session
+from turnkeep.core.threads import in_thread, to_the_end
+from turnkeep.store import listing
+from turnkeep.store.listing import SessionInfo, not_found
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import Store
 
+if TYPE_CHECKING:
+    from turnkeep.agent.archive.jsonl import Source
 
-class SessionInfo(TypedDict):
-    id: str
-    title: str | None
-    owner: str | None
-    folder: str | None
-    created: str
-    updated: str
+__all__ = ["Catalog", "SessionInfo", "not_found"]
+
+Format = Literal["jsonl", "markdown", "html"]
 
 
 class Catalog:
+    """Given an `owner`, a method sees only that owner's sessions. Without, it sees them all."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
@@ -31,55 +32,64 @@ class Catalog:
         *,
         owner: str | None = None,
         folder: str | None = None,
+        query: str | None = None,
         limit: int = 100,
         after: str | None = None,
     ) -> builtins.list[SessionInfo]:
-        """The most recently used first. For the next page, give the last one's id as `after`."""
-        if limit < 0:
-            raise ConfigError("limit cannot be negative.")
-        filters = {k: v for k, v in (("owner", owner), ("folder", folder)) if v is not None}
-        rows = self._store.recent(filters, limit, self._find(after) if after else None)
-        return [_info(row) for row in rows]
+        """The most recently used first. For the next page, give the last one's id as `after`.
+
+        With `query`, those that have all its words. No character in it has a special meaning.
+        """
+        return listing.recent(
+            self._store.database, owner=owner, folder=folder, query=query, limit=limit, after=after
+        )
 
     async def alist(self, **filters: Any) -> builtins.list[SessionInfo]:
         return await self._store.workers.run(partial(self.list, **filters))
 
-    def get(self, id: str) -> SessionInfo:
-        return _info(self._find(id))
+    def get(self, id: str, *, owner: str | None = None) -> SessionInfo:
+        return listing.info(self._find(id, owner))
 
-    async def aget(self, id: str) -> SessionInfo:
-        return await self._store.workers.run(self.get, id)
+    async def aget(self, id: str, *, owner: str | None = None) -> SessionInfo:
+        return await self._store.workers.run(partial(self.get, id, owner=owner))
 
-    def delete(self, id: str, *, owner: str | None = None) -> None:
-        """Remove the session and its text, but for what a fork still shares."""
-        self._store.delete(self._find(id, owner))
+    def delete(self, id: str, *more: str, owner: str | None = None) -> None:
+        """Remove the sessions and their text, but for what a fork still shares. All or none."""
+        self._store.delete([self._find(each, owner) for each in (id, *more)])
 
-    async def adelete(self, id: str, *, owner: str | None = None) -> None:
-        await to_the_end(self._store.workers.run(partial(self.delete, id, owner=owner)))
+    async def adelete(self, id: str, *more: str, owner: str | None = None) -> None:
+        await to_the_end(self._store.workers.run(partial(self.delete, id, *more, owner=owner)))
+
+    def export(self, id: str, format: Format = "jsonl", *, owner: str | None = None) -> str:
+        """`jsonl` is lossless, and can be imported. `markdown` and `html` are for reading."""
+        from turnkeep.agent.archive.exporting import export
+
+        return export(self._runtime, self._find(id, owner), format)
+
+    async def aexport(self, id: str, format: Format = "jsonl", *, owner: str | None = None) -> str:
+        # Mostly not the store's work, so it must not keep a turn's write waiting for a worker.
+        return await in_thread(partial(self.export, id, format, owner=owner))
+
+    def import_(
+        self, source: "Source", *, id: str | None = None, owner: str | None = None
+    ) -> Session:
+        """Add an exported session, all or nothing, under its own id unless another is given.
+
+        `source` is the export itself as text or bytes, a binary file, or an `os.PathLike`.
+        """
+        from turnkeep.agent.archive.importing import import_session
+
+        row = import_session(self._runtime, source, id, owner)
+        return Session(self._runtime, Journal(self._store, row))
+
+    async def aimport_(
+        self, source: "Source", *, id: str | None = None, owner: str | None = None
+    ) -> Session:
+        return await to_the_end(in_thread(partial(self.import_, source, id=id, owner=owner)))
 
     @property
     def _store(self) -> Store:
         return self._runtime.required_store()
 
-    def _find(self, session_id: str, owner: str | None = None) -> SessionRow:
-        row = self._store.find(checked_id(session_id))
-        if row is None or owner not in (None, row.owner):
-            raise not_found(session_id)
-        return row
-
-
-def not_found(session_id: str) -> SessionNotFound:
-    return SessionNotFound(
-        f"There is no session {session_id!r}. List the sessions to see their ids."
-    )
-
-
-def _info(row: SessionRow) -> SessionInfo:
-    return {
-        "id": row.id,
-        "title": row.title,
-        "owner": row.owner,
-        "folder": row.folder,
-        "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds"),
-        "updated": datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="seconds"),
-    }
+    def _find(self, session_id: str, owner: str | None) -> SessionRow:
+        return listing.require(self._store.database, session_id, owner)

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 from turnkeep.core.errors import SessionBusy
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json
-from turnkeep.core.threads import to_the_end
 from turnkeep.store.claims import Claim
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import Snapshot, Store
 
 T = TypeVar("T")
+
+_LISTING_SECONDS = 1.0
 
 
 class Journal:
@@ -28,13 +29,15 @@ class Journal:
         self._lock = threading.RLock()
         self._claim: Claim | None = None
         self._aside: Entry | None = None
+        self._listed = 0.0
+        self._unlisted: list[Entry] = []
         self._start_over(entries)
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Do blocking work on this journal. A cancel waits, so memory and store never disagree."""
         if self.store is None:
             return function(*arguments)
-        return await to_the_end(self.store.workers.run(function, *arguments))
+        return await self.store.workers.run_to_the_end(function, *arguments)
 
     def refresh(self) -> History:
         """The history, with whatever other writers have added."""
@@ -52,13 +55,14 @@ class Journal:
             claim = Claim(self.row.key, self.row.id, request_id, cancel)
             if self.store:
                 self._catch_up(self.store.claim(claim, self.row, self.history.head))
-            self._claim = claim
+            self._claim, self._listed = claim, 0.0
 
     def release(self) -> None:
         with self._lock:
             claim, self._claim = self._claim, None
+            unlisted, self._unlisted = self._unlisted, []
             if self.store and claim:
-                self.store.claims.release(claim)
+                self.store.release(claim, self.row, unlisted)
 
     @contextmanager
     def claimed(self) -> Iterator[History]:
@@ -107,9 +111,19 @@ class Journal:
 
     def _write(self, entries: Sequence[Entry], changes: Json) -> None:
         assert self._claim, "a writer claims the session first"
-        changes["updated"] = time.time()
+        # The time of last use and the search index cost more than an entry does. So they catch up
+        # at a claim's first write, then once a second, and at its release.
+        now = time.time()
+        is_due = abs(now - self._listed) > _LISTING_SECONDS
+        if is_due:
+            changes["updated"] = now
         if self.store:
-            self.store.write(self._claim, self.row, entries, changes)
+            due = [*self._unlisted, *entries] if is_due else ()
+            self.store.write(self._claim, self.row, entries, changes, due)
+            if is_due:
+                self._listed, self._unlisted = now, []
+            else:
+                self._unlisted += entries
         self.row = replace(self.row, **changes)
 
     def _catch_up(self, snapshot: Snapshot) -> None:

@@ -1,5 +1,6 @@
 """One writer a session. A claim is renewed while its process lives, and checked at each write."""
 
+import json
 import logging
 import threading
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from turnkeep.core.errors import SessionBusy, StoreError
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.history import new_id
-from turnkeep.store.database import Database, Sql
+from turnkeep.store.database import Database, Sql, batches
 
 LEASE_SECONDS = 15.0
 _POLL_SECONDS = 0.2
@@ -52,14 +53,13 @@ class Claims:
         ).fetchone()
         if other:
             token, holder, lapsed = other
+            if token == claim.token:
+                return  # An earlier try was committed after all.
             if token not in _held_tokens if holder == me else lapsed or holders.is_gone(holder):
-                sql.execute(
-                    "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?",
-                    (claim.session_key, token),
-                )
+                self.drop(sql, claim.session_key, token)
         taken = sql.execute(
             f"INSERT INTO turnkeep_claims VALUES (?, ?, ?, {now} + ?, ?, 0) ON CONFLICT DO NOTHING",
-            (claim.session_key, claim.token, me, LEASE_SECONDS, claim.request_id),
+            (claim.session_key, claim.token, me, LEASE_SECONDS, _stored(claim.request_id)),
         )
         if not taken.rowcount:
             raise SessionBusy(
@@ -68,28 +68,18 @@ class Claims:
             )
 
     def verify(self, sql: Sql, claim: Claim) -> None:
-        """The fence. As an update it holds the row, so no successor slips in before the commit."""
-        renewed = sql.execute(
-            f"UPDATE turnkeep_claims SET expires = {self._database.now} + ?"
-            " WHERE session = ? AND token = ?",
-            (LEASE_SECONDS, claim.session_key, claim.token),
-        )
-        if not renewed.rowcount:
+        """The fence. It holds the row, so no successor slips in before the commit."""
+        statement = "SELECT 1 FROM turnkeep_claims WHERE session = ? AND token = ?"
+        held = sql.execute(statement + self._database.holding, (claim.session_key, claim.token))
+        if not held.fetchall():
             raise SessionBusy(
                 f"Another writer took over session {claim.session_id!r} while this one was stalled."
             )
 
-    def release(self, claim: Claim) -> None:
-        try:
-            with self._database.transaction(write=True) as sql:
-                sql.execute(
-                    "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?",
-                    (claim.session_key, claim.token),
-                )
-        except StoreError as error:
-            log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
-        finally:
-            self.forget(claim)
+    def drop(self, sql: Sql, session_key: str, token: str) -> bool:
+        """False if the claim was gone already."""
+        statement = "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?"
+        return sql.execute(statement, (session_key, token)).rowcount > 0
 
     def forget(self, claim: Claim) -> None:
         with self._lock:
@@ -98,13 +88,11 @@ class Claims:
 
     def request_cancel(self, request_id: str) -> bool:
         """Ask whichever worker runs the request to cancel it."""
-        with self._database.transaction(write=True) as sql:
-            asked = sql.execute(
-                "UPDATE turnkeep_claims SET cancelled = 1"
-                f" WHERE request_id = ? AND expires > {self._database.now}",
-                (request_id,),
-            )
-            return asked.rowcount > 0
+        database = self._database
+        statement = f"UPDATE turnkeep_claims SET cancelled = 1 WHERE request_id = ? AND expires > {database.now}"
+        return database.exists() and database.write(
+            lambda sql: sql.execute(statement, (_stored(request_id),)).rowcount > 0
+        )
 
     def _watch(self, claim: Claim) -> None:
         with self._lock:
@@ -141,8 +129,14 @@ class Claims:
 
     def _renew(self, held: dict[str, Claim]) -> None:
         with self._database.transaction(write=True) as sql:
-            sql.executemany(
-                f"UPDATE turnkeep_claims SET expires = {self._database.now} + ?"
-                " WHERE session = ? AND token = ?",
-                [(LEASE_SECONDS, claim.session_key, claim.token) for claim in held.values()],
-            )
+            for marks, tokens in batches(list(held)):
+                sql.execute(
+                    f"UPDATE turnkeep_claims SET expires = {self._database.now} + ?"
+                    f" WHERE token IN ({marks})",
+                    (LEASE_SECONDS, *tokens),
+                )
+
+
+def _stored(request_id: str | None) -> str | None:
+    """Callers choose request ids, and PostgreSQL's text cannot hold a NUL."""
+    return request_id and json.dumps(str(request_id))

@@ -1,9 +1,19 @@
 """The narrow seam between the store's logic, written once, and a database engine."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from functools import cache
+from itertools import chain
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from turnkeep.core.errors import StoreError
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 15.0
+_ROWS_AT_ONCE = 100
 
 
 class Rows(Protocol):
@@ -17,7 +27,12 @@ class Sql(Protocol):
     """Runs statements with `?` placeholders."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
-    def executemany(self, statement: str, rows: Sequence[Sequence[Any]], /) -> object: ...
+
+
+class Interrupted(StoreError):
+    """The server went away during a transaction, which may or may not have been committed."""
+
+    retryable = True
 
 
 class Database(ABC):
@@ -25,11 +40,56 @@ class Database(ABC):
 
     now: ClassVar[str]
     """SQL for the database's own clock in seconds, so that workers' clocks need not agree."""
+    holding: ClassVar[str]
+    """The end of a SELECT whose rows no other writer may change until the commit."""
+    has_word: ClassVar[str]
+    """A condition on a row of `turnkeep_words`. Its parameter comes from `word_query`."""
     connections: ClassVar[int]
     """How many transactions can usefully run at once."""
 
+    _down_since: float | None = None
+
+    def read(self, work: Callable[[Sql], T]) -> T:
+        return self._persist(work, write=False)
+
+    def write(self, work: Callable[[Sql], T]) -> T:
+        """`work` is repeated if the server goes away, so it must recognize its own commit."""
+        return self._persist(work, write=True)
+
+    def _persist(self, work: Callable[[Sql], T], *, write: bool) -> T:
+        # One outage has one allowance, however many calls meet it. Each call gets a second try,
+        # since its first may only have found a connection that died long ago.
+        is_first = True
+        while True:
+            try:
+                with self.transaction(write=write) as sql:
+                    value = work(sql)
+            except Interrupted:
+                since = self._down_since = self._down_since or time.monotonic()
+                if not is_first:
+                    if time.monotonic() - since > PATIENCE_SECONDS:
+                        raise
+                    time.sleep(0.1)
+                is_first = False
+            else:
+                self._down_since = None
+                return value
+
     @abstractmethod
-    def transaction(self, *, write: bool) -> AbstractContextManager[Sql]: ...
+    def exists(self) -> bool:
+        """Whether there is a store here yet. Asking does not create one."""
+
+    @abstractmethod
+    def transaction(self, *, write: bool) -> AbstractContextManager[Sql]:
+        """One try. A reader sees the store as it was at one moment."""
+
+    @abstractmethod
+    def lock(self, sql: Sql, name: str) -> None:
+        """Keep out other writers that lock the same name, until this transaction ends."""
+
+    @abstractmethod
+    def word_query(self, word: str, *, prefix: bool) -> str:
+        """The parameter of `has_word`. The word holds no ASCII but letters and digits."""
 
     @abstractmethod
     def scrub(self) -> None:
@@ -38,3 +98,21 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Disconnect. The next transaction connects again."""
+
+
+def batches(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
+    """As many values at a time as suit one statement, each batch with its placeholders."""
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        batch = values[start : start + _ROWS_AT_ONCE]
+        yield ", ".join("?" * len(batch)), batch
+
+
+def insert_rows(sql: Sql, into: str, rows: Sequence[Sequence[Any]]) -> None:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        batch = rows[start : start + _ROWS_AT_ONCE]
+        sql.execute(_insertion(into, len(batch[0]), len(batch)), [*chain.from_iterable(batch)])
+
+
+@cache
+def _insertion(into: str, columns: int, rows: int) -> str:
+    return f"INSERT INTO {into} VALUES " + ", ".join([f"({', '.join('?' * columns)})"] * rows)

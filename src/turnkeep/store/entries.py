@@ -1,82 +1,162 @@
 """The table of entries: a forest in which each row names its parent."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from turnkeep.core.errors import StoreError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import dumps, loads
-from turnkeep.store.database import Sql
+from turnkeep.store import blobs
+from turnkeep.store.database import Sql, batches, insert_rows
 from turnkeep.store.sessions import SessionRow
 
-_COLUMNS = "e.kind, e.message, e.meta, e.id, e.created"
+_COLUMNS = "e.kind, e.message, e.meta, e.id, e.created, e.blobs"
 
 
-def insert(sql: Sql, session: SessionRow, parent: str | None, entries: Sequence[Entry]) -> None:
-    """Add the entries as a chain below `parent`."""
-    rows = []
-    for entry in entries:
-        data = dumps(entry.meta).decode(), dumps(entry.message).decode()
-        rows.append((entry.id, parent, session.tree, session.key, entry.kind, entry.created, *data))
-        parent = entry.id
-    sql.executemany("INSERT INTO turnkeep_entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+class Node(NamedTuple):
+    parent: str | None
+    entry: Entry
 
 
-def get(sql: Sql, entry_id: str) -> Entry:
-    statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE id = ?"
-    return _entry(sql.execute(statement, (entry_id,)).fetchone())
+class Link(NamedTuple):
+    """An entry's place in its tree, without its content."""
+
+    id: str
+    parent: str | None
+    writer: str
+    blobs: str | None
+
+
+def chain(parent: str | None, entries: Sequence[Entry]) -> list[Node]:
+    return list(map(Node, [parent, *(entry.id for entry in entries)], entries))
+
+
+def insert(sql: Sql, session: SessionRow, nodes: Sequence[Node]) -> None:
+    rows, held = [], []
+    found: dict[str, str] = {}
+    for parent, entry in nodes:
+        message, digests = blobs.take_out(dumps(entry.message).decode(), found)
+        place = entry.id, parent, session.tree, session.key, digests
+        rows.append((*place, entry.kind, entry.created, dumps(entry.meta).decode(), message))
+        held.append(digests)
+    if found:
+        blobs.keep(sql, held, found)
+    insert_rows(sql, "turnkeep_entries", rows)
+
+
+def any_stored(sql: Sql, ids: Sequence[str]) -> bool:
+    return any(
+        sql.execute(f"SELECT 1 FROM turnkeep_entries WHERE id IN ({marks})", batch).fetchall()
+        for marks, batch in batches(ids)
+    )
+
+
+def get(sql: Sql, ids: Sequence[str]) -> list[Entry]:
+    rows = {}
+    for marks, batch in batches(ids):
+        statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE id IN ({marks})"
+        rows |= {row[3]: row for row in sql.execute(statement, batch).fetchall()}
+    if len(rows) < len(ids):
+        raise damaged()
+    return _entries(sql, [rows[each] for each in ids])
 
 
 def branch(sql: Sql, head: str | None, known: str | None) -> tuple[bool, list[Entry]]:
     """Whether `known` is an ancestor of `head`, and the entries since it (else since the root)."""
     if head in (known, None):
         return head == known, []
+    # As a subquery, each step is one look-up. Given a join, a planner may scan the table for it.
     rows = sql.execute(
-        f"""WITH RECURSIVE chain (id, parent, depth) AS (
-                SELECT id, parent, 0 FROM turnkeep_entries WHERE id = ?
-                UNION ALL
-                SELECT e.id, e.parent, depth + 1
-                FROM chain JOIN turnkeep_entries e ON e.id = chain.parent WHERE e.id <> ?
+        f"""WITH RECURSIVE chain (id) AS (
+                SELECT id FROM turnkeep_entries WHERE id = ?
+                UNION
+                SELECT (SELECT parent FROM turnkeep_entries e WHERE e.id = chain.id AND parent <> ?)
+                FROM chain WHERE chain.id IS NOT NULL
             )
-            SELECT {_COLUMNS}, e.parent, depth FROM chain JOIN turnkeep_entries e USING (id)""",
+            SELECT {_COLUMNS}, e.parent FROM chain JOIN turnkeep_entries e USING (id)""",
         (head, known or ""),
     ).fetchall()
-    rows.sort(key=lambda row: -row[-1])
-    if not rows or rows[0][-2] not in (known, None):
-        raise _damaged()
-    return rows[0][-2] == known, [_entry(row) for row in rows]
+    by_id, ordered = {row[3]: row for row in rows}, []
+    while row := by_id.pop(head, None):
+        ordered.append(row)
+        head = row[-1]
+    if head not in (known, None):
+        raise damaged()
+    return head == known, _entries(sql, ordered[::-1])
 
 
 def written_by(sql: Sql, session: SessionRow) -> list[Entry]:
     """All that the session ever added, on its branch or off it, oldest first."""
     statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE tree = ? AND writer = ?"
     rows = sql.execute(f"{statement} ORDER BY created, id", (session.tree, session.key))
-    return [_entry(row) for row in rows.fetchall()]
+    return _entries(sql, rows.fetchall())
 
 
-def prune(sql: Sql, tree: str) -> None:
-    """Delete the entries of a tree that none of its remaining sessions can reach."""
-    sql.execute(
-        """WITH RECURSIVE kept (id) AS (
-               SELECT head FROM turnkeep_sessions WHERE tree = ?
-               UNION
-               SELECT e.id FROM turnkeep_entries e
-               JOIN turnkeep_sessions s ON s.key = e.writer WHERE e.tree = ?
-               UNION
-               SELECT e.parent FROM kept JOIN turnkeep_entries e ON e.id = kept.id
-           )
-           DELETE FROM turnkeep_entries
-           WHERE tree = ? AND id NOT IN (SELECT id FROM kept WHERE id IS NOT NULL)""",
-        (tree, tree, tree),
-    )
+def held_by(sql: Sql, session: SessionRow) -> list[Node]:
+    """All that the store keeps for the session's sake, each entry after its parent."""
+    kept = _kept(links(sql, session.tree), [session])
+    ordered = parents_first(kept.values())
+    if len(ordered) < len(kept) or session.head not in (None, *kept):
+        raise damaged()
+    found = get(sql, [link.id for link in ordered])
+    return [Node(link.parent, entry) for link, entry in zip(ordered, found, strict=True)]
 
 
-def _entry(row: Any) -> Entry:
-    try:
-        return Entry(row[0], loads(row[1]), loads(row[2]), row[3], row[4])
-    except (TypeError, ValueError):
-        raise _damaged() from None
+def prune(sql: Sql, tree: str, remaining: Sequence[SessionRow]) -> list[str]:
+    """Delete the entries of a tree that none of its remaining sessions needs. Returns their ids."""
+    every = links(sql, tree)
+    kept = _kept(every, remaining)
+    doomed = [link for link in every if link.id not in kept]
+    ids = [link.id for link in doomed]
+    for marks, batch in batches(ids):
+        sql.execute(f"DELETE FROM turnkeep_entries WHERE id IN ({marks})", batch)
+    blobs.release(sql, [link.blobs for link in doomed])
+    return ids
 
 
-def _damaged() -> StoreError:
+def links(sql: Sql, tree: str) -> list[Link]:
+    statement = "SELECT id, parent, writer, blobs FROM turnkeep_entries WHERE tree = ?"
+    return list(map(Link._make, sql.execute(statement, (tree,)).fetchall()))
+
+
+def parents_first(given: Iterable[Link]) -> list[Link]:
+    children = defaultdict(list)
+    for link in sorted(given, reverse=True):
+        children[link.parent].append(link)
+    ordered, waiting = [], children.pop(None, [])
+    while waiting:
+        ordered.append(waiting.pop())
+        waiting += children.pop(ordered[-1].id, ())
+    return ordered
+
+
+def damaged() -> StoreError:
     return StoreError("An entry of this session is missing or damaged. Restore a backup.")
+
+
+def _kept(every: list[Link], sessions: Sequence[SessionRow]) -> dict[str, Link]:
+    """The sessions' branches, all else that they wrote, and what leads to that."""
+    by_id, keys = {link.id: link for link in every}, {session.key for session in sessions}
+    kept: dict[str, Link] = {}
+    for end in (*(each.head for each in sessions), *(e.id for e in every if e.writer in keys)):
+        while end and (link := by_id.pop(end, None)):
+            kept[end], end = link, link.parent
+    return kept
+
+
+def _entries(sql: Sql, rows: list[Any]) -> list[Entry]:
+    try:
+        found = blobs.fetch(sql, [row[5] for row in rows])
+        return [
+            Entry(
+                row[0],
+                loads(blobs.put_back(row[1], row[5], found) if row[5] else row[1]),
+                loads(row[2]),
+                row[3],
+                row[4],
+            )
+            for row in rows
+        ]
+    except (TypeError, ValueError, KeyError):
+        raise damaged() from None

@@ -1,9 +1,14 @@
 """The store's format. Migration N brings version N - 1 to N; a released one never changes."""
 
+from typing import Literal
+
 from turnkeep.core.errors import StoreError
 from turnkeep.store.database import Sql
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+Engine = Literal["sqlite", "postgres"]
+
+# A statement is for both engines, or there is one for each engine that needs it.
+MIGRATIONS: tuple[tuple[str | dict[Engine, str], ...], ...] = (
     (
         """CREATE TABLE turnkeep_sessions (
             key TEXT PRIMARY KEY,  -- never reused, unlike the id
@@ -27,6 +32,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             parent TEXT,
             tree TEXT NOT NULL,
             writer TEXT NOT NULL,  -- the key of the session that added it
+            blobs TEXT,  -- the digests of what was taken out of the message
             kind TEXT NOT NULL,
             created DOUBLE PRECISION NOT NULL,
             meta TEXT NOT NULL,
@@ -41,13 +47,61 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             request_id TEXT,
             cancelled INTEGER NOT NULL
         )""",
+        """CREATE TABLE turnkeep_blobs (
+            digest TEXT PRIMARY KEY,
+            uses INTEGER NOT NULL,
+            data TEXT NOT NULL
+        )""",
+        {
+            "sqlite": """CREATE TABLE turnkeep_words (
+                number INTEGER PRIMARY KEY,
+                tree TEXT NOT NULL,
+                source TEXT NOT NULL,  -- an entry's id, or for a title its session's key
+                words TEXT NOT NULL
+            )""",
+            "postgres": """CREATE TABLE turnkeep_words (
+                number BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+                tree TEXT NOT NULL,
+                source TEXT NOT NULL,
+                words TSVECTOR NOT NULL
+            )""",
+        },
+        "CREATE INDEX turnkeep_words_by_source ON turnkeep_words (tree, source)",
+        {
+            "sqlite": """CREATE VIRTUAL TABLE turnkeep_search USING fts5 (
+                words, content = turnkeep_words, content_rowid = number,
+                tokenize = ascii, detail = none, columnsize = 0
+            )""",
+            "postgres": "CREATE INDEX turnkeep_search ON turnkeep_words USING GIN (words)",
+        },
+        {
+            "sqlite": """CREATE TRIGGER turnkeep_words_added AFTER INSERT ON turnkeep_words BEGIN
+                INSERT INTO turnkeep_search (rowid, words) VALUES (new.number, new.words);
+            END"""
+        },
+        {
+            "sqlite": """CREATE TRIGGER turnkeep_words_gone AFTER DELETE ON turnkeep_words BEGIN
+                INSERT INTO turnkeep_search (turnkeep_search, rowid, words)
+                VALUES ('delete', old.number, old.words);
+            END"""
+        },
     ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
 
 
-def stored_version(sql: Sql) -> int:
-    sql.execute("CREATE TABLE IF NOT EXISTS turnkeep_format (version INTEGER NOT NULL)")
+_HAS_FORMAT: dict[Engine, str] = {
+    "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'turnkeep_format'",
+    # Not to_regclass: its cache can miss the table that another migrator has just committed.
+    "postgres": "SELECT 1 FROM pg_tables"
+    " WHERE tablename = 'turnkeep_format' AND schemaname = ANY (current_schemas(FALSE))",
+}
+
+
+def stored_version(sql: Sql, engine: Engine) -> int:
+    """0 where there is no store yet. It writes nothing."""
+    if not sql.execute(_HAS_FORMAT[engine]).fetchall():
+        return 0
     version: int = sql.execute("SELECT max(version) FROM turnkeep_format").fetchone()[0] or 0
     if version > FORMAT_VERSION:
         raise StoreError(
@@ -57,9 +111,11 @@ def stored_version(sql: Sql) -> int:
     return version
 
 
-def migrate(sql: Sql) -> None:
+def migrate(sql: Sql, engine: Engine) -> None:
     """Call it in a transaction that keeps other migrators out."""
-    for version in range(stored_version(sql), FORMAT_VERSION):
-        for statement in MIGRATIONS[version]:
-            sql.execute(statement)
+    sql.execute("CREATE TABLE IF NOT EXISTS turnkeep_format (version INTEGER PRIMARY KEY)")
+    for version in range(stored_version(sql, engine), FORMAT_VERSION):
+        for step in MIGRATIONS[version]:
+            if statement := step if isinstance(step, str) else step.get(engine):
+                sql.execute(statement)
         sql.execute("INSERT INTO turnkeep_format VALUES (?)", (version + 1,))

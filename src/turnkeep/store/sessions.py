@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from turnkeep.core.errors import ConfigError, StoreError
 from turnkeep.core.history import new_id
 from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.store.database import Sql
@@ -30,11 +31,16 @@ _COLUMNS = ", ".join(_NAMES)
 
 def insert(sql: Sql, row: SessionRow) -> bool:
     """False if the id is taken."""
+    checked_owner(row.owner)
     statement = (
         f"INSERT INTO turnkeep_sessions ({_COLUMNS}) VALUES ({', '.join('?' * len(_NAMES))})"
     )
     values = [_stored(getattr(row, name)) for name in _NAMES]
     return sql.execute(f"{statement} ON CONFLICT DO NOTHING", values).rowcount > 0
+
+
+def by_key(sql: Sql, key: str) -> SessionRow | None:
+    return next(iter(select(sql, "WHERE key = ?", [key])), None)
 
 
 def update(sql: Sql, key: str, changes: Json) -> None:
@@ -49,8 +55,18 @@ def select(sql: Sql, clause: str, parameters: list[Any]) -> list[SessionRow]:
         f"SELECT {_COLUMNS} FROM turnkeep_sessions {clause}", parameters
     ).fetchall():
         values = dict(zip(_NAMES, row, strict=True))
-        found.append(SessionRow(**values | {"overrides": loads(values["overrides"])}))
+        try:
+            found.append(SessionRow(**values | {"overrides": dict(loads(values["overrides"]))}))
+        except (TypeError, ValueError):
+            raise StoreError(f"Session {values['id']!r} is damaged. Restore a backup.") from None
     return found
+
+
+def checked_owner(owner: object) -> str | None:
+    """What both engines can hold and index, so that two owners never become one."""
+    if owner is None or (isinstance(owner, str) and len(owner) <= 256 and owner.isprintable()):
+        return owner
+    raise ConfigError("An owner is a string of up to 256 printable characters.")
 
 
 def _stored(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """SQLite: one connection, in WAL mode, to a file that only its owner can read."""
 
 import atexit
+import errno
 import os
 import sqlite3
 import threading
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from turnkeep.core.errors import StoreError
+from turnkeep.core.text import one_line
 from turnkeep.store.database import Database, Sql
 from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
 
@@ -21,13 +23,15 @@ _ADVICE = {
     sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another store.",
     sqlite3.SQLITE_CANTOPEN: "Check the path, and that its folder is writable.",
     sqlite3.SQLITE_NOTADB: "It is not a turnkeep store, or it is damaged. Choose another path.",
-    sqlite3.SQLITE_CORRUPT: "Restore a backup, or rescue it with `sqlite3 FILE .recover`.",
+    sqlite3.SQLITE_CORRUPT: "It is damaged. Restore a backup, or rescue it with `sqlite3 FILE .recover`.",
     sqlite3.SQLITE_BUSY: "Another program is holding it locked. Close that, and try again.",
 }
 
 
 class SQLite(Database):
     now = "((julianday('now') - 2440587.5) * 86400.0)"
+    holding = ""
+    has_word = "number IN (SELECT rowid FROM turnkeep_search WHERE turnkeep_search MATCH ?)"
     connections = 1
 
     def __init__(self, path: Path) -> None:
@@ -36,14 +40,28 @@ class SQLite(Database):
         self._connection: sqlite3.Connection | None = None
         _open.add(self)
 
+    def exists(self) -> bool:
+        try:
+            return bool(self._connection or self._path.stat())
+        except OSError as error:  # For any other cause, connecting will say what is wrong.
+            return not isinstance(error, FileNotFoundError)
+
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Sql]:
         with self._connected() as connection, connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
+    def lock(self, sql: Sql, name: str) -> None:
+        """A writer has the whole file to itself already."""
+
+    def word_query(self, word: str, *, prefix: bool) -> str:
+        return f'"{word}"*' if prefix else f'"{word}"'
+
     def scrub(self) -> None:
         with self._connected() as connection:
+            # FTS5 only marks words as deleted, until it merges the index.
+            connection.execute("INSERT INTO turnkeep_search (turnkeep_search) VALUES ('optimize')")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
@@ -60,10 +78,8 @@ class SQLite(Database):
             try:
                 self._connection = self._connection or self._connect()
                 yield self._connection
-            except (sqlite3.Error, OSError) as error:
-                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CANTOPEN) & 0xFF
-                message = f"Cannot use the store {self._path}: {error}. {_ADVICE.get(code, '')}"
-                raise StoreError(message.strip()) from None
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                raise StoreError(f"Cannot use the store {self._path}: {_explain(error)}") from None
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -77,13 +93,22 @@ class SQLite(Database):
             on_failure.callback(connection.close)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
-            if stored_version(connection) < FORMAT_VERSION:
+            if stored_version(connection, "sqlite") < FORMAT_VERSION:
                 _switch_to_wal(connection)
                 with connection:
                     connection.execute("BEGIN IMMEDIATE")
-                    migrate(connection)
+                    migrate(connection, "sqlite")
             on_failure.pop_all()
         return connection
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError):
+        code = sqlite3.SQLITE_FULL if error.errno == errno.ENOSPC else sqlite3.SQLITE_CANTOPEN
+    else:  # Text that is not UTF-8 has no code, and a missing table only the general one.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    advice = _ADVICE.get(code, _ADVICE[sqlite3.SQLITE_CORRUPT])
+    return f"{one_line(str(error), 200)}. {advice}"
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:

@@ -1,20 +1,23 @@
 """What can be done to stored sessions. Each method is one blocking transaction."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from itertools import count
 from typing import Any, NamedTuple
 
-from turnkeep.core import paths
-from turnkeep.core.errors import ConfigError, SessionNotFound
+from turnkeep.core.errors import SessionBusy, SessionNotFound, StoreError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.threads import Workers
-from turnkeep.store import entries, sessions
+from turnkeep.store import entries, listing, search, sessions, totals
 from turnkeep.store.claims import Claim, Claims
 from turnkeep.store.database import Database, Sql
+from turnkeep.store.entries import Node
+from turnkeep.store.location import database_at
 from turnkeep.store.sessions import SessionRow
-from turnkeep.store.sqlite import SQLite
+
+log = logging.getLogger("turnkeep")
 
 
 class Snapshot(NamedTuple):
@@ -26,13 +29,7 @@ class Snapshot(NamedTuple):
 
 
 def open_store(location: str | os.PathLike[str]) -> "Store":
-    if location == "default":
-        return Store(SQLite(paths.data_folder() / "sessions.db"))
-    if not isinstance(location, str | os.PathLike) or "://" in str(location):
-        raise ConfigError('store must be the path of a SQLite file, or "default".')
-    if location in ("", ":memory:"):
-        raise ConfigError("For history in memory, leave out store and call session() with no id.")
-    return Store(SQLite(Path(location).expanduser().absolute()))
+    return Store(database_at(location))
 
 
 class Store:
@@ -42,88 +39,163 @@ class Store:
         self.workers = Workers("turnkeep-store", database.connections)
 
     def find(self, session_id: str) -> SessionRow | None:
-        with self.database.transaction(write=False) as sql:
-            return next(iter(sessions.select(sql, "WHERE id = ?", [session_id])), None)
+        return listing.find(self.database, session_id)
 
-    def create(self, row: SessionRow) -> bool:
-        """False if the id is taken."""
-        with self.database.transaction(write=True) as sql:
-            return sessions.insert(sql, row)
+    def create(self, row: SessionRow, nodes: Sequence[Node] = ()) -> bool:
+        """Add a session, with a whole tree of entries if given. False if the id is taken."""
+        return self.database.write(lambda sql: _add(sql, row, nodes))
 
     def fork(self, origin: SessionRow, row: SessionRow) -> bool:
-        with self.database.transaction(write=True) as sql:
-            _lock_tree(sql, origin)
-            return sessions.insert(sql, row)
+        def work(sql: Sql) -> bool:
+            self.database.lock(sql, row.tree)  # Or a delete could take the fork's entries.
+            _current(sql, origin)
+            if row.head and not entries.any_stored(sql, [row.head]):
+                raise SessionBusy(f"Session {origin.id!r} changed meanwhile. Fork it again.")
+            return _add(sql, row, ())
+
+        return self.database.write(work)
 
     def read(self, row: SessionRow, known: str | None) -> Snapshot:
-        with self.database.transaction(write=False) as sql:
-            return _snapshot(sql, row, known)
+        return self.database.read(lambda sql: _snapshot(sql, row, known))
+
+    def whole(self, row: SessionRow) -> tuple[SessionRow, list[Node]]:
+        """The session with all its entries, on its branch or off it."""
+        return self.database.read(
+            lambda sql: (now := _current(sql, row), entries.held_by(sql, now))
+        )
 
     def claim(self, claim: Claim, row: SessionRow, known: str | None) -> Snapshot:
+        def work(sql: Sql) -> Snapshot:
+            self.claims.take(sql, claim)
+            return _snapshot(sql, row, known)
+
         try:
-            with self.database.transaction(write=True) as sql:
-                self.claims.take(sql, claim)
-                return _snapshot(sql, row, known)
+            return self.database.write(work)
         except BaseException:
             self.claims.forget(claim)
             raise
 
-    def write(self, claim: Claim, row: SessionRow, added: Sequence[Entry], changes: Json) -> None:
-        """Add entries below the row's head, and change the row, all or nothing."""
-        with self.database.transaction(write=True) as sql:
+    def write(
+        self,
+        claim: Claim,
+        row: SessionRow,
+        added: Sequence[Entry],
+        changes: Json,
+        indexed: Sequence[Entry],
+    ) -> None:
+        """Add entries below the row's head, change the row and index some, all or nothing."""
+        tries = count()
+
+        def work(sql: Sql) -> None:
+            is_repeat = next(tries) > 0
             self.claims.verify(sql, claim)
-            entries.insert(sql, row, row.head, added)
+            if is_repeat and added and entries.any_stored(sql, [added[0].id]):
+                return
+            entries.insert(sql, row, entries.chain(row.head, added))
+            if indexed:
+                search.index(sql, row.tree, indexed)
             sessions.update(sql, row.key, changes)
+
+        self.database.write(work)
+
+    def release(self, claim: Claim, row: SessionRow, indexed: Sequence[Entry]) -> None:
+        def work(sql: Sql) -> None:
+            if self.claims.drop(sql, claim.session_key, claim.token) and indexed:
+                search.index(sql, row.tree, indexed)
+                sessions.update(sql, row.key, {"updated": indexed[-1].created})
+
+        try:
+            self.database.write(work)
+        except StoreError as error:
+            log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
+        finally:
+            self.claims.forget(claim)
 
     def update(self, row: SessionRow, changes: Json) -> None:
         """Change what needs no claim, such as the title."""
-        with self.database.transaction(write=True) as sql:
+
+        def work(sql: Sql) -> None:
             sessions.update(sql, row.key, changes)
+            _current(sql, row)
+            if "title" in changes:
+                search.index_title(sql, row, changes["title"])
+
+        self.database.write(work)
 
     def revise_overrides(self, row: SessionRow, revise: Callable[[Json], Json]) -> Json:
-        with self.database.transaction(write=True) as sql:
+        def work(sql: Sql) -> Json:
             sessions.update(sql, row.key, {"id": row.id})  # Holds the row until the commit.
             revised = revise(_current(sql, row).overrides)
             sessions.update(sql, row.key, {"overrides": revised})
             return revised
 
+        return self.database.write(work)
+
     def entry(self, entry_id: str) -> Entry:
-        with self.database.transaction(write=False) as sql:
-            return entries.get(sql, entry_id)
+        return self.database.read(lambda sql: entries.get(sql, [entry_id])[0])
+
+    def has_any(self, entry_ids: Sequence[str]) -> bool:
+        database = self.database
+        return database.exists() and database.read(lambda sql: entries.any_stored(sql, entry_ids))
 
     def written_by(self, row: SessionRow) -> list[Entry]:
-        with self.database.transaction(write=False) as sql:
-            return entries.written_by(sql, row)
+        return self.database.read(lambda sql: entries.written_by(sql, row))
 
-    def recent(self, filters: Json, limit: int, after: SessionRow | None) -> list[SessionRow]:
-        """Sessions whose columns equal the filters, the one last used first."""
-        conditions = [f"{column} = ?" for column in filters]
-        parameters: list[Any] = [*filters.values()]
-        if after:
-            conditions.append("(updated, id) < (?, ?)")
-            parameters += after.updated, after.id
-        clause = (
-            f"WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY updated DESC, id DESC LIMIT ?"
-        )
-        with self.database.transaction(write=False) as sql:
-            return sessions.select(sql, clause, [*parameters, limit])
+    def usage(
+        self,
+        by: totals.Grouping,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        owner: str | None = None,
+    ) -> list[tuple[Any, ...]]:
+        owner = sessions.checked_owner(owner)
+        filters = {"e.created >= ?": since, "e.created < ?": until, "s.owner = ?": owner}
+        if not self.database.exists():
+            return []
+        return self.database.read(lambda sql: totals.usage(sql, by, filters))
 
-    def delete(self, row: SessionRow) -> None:
-        claim = Claim(row.key, row.id)
-        try:
-            with self.database.transaction(write=True) as sql:
+    def delete(self, rows: Sequence[SessionRow]) -> None:
+        """All of them, or none if one is busy."""
+        claims = [Claim(key, id) for key, id in sorted({(row.key, row.id) for row in rows})]
+
+        def work(sql: Sql) -> None:
+            for claim in claims:
                 self.claims.take(sql, claim)
-                _lock_tree(sql, row)
+            trees = sorted({row.tree for row in rows})
+            for tree in trees:
+                self.database.lock(sql, tree)
+            for row in rows:
                 sql.execute("DELETE FROM turnkeep_claims WHERE session = ?", (row.key,))
                 sql.execute("DELETE FROM turnkeep_sessions WHERE key = ?", (row.key,))
-                entries.prune(sql, row.tree)
+                search.forget(sql, row.tree, [row.key])
+            for tree in trees:
+                remaining = sessions.select(sql, "WHERE tree = ?", [tree])
+                search.forget(sql, tree, entries.prune(sql, tree, remaining))
+
+        try:
+            self.database.write(work)
         finally:
-            self.claims.forget(claim)
-        self.database.scrub()
+            for claim in claims:
+                self.claims.forget(claim)
+        try:
+            self.database.scrub()
+        except StoreError as error:
+            log.warning("Deleted, but traces stay in the file until the next delete. %s", error)
+
+
+def _add(sql: Sql, row: SessionRow, nodes: Sequence[Node]) -> bool:
+    if not sessions.insert(sql, row):
+        return sessions.by_key(sql, row.key) is not None  # An earlier try may have been committed.
+    entries.insert(sql, row, nodes)
+    search.index(sql, row.tree, (node.entry for node in nodes))
+    if row.title:
+        search.index_title(sql, row, row.title)
+    return True
 
 
 def _current(sql: Sql, row: SessionRow) -> SessionRow:
-    for current in sessions.select(sql, "WHERE key = ?", [row.key]):
+    if current := sessions.by_key(sql, row.key):
         return current
     raise SessionNotFound(f"Session {row.id!r} was deleted.")
 
@@ -131,9 +203,3 @@ def _current(sql: Sql, row: SessionRow) -> SessionRow:
 def _snapshot(sql: Sql, row: SessionRow, known: str | None) -> Snapshot:
     current = _current(sql, row)
     return Snapshot(current, *entries.branch(sql, current.head, known))
-
-
-def _lock_tree(sql: Sql, row: SessionRow) -> None:
-    """A fork and a delete in one tree take turns, or the fork could lose its entries."""
-    sql.execute("UPDATE turnkeep_sessions SET tree = tree WHERE tree = ?", (row.tree,))
-    _current(sql, row)

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-import json
 from datetime import datetime
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from turnkeep.cli.flags import open_stored, store_option
-from turnkeep.cli.output import json_option, print_json, print_table
-from turnkeep.core.text import printable
+from turnkeep.cli.output import Command, json_option, print_json, print_table
+from turnkeep.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from turnkeep import Agent, Message
+    from turnkeep.agent.catalog import Format
+
+_FORMAT_BY_SUFFIX: dict[str, Format] = {
+    ".jsonl": "jsonl",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".html": "html",
+    ".htm": "html",
+}
 
 
 def _agent(store: str) -> Agent:
@@ -22,29 +31,36 @@ def _agent(store: str) -> Agent:
     return Agent(store=store)
 
 
+def _listing_options(function: Command) -> Command:
+    for option in (
+        json_option,
+        store_option,
+        click.option("--after", metavar="ID", help="Begin after this session, for the next page."),
+        click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True),
+        click.option("--owner", help="Only this owner's."),
+    ):
+        function = option(function)
+    return function
+
+
 @click.group("sessions")
 def command() -> None:
-    """List, show and delete stored sessions."""
+    """List, search, show, fork, export, import and delete stored sessions."""
 
 
 @command.command("list")
-@click.option("--owner", help="Only this owner's.")
-@click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
-@click.option("--after", metavar="ID", help="Begin after this session, for the next page.")
-@store_option
-@json_option
-def list_sessions(
-    owner: str | None, limit: int, after: str | None, store: str, as_json: bool
-) -> None:
+@_listing_options
+def list_sessions(**options: Any) -> None:
     """List sessions, the one last used first."""
-    found = _agent(store).sessions.list(owner=owner, limit=limit, after=after)
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = [(each["id"], _local_time(each["updated"]), each["title"]) for each in found]
-        print_table(("ID", "LAST USED", "TITLE"), rows)
-    else:
-        click.echo("There are no sessions.", err=True)
+    _print_listing("There are no sessions.", **options)
+
+
+@command.command()
+@click.argument("words", nargs=-1, required=True)
+@_listing_options
+def search(words: tuple[str, ...], **options: Any) -> None:
+    """List the sessions that have all these words, or words that begin so."""
+    _print_listing("No session has those words.", query=" ".join(words), **options)
 
 
 @command.command()
@@ -67,14 +83,80 @@ def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
 
 
 @command.command()
+@click.argument("session_id", metavar="ID")
+@click.option("--at", type=int, metavar="N", help="Keep the first N turns; -1 drops the last.")
+@click.option("--id", "new_id", metavar="ID", help="The new session's id.")
+@store_option
+@json_option
+def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_json: bool) -> None:
+    """Make a new session that shares this one's history, and print its id."""
+    agent = _agent(store)
+    _print_new(agent, open_stored(agent, session_id).fork(at, id=new_id).id, as_json)
+
+
+@command.command()
+@click.argument("session_id", metavar="ID")
+@click.option(
+    "--format",
+    "chosen",
+    type=click.Choice(["jsonl", "markdown", "html"], case_sensitive=False),
+    help="By default, as the file's suffix says, or else jsonl: the one that can be imported.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False), default="-", metavar="FILE")
+@store_option
+def export(session_id: str, chosen: Format | None, output: str, store: str) -> None:
+    """Write a session as lossless JSON lines, as Markdown or as one HTML page."""
+    chosen = chosen or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "jsonl")
+    data = _agent(store).sessions.export(session_id, chosen).encode()
+    if output == "-":
+        return click.echo(data, nl=False)
+    try:
+        Path(output).write_bytes(data)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    return None
+
+
+@command.command("import")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
+@click.option("--id", "new_id", metavar="ID", help="In place of the id that it was exported with.")
+@click.option("--owner", help="Whose session it becomes.")
+@store_option
+@json_option
+def import_(file: str, new_id: str | None, owner: str | None, store: str, as_json: bool) -> None:
+    """Add a session from a jsonl export (- for standard input), and print its id."""
+    agent = _agent(store)
+    source: IO[bytes] | Path = click.open_file("-", "rb") if file == "-" else Path(file)
+    _print_new(agent, agent.sessions.import_(source, id=new_id, owner=owner).id, as_json)
+
+
+@command.command()
 @click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
 @store_option
 def delete(session_ids: tuple[str, ...], store: str) -> None:
     """Delete sessions and their text. Forks keep what they share."""
-    catalog = _agent(store).sessions
-    for session_id in dict.fromkeys(catalog.get(each)["id"] for each in session_ids):
-        catalog.delete(session_id)
-        click.echo(f"Deleted {session_id}.", err=True)
+    _agent(store).sessions.delete(*session_ids)
+    click.echo(f"Deleted {', '.join(dict.fromkeys(session_ids))}.", err=True)
+
+
+def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> None:
+    # No agent: loading the engine and its plugins would take most of this command's time.
+    from turnkeep.store.listing import recent
+    from turnkeep.store.location import database_at
+
+    found = recent(database_at(store), **filters)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(each["id"], _local_time(each["updated"]), each["title"]) for each in found]
+        print_table(("ID", "LAST USED", "TITLE"), rows)
+    else:
+        click.echo(if_empty, err=True)
+
+
+def _print_new(agent: Agent, session_id: str | None, as_json: bool) -> None:
+    assert session_id
+    print_json(agent.sessions.get(session_id)) if as_json else click.echo(session_id)
 
 
 def _local_time(moment: str) -> str:
@@ -82,27 +164,10 @@ def _local_time(moment: str) -> str:
 
 
 def _render(message: Message) -> str:
-    metadata, content = message["metadata"], message["content"]
-    marks = [
-        metadata.get("name"),
-        metadata.get("is_error") and "error",
-        metadata.get("partial") and metadata["stop_reason"],
-        metadata.get("set_aside") and "set aside",
-    ]
-    heading = " · ".join([message["role"], *filter(None, marks)])
-    calls = metadata.get("tool_calls", ())
-    lines = [
-        content
-        if isinstance(content, str)
-        else " ".join(b.get("text") or f"[{b['type']}]" for b in content),
-        *(f"→ {call['name']}({json.dumps(call['input'], ensure_ascii=False)})" for call in calls),
-        metadata.get("error", {}).get("message"),
-    ]
-    reasoning = metadata.get("reasoning")
-    return "\n".join(
-        [
-            click.style(printable(heading), bold=True),
-            *([click.style(printable(reasoning), dim=True, italic=True)] if reasoning else []),
-            *map(printable, filter(None, lines)),
-        ]
+    from turnkeep.agent.archive.transcript import heading, parts
+
+    lines = (
+        click.style(text, dim=True, italic=True) if kind == "reasoning" else text
+        for kind, text in parts(message)
     )
+    return "\n".join([click.style(heading(message), bold=True), *lines])

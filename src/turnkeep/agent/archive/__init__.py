@@ -1,0 +1,1 @@
+"""Sessions as files: a lossless export that can be imported, and pages for reading."""

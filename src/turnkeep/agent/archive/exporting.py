@@ -1,0 +1,37 @@
+"""A stored session in one of the three formats."""
+
+from dataclasses import replace
+
+from turnkeep.agent import views
+from turnkeep.agent.archive import jsonl, pages
+from turnkeep.agent.runtime import Runtime
+from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.history import History
+from turnkeep.core.jsonio import Json
+from turnkeep.store.sessions import SessionRow
+
+_PAGES = {"markdown": pages.markdown, "html": pages.html}
+
+
+def export(runtime: Runtime, row: SessionRow, format: str) -> str:
+    store = runtime.required_store()
+    if format == "jsonl":
+        row, nodes = store.whole(row)
+        return jsonl.write(replace(row, overrides=_shareable(runtime, row.overrides)), nodes)
+    if format not in _PAGES:
+        advice = suggest(str(format), ["jsonl", *_PAGES])
+        raise ConfigError(f"There is no export format {format!r}. {advice}")
+    row, _, entries = store.read(row, None)
+    messages = views.messages(entries, runtime.converter(row.overrides))
+    usage = History(entries).usage("session_usage")
+    return _PAGES[format](row.title or row.id, messages, str(usage))
+
+
+def _shareable(runtime: Runtime, overrides: Json) -> Json:
+    """Headers and raw options may hold a credential, and no import would take them anyway."""
+    settings = runtime.registry.schema.settings
+    return {
+        key: value
+        for key, value in overrides.items()
+        if not (key in settings and settings[key].trusted and isinstance(value, dict | list))
+    }

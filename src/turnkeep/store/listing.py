@@ -1,0 +1,100 @@
+"""Finding and listing sessions. It needs no agent, so a listing starts quickly."""
+
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from turnkeep.core.errors import ConfigError, SessionNotFound
+from turnkeep.core.jsonio import clean_text
+from turnkeep.store import sessions
+from turnkeep.store.database import Database, Sql
+from turnkeep.store.search import Search
+from turnkeep.store.sessions import SessionRow
+
+
+class SessionInfo(TypedDict):
+    id: str
+    title: str | None
+    owner: str | None
+    folder: str | None
+    created: str
+    updated: str
+
+
+def find(database: Database, session_id: str) -> SessionRow | None:
+    if not (isinstance(session_id, str) and session_id.isprintable() and database.exists()):
+        return None
+    found = database.read(lambda sql: sessions.select(sql, "WHERE id = ?", [session_id]))
+    return found[0] if found else None
+
+
+def require(database: Database, session_id: str, owner: str | None = None) -> SessionRow:
+    """Without an owner, anyone's."""
+    row = find(database, session_id)
+    if row is None or owner not in (None, row.owner):
+        raise not_found(session_id)
+    return row
+
+
+def recent(
+    database: Database,
+    *,
+    owner: str | None = None,
+    folder: str | None = None,
+    query: str | None = None,
+    limit: int = 100,
+    after: str | None = None,
+) -> list[SessionInfo]:
+    if not isinstance(limit, int) or limit < 0:
+        raise ConfigError("limit is a whole number, 0 or more.")
+    if not isinstance(query, str | None):
+        raise ConfigError("query is a string.")
+    equal = {
+        "owner = ?": sessions.checked_owner(owner),
+        "folder = ?": folder and clean_text(str(folder)).replace("\0", "\ufffd"),
+    }
+    conditions = [condition for condition, value in equal.items() if value is not None]
+    parameters = [value for value in equal.values() if value is not None]
+    search = Search(database, query) if query and query.strip() else None
+    if search:
+        conditions += search.conditions
+        parameters += search.parameters
+    start = require(database, after, owner) if after else None
+
+    def work(sql: Sql) -> list[SessionRow]:
+        found: list[SessionRow] = []
+        last, size = start, min(limit, 2**31)
+        while True:
+            page = _page(sql, conditions, parameters, last, size)
+            found += search.narrow(sql, page) if search else page
+            if len(page) < size or len(found) >= limit:
+                return found[:limit]
+            last, size = page[-1], size * 4
+
+    return list(map(info, database.read(work))) if database.exists() else []
+
+
+def info(row: SessionRow) -> SessionInfo:
+    return {
+        "id": row.id,
+        "title": row.title,
+        "owner": row.owner,
+        "folder": row.folder,
+        "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds"),
+        "updated": datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="seconds"),
+    }
+
+
+def not_found(session_id: str) -> SessionNotFound:
+    return SessionNotFound(
+        f"There is no session {session_id!r}. List the sessions to see their ids."
+    )
+
+
+def _page(
+    sql: Sql, conditions: list[str], parameters: list[Any], after: SessionRow | None, size: int
+) -> list[SessionRow]:
+    if after:
+        conditions = [*conditions, "(updated, id) < (?, ?)"]
+        parameters = [*parameters, after.updated, after.id]
+    clause = f"WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY updated DESC, id DESC LIMIT ?"
+    return sessions.select(sql, clause, [*parameters, size])

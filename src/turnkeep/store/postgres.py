@@ -1,0 +1,191 @@
+"""PostgreSQL: a pool of connections, made anew after the server has been away or after a fork."""
+
+import atexit
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from turnkeep.core.errors import ConfigError, StoreError
+from turnkeep.core.forks import reset_after_fork
+from turnkeep.core.secrets import Secret, redact
+from turnkeep.core.text import one_line
+from turnkeep.store import claims
+from turnkeep.store.database import Database, Interrupted, Rows, Sql
+from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
+
+# The URL may say otherwise. Without these, a server that vanishes holds a call for minutes.
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "fallback_application_name": "turnkeep",
+}
+# No state outlives a transaction, prepared statements included, as a pooling proxy requires.
+_FIXED = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
+# By SQLSTATE, or its class.
+_PASSING = ("08", "57P", "40", "25P03")
+_ADVICE = {
+    "53100": "Free some space on the server's disk.",
+    "25006": "It is read-only. Connect to the primary server.",
+    "42501": "Grant this role the use of turnkeep's tables, and at first the right to create them.",
+    "3F000": "Create the schema that search_path names.",
+    "55P03": "Another program is holding its tables locked.",
+    "42P01": "A table is missing. Restore a backup.",
+    "XX": "It is damaged. Restore a backup.",
+}
+
+
+class Postgres(Database):
+    now = "date_part('epoch', clock_timestamp())"
+    holding = " FOR UPDATE"
+    has_word = "words @@ ?::tsquery"
+    connections = 8
+
+    def __init__(self, url: Secret) -> None:
+        self._url = url
+        self._name = _name_of(url)
+        self._is_known = False
+        """Whether this store has answered. Until then a failure is a mistake, not an outage."""
+        self.reset()
+        reset_after_fork(self)
+        _open.add(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ConnectionPool | None = None
+
+    def exists(self) -> bool:
+        if not self._is_known:
+            with self._explained(), self._connect() as connection:
+                self._is_known = stored_version(_Sql(connection), "postgres") > 0
+        return self._is_known
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Sql]:
+        pool = None
+        try:
+            with self._explained():
+                pool = self._opened()
+                with pool.connection() as connection:  # It commits, or rolls back.
+                    yield _begin(connection, write=write)
+        except Interrupted:
+            # Its other connections are as dead, and it would back off for longer than an outage.
+            self._discard(pool)
+            raise
+
+    def lock(self, sql: Sql, name: str) -> None:
+        sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"turnkeep {name}",))
+
+    def word_query(self, word: str, *, prefix: bool) -> str:
+        return f"'{word}':*" if prefix else f"'{word}'"
+
+    def scrub(self) -> None:
+        """Dead rows are for the server's own vacuum."""
+
+    def close(self) -> None:
+        self._discard(self._pool, wait=5)
+
+    def _discard(self, pool: ConnectionPool | None, wait: float = 1) -> None:
+        if pool:
+            if self._pool is pool:
+                self._pool = None
+            pool.close(wait)
+
+    def _opened(self) -> ConnectionPool:
+        with self._lock:
+            if pool := self._pool:
+                return pool
+            # A pool connects in the background, and would hide why it cannot.
+            with self._connect() as connection:
+                if stored_version(_Sql(connection), "postgres") < FORMAT_VERSION:
+                    sql = _begin(connection, write=True)
+                    self.lock(sql, "format")
+                    migrate(sql, "postgres")
+            self._is_known = True
+            size = self.connections + 2  # The keeper of claims must not wait behind the workers.
+            self._pool = pool = ConnectionPool(
+                kwargs=_options(self._url), min_size=1, max_size=size, timeout=10, open=True
+            )
+            return pool
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        try:
+            return psycopg.connect(**_options(self._url))
+        except (psycopg.Error, UnicodeError) as error:
+            problem = self._describe(error)
+        # Raised out here, it has no link to the driver's frames, which hold the password.
+        kind = Interrupted if self._is_known else StoreError
+        raise kind(f"{problem} Check the URL, and that the server is running.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            state = error.sqlstate or ""
+            is_lost = not state and isinstance(error, psycopg.OperationalError | PoolTimeout)
+            kind = Interrupted if is_lost or state.startswith(_PASSING) else StoreError
+            advice = _ADVICE.get(state) or _ADVICE.get(state[:2], "")
+            raise kind(f"{self._describe(error)} {advice}".strip()) from None
+
+    def _describe(self, error: Exception) -> str:
+        # The rest of a server's message may quote a row.
+        words = isinstance(error, psycopg.Error) and error.diag.message_primary
+        secrets = [Secret(_options(self._url).get("password", ""))]
+        cause = one_line(redact(words or str(error), secrets), 300).rstrip(".?")
+        return f"Cannot use the PostgreSQL store {self._name}: {cause}."
+
+
+class _Sql:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
+        return self._connection.execute(statement.replace("?", "%s").encode(), parameters or None)
+
+
+def _begin(connection: psycopg.Connection[Any], *, write: bool) -> Sql:
+    sql, lease = _Sql(connection), int(claims.LEASE_SECONDS * 1000)
+    # A worker that is paused inside a transaction must lose its locks along with its claim.
+    sql.execute(
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {lease * 2};"
+        f" SET LOCAL idle_in_transaction_session_timeout = {lease}"
+        if write
+        else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+    )
+    return sql
+
+
+def _options(url: Secret) -> dict[str, Any]:
+    return _DEFAULTS | conninfo_to_dict(url.reveal()) | _FIXED
+
+
+def _name_of(url: Secret) -> str:
+    """Where the store is, without who connects to it. The parser's own errors quote the URL."""
+    with suppress(psycopg.Error, UnicodeError):
+        host, port, database = (_options(url).get(key, "") for key in ("host", "port", "dbname"))
+        # An unescaped @ or / in a password spills the rest of it into these.
+        if "@" not in (name := f"{host}{port and ':'}{port}/{database}"):
+            return name
+    raise ConfigError(
+        "The store's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with %40 for @, %2F for / and %25 for % in the password."
+    )
+
+
+_open: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A pool cannot stop its threads once the interpreter is going down."""
+    for database in list(_open):
+        database.close()

@@ -1,0 +1,88 @@
+"""The search index: the words of each entry and title, and the sessions that they lead to.
+
+The index finds trees. Only where forks share one is there more to work out: whose the words are.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from turnkeep.core.history import Entry
+from turnkeep.store import entries, words
+from turnkeep.store.database import Database, Sql, batches, insert_rows
+from turnkeep.store.sessions import SessionRow
+
+_WORDS_A_ROW = 4000  # A tsvector holds 1 MB.
+
+
+def index(sql: Sql, tree: str, added: Iterable[Entry]) -> None:
+    _add(sql, tree, ((entry.id, words.of_entry(entry)) for entry in added))
+
+
+def index_title(sql: Sql, row: SessionRow, title: str | None) -> None:
+    sql.execute("DELETE FROM turnkeep_words WHERE tree = ? AND source = ?", (row.tree, row.key))
+    _add(sql, row.tree, [(row.key, words.of_text(title or ""))])
+
+
+def forget(sql: Sql, tree: str, sources: Sequence[str]) -> None:
+    for marks, batch in batches(sources):
+        statement = f"DELETE FROM turnkeep_words WHERE tree = ? AND source IN ({marks})"
+        sql.execute(statement, (tree, *batch))
+
+
+def _add(sql: Sql, tree: str, sources: Iterable[tuple[str, list[str]]]) -> None:
+    rows = [
+        (tree, source, " ".join(found[start : start + _WORDS_A_ROW]))
+        for source, found in sources
+        for start in range(0, len(found), _WORDS_A_ROW)
+    ]
+    insert_rows(sql, "turnkeep_words (tree, source, words)", rows)
+
+
+class Search:
+    """One query. A session must have each word, or a longer one that begins so, somewhere."""
+
+    def __init__(self, database: Database, query: str) -> None:
+        self._has_word = database.has_word
+        self.parameters = [
+            database.word_query(word, prefix=not word.isdigit()) for word in words.of_query(query)
+        ]
+        in_tree = f"tree IN (SELECT tree FROM turnkeep_words WHERE {self._has_word})"
+        self.conditions = [in_tree] * len(self.parameters) or ["FALSE"]
+        """On a session's row: its tree has the words."""
+
+    def narrow(self, sql: Sql, rows: Sequence[SessionRow]) -> list[SessionRow]:
+        """Of sessions that meet the conditions, those that do not just have a fork that matches."""
+        shared: list[str] = []
+        for marks, batch in batches(list({row.tree for row in rows})):
+            statement = f"SELECT tree FROM turnkeep_sessions WHERE tree IN ({marks}) GROUP BY tree"
+            found = sql.execute(f"{statement} HAVING count(*) > 1", batch).fetchall()
+            shared += (tree for (tree,) in found)
+        own = self._words_by_source(sql, shared)
+        held = {tree: _spread(entries.links(sql, tree), own) for tree in shared}
+        every_word = (1 << len(self.parameters)) - 1
+        return [
+            row
+            for row in rows
+            if row.tree not in held
+            or own[row.key] | held[row.tree][row.key] | held[row.tree][row.head] == every_word
+        ]
+
+    def _words_by_source(self, sql: Sql, trees: list[str]) -> defaultdict[str, int]:
+        """For each entry or title, one bit for each word of the query that it has."""
+        own: defaultdict[str, int] = defaultdict(int)
+        for marks, batch in batches(trees):
+            statement = f"SELECT source FROM turnkeep_words WHERE {self._has_word}"
+            for bit, word in enumerate(self.parameters):
+                found = sql.execute(f"{statement} AND tree IN ({marks})", (word, *batch))
+                for (source,) in found.fetchall():
+                    own[source] |= 1 << bit
+        return own
+
+
+def _spread(links: list[entries.Link], own: defaultdict[str, int]) -> defaultdict[str | None, int]:
+    """The words on the way to each entry, and those in all that each session wrote."""
+    held: defaultdict[str | None, int] = defaultdict(int)
+    for link in entries.parents_first(links):
+        held[link.id] = held[link.parent] | own[link.id]
+        held[link.writer] |= own[link.id]
+    return held
