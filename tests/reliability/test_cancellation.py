@@ -15,7 +15,7 @@ import pytest
 from reliability.phases import PATIENCE, PHASES, eventually, sockets_to
 from support import get_weather, results_in
 
-from turnkeep import ProviderRequestCancelled, SessionBusy
+from turnkeep import ProviderRequestCancelled, SessionBusy, Tool
 from turnkeep.agent.sync_loop import background_loop
 from turnkeep.testing import Script, tool_use
 
@@ -163,6 +163,24 @@ def test_async_tool_that_ignores_the_cancel_is_abandoned(endpoint, make_session)
     session.send("Again")
 
     assert ["unknown" in result["content"] for result in results_in(endpoint.bodies[-1])] == [True]
+
+
+def test_approver_that_swallows_the_cancel_does_not_keep_the_turn_going(endpoint, make_session):
+    asked, runs = threading.Event(), []
+
+    async def approve(_):
+        asked.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return True
+
+    tool = Tool(lambda: runs.append("ran"), name="pay", approval=True)
+    endpoint.reply(tool_use("pay")).reply("Unreached")
+
+    with make_session(tools=[tool], approve=approve).stream("Go"):
+        assert asked.wait(PATIENCE)
+
+    assert (runs, len(endpoint.requests)) == ([], 1)
 
 
 async def test_sync_api_works_inside_a_running_loop(endpoint, make_session):

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import flat, get_weather, results_in
 
-from turnkeep import ProviderError, TurnkeepError
+from turnkeep import ProviderError, Tool, TurnkeepError
 from turnkeep.testing import Raw, Script, thinking, tool_use
 
 
@@ -51,6 +51,40 @@ def test_own_block_refused_with_no_path_does_not_jam_the_session(endpoint, sessi
     endpoint.responder = lambda request: refusal if b"novel" in request.data else Script(["Fine"])
 
     assert session.send("Go on").text == "Fine"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"anthropic_reasoning_budget_tokens": 20_000},
+        {"anthropic_reasoning_mode": "manual", "context_window": 4000},
+        {"tool_choice": "get_weather"},
+        {"request_options": {"tool_choice": {"type": "none"}}},
+        {"anthropic_context_editing": "both", "max_cost": 5.0, "prompt_cache_ttl": "1h"},
+    ],
+    ids="+".join,
+)
+def test_settings_of_the_conversation_do_not_stand_in_the_way_of_its_summary(
+    endpoint, make_session, settings
+):
+    session = make_session(model="claude-sonnet-4-6", tools=[get_weather], **settings)
+    endpoint.reply("One").fail(400, "invalid_request_error", "prompt is too long")
+    endpoint.responder = lambda _: Script(["Fine"])
+    session.send("Hi")
+
+    assert session.send("More").text == "Fine"
+    assert b"summary of the conversation" in endpoint.requests[-1].data
+
+
+def test_content_that_was_left_out_does_not_come_back_in_a_summary_request(endpoint, make_session):
+    session = make_session(tools=[Tool(lambda: "Poison", name="read")])
+    endpoint.reply(tool_use("read"))
+    endpoint.responder = refusing(lambda block: "Poison" in json.dumps(block))
+    with pytest.raises(ProviderError):
+        session.send("Read it")
+    session.send("Never mind")
+
+    assert session.compact() == "Fine"
 
 
 def test_cancelled_prompt_that_the_endpoint_refuses_does_not_jam_the_session(endpoint, session):

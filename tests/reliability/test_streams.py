@@ -59,6 +59,19 @@ def test_ordinary_reply_cut_at_every_byte_is_never_a_success(endpoint, make_agen
     ]
 
 
+def test_call_with_one_empty_delta_has_an_empty_input_however_it_arrives(
+    endpoint, make_session, streaming
+):
+    session = make_session(tools=[Tool(lambda: "Noon", name="now")], streaming=streaming)
+    endpoint.reply(tool_use("now")).reply("It is noon")
+
+    session.send("Time?")
+
+    _, call, result = endpoint.bodies[-1]["messages"]
+    assert call["content"] == session.native_messages[1]["content"]
+    assert (call["content"][0]["input"], result["content"][0]["content"]) == ({}, "Noon")
+
+
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"], ids=repr)
 def test_kind_of_line_end_changes_nothing(endpoint, session, line_end):
     script = Script(["One\u2028two\x85three"])
