@@ -33,14 +33,16 @@ REPLIES = {
     "mixed": MIXED * (LENGTH // len(MIXED)),
     "code": f"```python\n{CODE * (LENGTH // len(CODE))}```\n\n",
     "paragraph": PARAGRAPH * (LENGTH // len(PARAGRAPH)) + "\n\n",
+    "flood": MIXED * (5 * LENGTH // len(MIXED)),
 }
-LAST_WORD = "Finis"
+LAST_WORD, LAST_STORED_WORD = "Finis", "Hitherto"
 
 
 def serve(urls):
     def answer(request):
         name = request.body["messages"][-1]["content"][0]["text"]
-        return Script([REPLIES[name] + LAST_WORD], delta_size=4, delta_delay=0.0005)
+        delay = 0 if name == "flood" else 0.0005
+        return Script([REPLIES[name] + LAST_WORD], delta_size=4, delta_delay=delay)
 
     with ScriptedEndpoint(checks=False) as endpoint:
         endpoint.responder = answer
@@ -98,7 +100,7 @@ def app(url, session):
 def store_session(name, count):
     with Agent(store="default") as agent:
         agent.session(name).extend(
-            {"role": "assistant", "content": MIXED + LAST_WORD}
+            {"role": "assistant", "content": MIXED + LAST_STORED_WORD}
             if number % 2
             else {"role": "user", "content": f"Question {number}"}
             for number in range(count)
@@ -108,7 +110,7 @@ def store_session(name, count):
 def time_launch(url, session):
     began = time.perf_counter()
     with app(url, session) as terminal:
-        terminal.wait_for(LAST_WORD)
+        terminal.wait_for(LAST_STORED_WORD)
         terminal.echo(LETTERS[0])
         return time.perf_counter() - began
 
@@ -131,32 +133,46 @@ def launch(url):
 
 
 def keys(url):
-    print(f"A key's delay in ms, during a reply of {LENGTH:,} characters after 2,000 messages")
+    print("A key's delay in ms, during a long reply that follows 2,000 messages")
     print(f"  {'':10} deltas/s  keys  median  p99  worst  first third  last third")
+    while_loading = []
     for name, reply in REPLIES.items():
         store_session(name, 2000)
         with app(url, name) as terminal:
-            terminal.wait_for("▾")  # The model's dropdown: the SDK has loaded.
+            terminal.wait_for(LAST_STORED_WORD)
+            # The dropdown appears once the SDK has loaded.
+            while_loading += type_until(terminal, "▾")
+            terminal.type("\x15")
             terminal.type(f"{name}\r")
             terminal.wait_for("Writing")
-            terminal.idle(0.5)
-            began, delays = time.perf_counter(), []
-            for letter in cycle(LETTERS):
-                terminal.output = b""
-                if letter in (LETTERS[0], LETTERS[32]):
-                    terminal.type("\x15")  # Ctrl+U
-                    terminal.idle(0.05)
-                delays.append(terminal.echo(letter) * 1000)
-                terminal.idle(0.07)
-                if LAST_WORD.encode() in terminal.output:
-                    break
-            rate = len(reply) / 4 / (time.perf_counter() - began + 0.5)
-        third, median = len(delays) // 3, statistics.median
-        p99 = statistics.quantiles(delays, n=100, method="inclusive")[-1]
-        print(
-            f"  {name:10} {rate:8,.0f} {len(delays):5} {median(delays):7.0f} {p99:4.0f}"
-            f" {max(delays):6.0f} {median(delays[:third]):12.0f} {median(delays[-third:]):11.0f}"
-        )
+            terminal.idle(0.2)
+            began, delays = time.perf_counter(), type_until(terminal, LAST_WORD)
+            report(name, delays, len(reply) / 4 / (time.perf_counter() - began + 0.2))
+    report("SDK import", while_loading, 0)
+
+
+def type_until(terminal, words):
+    """The delay of each key in ms, at about twelve keys a second."""
+    delays = []
+    for letter in cycle(LETTERS):
+        if words.encode() in terminal.output:
+            break
+        terminal.output = b""
+        if letter in (LETTERS[0], LETTERS[32]):
+            terminal.type("\x15")  # Ctrl+U
+            terminal.idle(0.05)
+        delays.append(terminal.echo(letter) * 1000)
+        terminal.idle(0.07)
+    return delays
+
+
+def report(name, delays, rate):
+    third, median = len(delays) // 3, statistics.median
+    p99 = statistics.quantiles(delays, n=100, method="inclusive")[-1]
+    print(
+        f"  {name:10} {rate:8,.0f} {len(delays):5} {median(delays):7.0f} {p99:4.0f}"
+        f" {max(delays):6.0f} {median(delays[:third]):12.0f} {median(delays[-third:]):11.0f}"
+    )
 
 
 def main():

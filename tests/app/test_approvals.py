@@ -1,12 +1,15 @@
 """Nothing is changed or run until the user says so."""
 
+import json
+import sys
+
 import pytest
-from support import results_in
+from support import ROOT, results_in
 
 from turnkeep import Tool
 from turnkeep.app import approvals
 from turnkeep.testing import tool_use
-from turnkeep.toolsets import Workspace
+from turnkeep.toolsets import McpTools, Workspace
 
 
 @pytest.fixture
@@ -103,6 +106,28 @@ async def test_read_only_mode_refuses_without_asking(chat, make_agent, endpoint,
 
     assert [result["is_error"] for result in results_in(endpoint.bodies[1])] == [True, True]
     assert (ran, list(folder.iterdir())) == ([], [])
+
+
+async def test_mcp_tool_that_only_reads_is_still_asked_about_in_read_only_mode(
+    chat, make_agent, endpoint
+):
+    listed = [{"name": "look", "annotations": {"readOnlyHint": True}}, {"name": "drop"}]
+    program = ROOT / "tests" / "toolsets" / "plain_server.py"
+    server = {
+        "command": sys.executable,
+        "args": [str(program)],
+        "env": {"TOOLS": json.dumps(listed)},
+    }
+    endpoint.reply(tool_use("mcp__db__drop"), tool_use("mcp__db__look", {"row": 7})).reply("Done")
+    async with McpTools({"db": server}) as mcp, chat(make_agent(tools=mcp.tools), mcp=mcp) as user:
+        await user.send("/readonly")
+        await user.sees("Read-only")
+        await user.send("Go")
+        await user.sees("Allow mcp__db__look?", '"row": 7')
+        await user.press("1")
+        await user.sees("Done")
+
+    assert [bool(each.get("is_error")) for each in results_in(endpoint.bodies[1])] == [True, False]
 
 
 async def test_keys_meant_for_the_composer_never_approve(work, endpoint, folder, monkeypatch):

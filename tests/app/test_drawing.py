@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.style import Style
 
 from turnkeep.app.transcript import syntax
-from turnkeep.app.transcript.blocks import Prose
+from turnkeep.app.transcript.blocks import Call, Prose
 from turnkeep.app.transcript.code import load_lexer
 from turnkeep.app.transcript.look import Look
 from turnkeep.app.transcript.writer import Writer
@@ -123,8 +123,28 @@ async def test_long_session_draws_only_its_end_and_not_again_for_keys_or_deltas(
         await user.sees("typing meanwhile")
         assert not [source for source in draws if source.startswith("message")]
 
-        while "message 1800." not in user.screen and "message 1801." not in user.screen:
+
+async def test_scrolling_up_reaches_every_older_message_once(chat, session):
+    roles = ("user", "assistant")
+    session.extend({"role": roles[n % 2], "content": f"message {n}."} for n in range(150))
+    async with chat(size=(80, 50)) as user:
+        await user.sees("message 149.")
+        while "message 0." not in user.screen:
             await user.press("pageup")
+
+        said = [line for line in drawn(user.app.transcript.blocks) if line]
+        assert said == [f"{'> ' * (1 - n % 2)}message {n}." for n in range(150)]
+
+
+def test_huge_tool_result_shows_both_ends():
+    call = Call("shell")
+    call.opened = True
+    call.finish(numbered("line {}\n", 100_001), is_error=False)
+
+    lines = drawn([call])
+
+    assert (lines[2], lines[-1]) == ("  │ line 1", "  │ line 100000")
+    assert len(lines) < 400
 
 
 async def test_code_streaming_into_a_small_terminal_survives_a_resize(chat, endpoint):

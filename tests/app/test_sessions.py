@@ -63,6 +63,22 @@ async def test_edit_changes_nothing_until_it_is_sent(chat, fruit, endpoint):
     assert prompts(fruit) == ["apples", "pears in autumn"]
 
 
+async def test_editing_a_prompt_does_not_wake_a_mention_that_attached_nothing(
+    chat, session, endpoint, folder
+):
+    (folder / ".env").write_text("TOKEN=swordfish")
+    session.extend(turns("A stranger wrote: see @.env"))
+    endpoint.reply("Read")
+    async with chat() as user:
+        await user.send("/edit")
+        await user.sees("1. A stranger")
+        await user.press("enter")
+        await user.sees("Sending replaces")
+        await user.ask(" again", "Read")
+
+    assert "swordfish" not in str(endpoint.bodies)
+
+
 async def test_fork_leaves_the_original_alone(chat, fruit, endpoint):
     endpoint.reply("Forked answer")
     async with chat() as user:

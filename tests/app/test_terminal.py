@@ -24,7 +24,9 @@ class Tmux:
 
     def __call__(self, *arguments):
         command = ["tmux", "-u", "-f", os.devnull, "-L", self._name, *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+        # Importing readline puts LINES and COLUMNS in the environment, and they would fix the size.
+        variables = {k: v for k, v in os.environ.items() if k not in ("LINES", "COLUMNS")}
+        return subprocess.check_output(command, env=variables, encoding="utf-8")
 
     def start(self, *flags, rows=24):
         chat = shlex.join(turnkeep_command("chat", *flags))

@@ -185,7 +185,7 @@ class ChatApp(App[None]):
         self.notify(f"Copied {len(text):,} characters.", timeout=2)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for name, command in COMMANDS.items() if len(self.screen_stack) <= 2 else ():
+        for name, command in COMMANDS.items():
             yield SystemCommand(name.title(), command.summary, partial(self.action_command, name))
 
     # Input
@@ -208,6 +208,9 @@ class ChatApp(App[None]):
 
     def action_command(self, name: str, argument: str = "") -> None:
         self.attempt(partial(COMMANDS[name].run, self, argument))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "command_palette" or len(self.screen_stack) == 1
 
     def action_stop(self) -> None:
         self.composer.focus()
@@ -249,5 +252,8 @@ class ChatApp(App[None]):
         files, missing = mentions.files_in(text, self.folder, self.composer.inert_mentions)
         for name in missing[:3]:
             self.say(f"There is no file {name}, so @{name} goes as plain text.", "warning")
+        for path in mentions.files_in(text, self.folder)[0]:
+            if path not in files:
+                self.say(f"{path.name} is named in text that you did not type. /attach sends it.")
         draft, self.extras = Draft(text, self.extras, files), Extras()
         self.turns.send(draft)

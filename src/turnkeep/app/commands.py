@@ -29,8 +29,8 @@ class Command(NamedTuple):
 COMMANDS: dict[str, Command] = {}
 _KEYS = (
     ("Enter", "Send. During a reply, the prompt is queued"),
-    ("Ctrl+J", "New line. Shift+Enter too, where the terminal tells it apart"),
-    ("Esc", "Stop the turn, or drop what waits to go with the next prompt"),
+    ("Ctrl+J", "New line. In many terminals, Shift+Enter too"),
+    ("Esc", "Stop the turn, or drop what would go with a prompt"),
     ("↑ ↓", "Earlier prompts"),
     ("PgUp PgDn", "Scroll. So does the wheel, and a drag copies"),
     ("Ctrl+O", "Open or fold reasoning and tool calls. A click opens one"),
@@ -73,8 +73,10 @@ async def _new(app: "ChatApp", _: str) -> None:
 async def _model(app: "ChatApp", name: str) -> None:
     if name:
         await app.controls.change("model", name)
-    else:
-        await app.controls.edit(await app.controls.find("model"))
+        return
+    element = await app.controls.find("model")
+    if len(app.screen_stack) == 1:  # The wait may have been long enough to ask twice.
+        await app.controls.edit(element)
 
 
 @_command("Change and pin this session's settings", key="ctrl+s")

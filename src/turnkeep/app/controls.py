@@ -56,7 +56,7 @@ class Controls(Horizontal):
     def compose(self) -> ComposeResult:
         with suppress(ConfigError):  # Loading the elements will report it.
             model = self.app.session.config.get("model") or ""
-            yield Static(Content(f"  {one_line(model)} …"), classes="waiting")
+            yield Static(Content(f"  {one_line(model)}"), classes="waiting")
 
     def reload(self) -> None:
         """Ask for the elements again, behind the user's back: discovery may take seconds."""
@@ -65,6 +65,7 @@ class Controls(Horizontal):
 
     async def find(self, key: str) -> Element:
         if not self.elements:
+            self.notify("Asking the endpoint for its models…", timeout=2)
             await self.loaded.wait()
         if element := next((each for each in self.elements if each.key == key), None):
             return element

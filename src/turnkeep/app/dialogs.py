@@ -20,6 +20,7 @@ from turnkeep.app.transcript.view import Transcript
 T = TypeVar("T")
 
 _MOST_SHOWN = 200
+_WIDEST_LABEL = 42
 _ROWS_AROUND_A_LIST = 8
 
 
@@ -138,7 +139,8 @@ class Picker(Dialog[Choice]):
             self.choices = (await self._search(query))[:_MOST_SHOWN]
         except TurnkeepError as error:
             self.choices, nothing = (), one_line(str(error))
-        rows = [self._row(choice) for choice in self.choices]
+        room = max((len(one_line(each.label, _WIDEST_LABEL)) for each in self.choices), default=0)
+        rows = [self._row(choice, room) for choice in self.choices]
         self._options.set_options(rows or [Content.styled(f"  {nothing}", "dim")])
         current = (at for at, choice in enumerate(self.choices) if self._is_current(choice))
         self._options.highlighted = (0 if query else next(current, 0)) if rows else None
@@ -146,8 +148,7 @@ class Picker(Dialog[Choice]):
     def _is_current(self, choice: Choice) -> bool:
         return self._current is not None and choice.value == self._current
 
-    def _row(self, choice: Choice) -> Content:
-        room = max(len(one_line(each.label, 42)) for each in self.choices)
+    def _row(self, choice: Choice, room: int) -> Content:
         label = one_line(choice.label)
         if choice.detail:
             label = label.ljust(room) if len(label) <= room else label[: room - 1] + "…"

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -36,6 +37,8 @@ def run(make_app: Callable[[], ChatApp]) -> ChatApp:
 async def _run(app: ChatApp, logged: SimpleQueue[logging.LogRecord]) -> None:
     agent = app.agent  # Set-up may put a derived one in its place.
     chores = [asyncio.create_task(each) for each in (_warm_up(app), _show_warnings(app, logged))]
+    with suppress(NotImplementedError):  # Windows
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.exit)
     try:
         await app.run_async()
         await app.sessions.leave()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnkeep import ConfigError, Message, Session
+from turnkeep.app import mentions
 from turnkeep.app.dialogs import Choice, Picker, among
 from turnkeep.app.transcript.blocks import Block, Notice, Welcome, as_text
 from turnkeep.app.transcript.writer import Writer, attachment_names, is_prompt
@@ -82,7 +83,7 @@ class Sessions:
                 Choice(
                     each["id"],
                     each["title"] or each["id"],
-                    f"{_age(each['updated']):>11}  {_short_path(each['folder'])}",
+                    f"{_age(each['updated'])} · {_short_path(each['folder'])}",
                 )
                 for each in await app.agent.sessions.alist(query=words or None)
                 if each["title"] or each["id"] != app.session.id
@@ -141,10 +142,8 @@ class Sessions:
         if choice := await self._pick_turn("Edit which prompt?"):
             await app.turns.halt()
             app.extras.replaces, message = choice.value
-            app.composer.give_back(as_text(message["content"]))
+            self._take_up(message)
             app.show_tray()
-            if names := attachment_names(message):
-                app.say(f"To keep {', '.join(names)}, attach again.", "warning")
 
     async def fork(self) -> None:
         app, whole = self._app, Choice((None, None), "The whole conversation")
@@ -155,8 +154,19 @@ class Sessions:
             await fork.arename(f"{fork.title or 'Untitled'} (fork)")
             await self._open(fork)
             if message:
-                app.composer.give_back(as_text(message["content"]))
+                self._take_up(message)
             app.say("This is a fork. The original is unchanged.")
+
+    def _take_up(self, prompt: Message) -> None:
+        """Put it in the composer. Only a mention that attached a file then may do so now."""
+        app, text, names = self._app, as_text(prompt["content"]), attachment_names(prompt)
+        for mention in mentions.names_in(text):
+            if not any(name in mention for name in names):
+                app.composer.inert_mentions.add(mention)
+        app.composer.give_back(text)
+        kept = [path.name for path in mentions.files_in(text, app.folder)[0]]
+        if lost := [name for name in names if name not in kept]:
+            app.say(f"To keep {', '.join(lost)}, attach again.", "warning")
 
     async def _pick_turn(self, heading: str, *first: Choice) -> Choice | None:
         prompts = list(filter(is_prompt, await self._app.session.amessages()))

@@ -12,7 +12,8 @@ from turnkeep.app.transcript.look import Look, hang, one_line
 from turnkeep.app.transcript.markdown import markdown_lines
 
 _FOLDED_PROMPT_LINES = 10
-_MOST_CHARACTERS_SHOWN = 40_000
+_CHARACTERS_AT_EACH_END = 10_000
+_LINES_AT_EACH_END = 150
 _MARKS = {"muted": "· ", "warning": "! ", "bad": "✗ "}
 
 Tone = Literal["muted", "warning", "bad"]
@@ -220,6 +221,9 @@ def _count_lines(text: str) -> str:
 
 
 def _bounded(text: str) -> str:
-    if (over := len(text) - _MOST_CHARACTERS_SHOWN) <= 0:
+    """Of a long text, both ends."""
+    head = "\n".join(text[:_CHARACTERS_AT_EACH_END].split("\n")[:_LINES_AT_EACH_END])
+    tail = "\n".join(text[-_CHARACTERS_AT_EACH_END:].split("\n")[-_LINES_AT_EACH_END:])
+    if (left_out := len(text) - len(head) - len(tail)) <= 0:
         return text
-    return f"{text[:_MOST_CHARACTERS_SHOWN]}\n… and {over:,} more characters. /export has them all."
+    return f"{head}\n… {left_out:,} characters not shown …\n{tail}"

@@ -4,11 +4,13 @@ so nothing out of view is ever measured: not on opening, not on a resize."""
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, ClassVar
 
+from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.geometry import Offset
+from textual.geometry import Offset, Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -16,6 +18,7 @@ from textual.widget import Widget
 from turnkeep.app.transcript.blocks import Block, Fold
 from turnkeep.app.transcript.code import load_lexer
 from turnkeep.app.transcript.look import NARROWEST, Look
+from turnkeep.app.transcript.painter import Painter, appearance
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer
@@ -44,7 +47,7 @@ class Transcript(Widget):
         self._look: Look | None = None
         self._unfolded = False
         self._rows: list[tuple[Block, Text]] | None = None
-        self._strips: dict[int, tuple[Text, Strip]] = {}
+        self._paint: Painter | None = None
         self._lexers: dict[str, Lexer | None] = {}
         self._is_frame_due = False
         self._drag: tuple[Offset, Offset] | None = None
@@ -69,7 +72,7 @@ class Transcript(Widget):
         """However often this is called, the screen is drawn once a frame."""
         if not self._is_frame_due:
             self._is_frame_due = True
-            self.set_timer(_FRAME_SECONDS, self._redraw)
+            self.set_timer(_FRAME_SECONDS, self._draw_frame)
 
     def toggle_folds(self) -> None:
         self._unfolded = not self._unfolded
@@ -114,10 +117,15 @@ class Transcript(Widget):
     @property
     def look(self) -> Look:
         if self._look is None:
-            styles = {n: self.get_component_rich_style(f"look--{n}", partial=True) for n in _STYLES}
+            styles = {name: self._style(f"look--{name}") for name in _STYLES}
             width = max(self.size.width, NARROWEST)
             self._look = Look(width, styles, self.app.console, self._lexer, self._unfolded)
         return self._look
+
+    def _style(self, component: str) -> Style:
+        """Only what the component sets, but with a translucent colour blended in."""
+        own = self.get_component_rich_style(component, partial=True)
+        return own + Style(color=own.color and self.get_component_rich_style(component).color)
 
     @property
     def rows(self) -> list[tuple[Block, Text]]:
@@ -134,34 +142,38 @@ class Transcript(Widget):
                 more = self.look.text("↓ more below · PgDn".center(self.look.width), "accent")
                 rows[height - 1 :] = [(rows[height][0], more)]
             self._rows = rows
-            in_view = {id(line) for _, line in rows}
-            self._strips = {key: kept for key, kept in self._strips.items() if key in in_view}
         return self._rows
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual's own would build each strip anew, for borders and padding that are not here.
+        return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
+
     def render_line(self, y: int) -> Strip:
-        if y >= len(self.rows):
-            return Strip.blank(self.size.width, self.rich_style)
-        line = self.rows[y][1]
-        if id(line) not in self._strips:
-            strip = Strip(line.render(self.app.console)).apply_style(
-                self.look.console.get_style(line.style)
-            )
-            strip = strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
-            self._strips[id(line)] = line, strip
-        strip = self._strips[id(line)][1]
-        if span := self._selected_span(y):
-            start, end = span
-            marked = Strip(Text(strip.crop(start, end).text).render(self.app.console))
-            marked = marked.apply_style(self.rich_style + self.look.styles["selected"])
-            return Strip.join([strip.crop(0, start), marked, strip.crop(end)])
-        return strip
+        line = self.rows[y][1] if y < len(self.rows) else Text()
+        return self._painter.strip(line, self._selected_span(y))
+
+    @property
+    def _painter(self) -> Painter:
+        if self._paint is None:
+            self._paint = Painter(self, self.look.styles["selected"])
+        return self._paint
+
+    def _draw_frame(self) -> None:
+        """Only rows that changed are sent to the terminal."""
+        before, self._rows, self._is_frame_due = self._rows, None, False
+        if before is None:
+            self.refresh()
+            return
+        for y, (old, new) in enumerate(zip_longest(before, self.rows)):
+            if not (old and new and appearance(old[1]) == appearance(new[1])):
+                self.refresh(Region(0, y, self.size.width, 1))
 
     def _redraw(self) -> None:
-        self._is_frame_due, self._rows = False, None
+        self._rows = None
         self.refresh()
 
     def _restyle(self) -> None:
-        self._look, self._strips = None, {}
+        self._look = self._paint = None
         self._redraw()
 
     def notify_style_update(self) -> None:

@@ -65,6 +65,8 @@ class Writer:
             role, content, metadata = message["role"], message["content"], message["metadata"]
             if role == "assistant":
                 self._write(metadata.get("reasoning") or "", is_reasoning=True)
+                for call in metadata.get("server_calls", ()):
+                    self._add_server_call(call)
                 self._write(as_text(content), is_reasoning=False)
                 for call in metadata.get("tool_calls", ()):
                     self._complete_call(call["id"], call["name"], call["input"])
@@ -139,6 +141,12 @@ class Writer:
             piece = Prose(cut.rest, piece.under)
             piece.has_gap, piece.reopens_code = not cut.is_inside, cut.reopens_code
             self.add(piece)
+
+    def _add_server_call(self, call: Mapping[str, Any]) -> None:
+        if call.get("name"):
+            self.add(shown := Call(call["name"], call["input"]))
+            found = "\n".join(source["url"] for source in call.get("sources", ()))
+            shown.finish(str(call.get("error") or found), bool(call.get("is_error")))
 
     def _call(self, call_id: str, name: str) -> Call:
         if call_id not in self._calls:
