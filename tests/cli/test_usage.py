@@ -42,8 +42,8 @@ def test_the_table_has_tokens_hit_rate_and_cost(cli, spend, store):
     result = cli("usage", "--store", store, "--by", "MODEL")
 
     assert [line.split() for line in result.stdout.splitlines()[1:]] == [
-        ["claude-opus-5-5", "1", "100,000", "10,000", "300,000", "-", "75%", "$0.6600"],
         ["claude-sonnet-5-6", "2", "200,000", "20,000", "600,000", "-", "75%", "$0.6600"],
+        ["claude-opus-5-5", "1", "100,000", "10,000", "300,000", "-", "75%", "$0.6600"],
         ["Total", "3", "300,000", "30,000", "900,000", "-", "75%", "$1.3200"],
     ]
     assert result.stderr == ""

@@ -19,7 +19,7 @@ from anthropic_plugins.extensions.server_tools_settings import (
     declaration,
 )
 from anthropic_plugins.extensions.server_tools_views import Progress, server_calls
-from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.profiles import capabilities_of, profile_of, signer_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
@@ -50,12 +50,11 @@ class AnthropicServerToolsExtension(Extension):
             if (token := os.environ.get(each.get("token_env") or "", "").strip())
         }
         if named:
-            config["mcp_tokens"] = Secret(named | _tokens(config))  # type: ignore[arg-type]
+            config["mcp_tokens"] = Secret(named | _tokens(config))
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
         """A switch that is on stays in sight, or nobody could turn it off."""
-        known = {*profile_of(config).capabilities, *model["tags"]} - {*model["lacks"]}
-        flags = dict.fromkeys(known, True) | (config["capabilities"] or {})
+        flags = capabilities_of(config, model)
         return ui.elements(
             setting
             for setting in self.settings

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from anthropic_plugins.extensions.server_tools_history import Trail, want_beta
 from anthropic_plugins.model_table import look_up
-from anthropic_plugins.profiles import profile_of
+from anthropic_plugins.profiles import capabilities_of, profile_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
@@ -83,8 +83,7 @@ class AnthropicTiersExtension(Extension):
         ]
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
-        flags = dict.fromkeys((*profile_of(config).capabilities, *model["tags"]), True)
-        flags |= config["capabilities"] or {}
+        flags = capabilities_of(config, model)
         choices = {"type": "select", "options": ui.options(("off", "default"))}
         return [
             ui.element(setting, **({} if setting.choices else choices))
