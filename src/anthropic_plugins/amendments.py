@@ -35,7 +35,7 @@ class Amended:
             return
         if self.summary:
             self._void(history, 0, history.position(self.summary["made_at"]) + 1)
-        for each in by_type["withhold_media"]:
+        for each in (*by_type["withhold_media"], *by_type["plain_reply"], *by_type["leave_out"]):
             first = min(map(history.position, each["entries"]), default=0)
             self._void(history, first, history.position(each["made_at"]) + 1)
         setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]

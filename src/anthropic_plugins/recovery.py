@@ -27,7 +27,9 @@ def amendment_for(
     if error.category not in ("invalid_request", "too_long"):
         return None
     offers = _offers(state, error, outgoing, target)
-    return next((each for each in offers if each not in state["amendments"]), None)
+    known = [each | {"made_at": None} for each in state["amendments"]]
+    fresh = (each for each in offers if each | {"made_at": None} not in known)
+    return next((each | {"made_at": state["history"].head} for each in fresh), None)
 
 
 def _offers(
