@@ -1,5 +1,6 @@
 """We send ready bytes through the SDK's `post`. That must be what `messages.create` would send."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 from support import get_weather
 
 from anthropic_plugins.transport.pool import _WithoutCookies
-from turnkeep.testing import Raw
+from turnkeep.testing import Raw, Script, stream_events
 
 
 def compared(request):
@@ -52,6 +53,25 @@ async def test_neither_of_the_sdks_jars_keeps_a_cookie(endpoint, by_proxy):
 
     assert statuses == [200, 200]
     assert [each.headers.get("cookie") for each in endpoint.other_requests] == [None, None]
+
+
+async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session):
+    script = Script(["x" * 2000], delta_size=1)
+    endpoint.play(Raw.events(list(stream_events(script.message(endpoint.model), script.cut))))
+    stream, read, stretches = session.astream("Hi"), [], []
+
+    async def read_all():
+        async for event in stream:
+            read.append(event)
+
+    reader = asyncio.create_task(read_all())
+    while not reader.done():
+        before = len(read)
+        await asyncio.sleep(0)
+        stretches.append(len(read) - before)
+
+    assert sum(stretches) > 2000
+    assert max(stretches) < 200
 
 
 def test_sdk_is_not_imported_before_the_first_request():

@@ -20,6 +20,8 @@ from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 _DRAIN_SECONDS = 0.05
 # The decoder copies an unended event at each of its lines. This bounds lines times bytes.
 _MOST_COPIED_BYTES = 4096 * MIB
+# Reading what is buffered never waits, so a burst would hold up other tasks, and a cancel too.
+_FRAMES_AT_A_STRETCH = 64
 
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""
@@ -103,11 +105,14 @@ class Reading:
 
 
 async def feed_frames(reading: Reading, feed: Feed) -> None:
-    reading.is_events = True
+    reading.is_events, stretch = True, 0
     frames = anthropic.AsyncStream.raw_events(cast(httpx2.Response, reading))
     async with aclosing(cast(AsyncGenerator[Any, None], frames)):
         async for frame in frames:
             reading.event_bytes = 0
+            if (stretch := stretch + 1) == _FRAMES_AT_A_STRETCH:
+                stretch = 0
+                await asyncio.sleep(0)
             try:
                 event = loads(frame.data)
                 is_delta = event["type"] == "content_block_delta"
