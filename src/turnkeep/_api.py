@@ -24,6 +24,7 @@ from turnkeep.core.messages import Message, Reply, ToolCall
 from turnkeep.core.services import FileInfo
 from turnkeep.core.text import printable
 from turnkeep.core.usage import Usage
+from turnkeep.store.listing import SessionInfo
 
 __all__ = [
     "Agent",
@@ -41,6 +42,7 @@ __all__ = [
     "Reply",
     "Session",
     "SessionBusy",
+    "SessionInfo",
     "SessionNotFound",
     "Spending",
     "StoreError",

@@ -69,6 +69,7 @@ def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
         key=new_id(),
         head=entries[-1].id if entries else None,
         aside=None,
+        title=row.title if entries else None,
         created=now,
         updated=now,
     )
