@@ -1,33 +1,46 @@
+import multiprocessing
+import os
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
-from turnkeep import SessionNotFound, StoreError
+from turnkeep import StoreError
+from turnkeep.core.history import Entry
 from turnkeep.store.migrations import FORMAT_VERSION
 
-
-def query(store, statement):
-    with closing(sqlite3.connect(store)) as connection, connection:
-        return connection.execute(statement).fetchall()
+pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
 
-def test_store_is_versioned_in_wal_mode_and_its_owners_alone(endpoint, session, store):
+def said(session):
+    return [message["content"] for message in session.messages]
+
+
+def in_child(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_store_is_versioned_in_wal_mode_and_its_owners_alone(endpoint, session, store, query):
     endpoint.reply("Ok")
     session.send("Hi")
 
     modes = {stat.S_IMODE(file.stat().st_mode) for file in Path(store).parent.glob("sessions.db*")}
     assert modes == {0o600}
-    assert query(store, "PRAGMA journal_mode") == [("wal",)]
-    assert query(store, "SELECT max(version) FROM turnkeep_format") == [(FORMAT_VERSION,)]
+    assert query("PRAGMA journal_mode") == [("wal",)]
+    assert query("SELECT max(version) FROM turnkeep_format") == [(FORMAT_VERSION,)]
 
 
-def test_store_of_a_newer_release_is_refused_untouched(make_agent, store):
+def test_store_of_a_newer_release_is_refused_untouched(make_agent, store, query):
     with make_agent() as agent:
         agent.session("s")
-    query(store, "INSERT INTO turnkeep_format VALUES (999)")
+    query("INSERT INTO turnkeep_format VALUES (999)")
     before = Path(store).read_bytes()
 
     with pytest.raises(StoreError, match="Upgrade turnkeep"):
@@ -45,17 +58,88 @@ def test_file_that_is_no_store_is_refused_untouched(make_agent, store):
     assert Path(store).read_text() == "My notes\n" * 200
 
 
-def test_listing_pages_from_the_latest_and_delete_removes_the_text(endpoint, make_agent, store):
-    agent = make_agent()
-    for name in "abc":
-        endpoint.reply("Ok")
-        agent.session(name).send(f"secret-{name}")
+def test_delete_leaves_neither_text_nor_indexed_words_on_disk(agent, talk, store):
+    talk("a", "Keep aardvark", "Ok")
+    talk("b", "Drop Quagga", "Zebroid " * 2000).rename("Xylophone")
 
-    assert [each["id"] for each in agent.sessions.list(limit=2)] == ["c", "b"]
-    assert [each["title"] for each in agent.sessions.list(after="b")] == ["secret-a"]
     agent.sessions.delete("b")
 
     on_disk = b"".join(file.read_bytes() for file in Path(store).parent.glob("sessions.db*"))
-    assert (b"secret-a" in on_disk, b"secret-b" in on_disk) == (True, False)
-    with pytest.raises(SessionNotFound):
-        agent.sessions.delete("b")
+    words = (b"ardvark", b"uagga", b"ebroid", b"ylophone")
+    assert [word for word in words if word in on_disk] == [b"ardvark"]
+
+
+def test_file_that_ends_in_the_middle_of_a_record_loses_only_that(
+    endpoint, talk, make_agent, store, tmp_path
+):
+    journal, log = talk("s", "Hi", "Kept")._journal, Path(f"{store}-wal")
+    prompt = {"role": "user", "content": [{"type": "text", "text": "Tö" * 3000}]}
+    with journal.claimed():
+        journal.append([Entry("prompt", prompt)])
+        data = log.read_bytes()
+        shutil.copy(store, torn := tmp_path / "torn.db")
+    Path(f"{torn}-wal").write_bytes(data[: data.rindex("ö".encode()) + 1])
+
+    endpoint.reply("Later")
+    with make_agent(store=torn) as agent:
+        agent.session("s").send("Again")
+
+    assert said(make_agent(store=torn).session("s")) == ["Hi", "Kept", "Again", "Later"]
+
+
+def test_full_disk_is_named_and_loses_nothing_committed(endpoint, agent, talk):
+    session = talk("s", "Hi", "Kept")
+    connection = agent._runtime.store.database._connection
+    pages = connection.execute("PRAGMA page_count").fetchone()[0]
+    connection.execute(f"PRAGMA max_page_count = {pages}")
+    endpoint.reply("Too long " * 9000, delta_size=9000).reply("Ok")
+
+    with pytest.raises(StoreError, match="Free some space"):
+        session.send("Write a lot")
+    connection.execute("PRAGMA max_page_count = 1000000")
+
+    assert session.resume().text == "Ok"
+    assert said(session) == ["Hi", "Kept", "Write a lot", "Ok"]
+
+
+def test_read_only_store_is_named_and_left_as_it_is(make_agent, store):
+    def write():
+        if os.geteuid() == 0:
+            os.seteuid(65534)  # Root may write to anything.
+        with pytest.raises(StoreError, match="writable"):
+            agent.session("new")
+
+    with TemporaryDirectory() as folder:
+        with make_agent(store=(path := Path(folder, "sessions.db"))) as agent:
+            agent.session("s")
+        before = path.read_bytes()
+        path.chmod(0o444)
+        for mode in (0o555, 0o777):
+            path.parent.chmod(mode)
+            in_child(write)
+        assert path.read_bytes() == before
+
+
+def test_damaged_file_is_named(agent, talk, store):
+    talk("s", "Hi " * 9000)
+    agent.close()
+    os.truncate(store, 3 * 4096 + 100)
+
+    with pytest.raises(StoreError, match="damaged"):
+        agent.session("s")
+
+
+def test_format_1_is_still_read(endpoint, make_agent, store):
+    with closing(sqlite3.connect(store)) as connection:
+        connection.executescript(
+            (Path(__file__).parent / "fixtures/format-1.sql").read_text("utf-8")
+        )
+    agent = make_agent()
+    endpoint.reply("Still here")
+
+    session = agent.session("trip")
+    session.send("Again")
+
+    assert said(session) == ["Weather?", "", "18 °C in Oslo", "Mild", "Again", "Still here"]
+    assert [each["id"] for each in agent.sessions.list(query="oslo")] == ["trip", "fork"]
+    assert "A" * 4096 in agent.sessions.export("fork")

@@ -89,7 +89,10 @@ class Claims:
     def request_cancel(self, request_id: str) -> bool:
         """Ask whichever worker runs the request to cancel it."""
         database = self._database
-        statement = f"UPDATE turnkeep_claims SET cancelled = 1 WHERE request_id = ? AND expires > {database.now}"
+        statement = (
+            "UPDATE turnkeep_claims SET cancelled = 1"
+            f" WHERE request_id = ? AND expires > {database.now}"
+        )
         return database.exists() and database.write(
             lambda sql: sql.execute(statement, (_stored(request_id),)).rowcount > 0
         )

@@ -23,7 +23,7 @@ _ADVICE = {
     sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another store.",
     sqlite3.SQLITE_CANTOPEN: "Check the path, and that its folder is writable.",
     sqlite3.SQLITE_NOTADB: "It is not a turnkeep store, or it is damaged. Choose another path.",
-    sqlite3.SQLITE_CORRUPT: "It is damaged. Restore a backup, or rescue it with `sqlite3 FILE .recover`.",
+    sqlite3.SQLITE_CORRUPT: "It is damaged. Restore a backup, or try `sqlite3 FILE .recover`.",
     sqlite3.SQLITE_BUSY: "Another program is holding it locked. Close that, and try again.",
 }
 

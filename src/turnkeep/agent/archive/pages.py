@@ -36,7 +36,7 @@ def _literal(line: str) -> str:
 
 
 def _markdown_part(part: Part) -> str:
-    """Inside a quote, an unclosed fence ends with its message, and a heading cannot pass for ours."""
+    """In a quote, an open fence ends with its message, and no heading can pass for ours."""
     text = part.text.replace("\r\n", "\n")
     if part.kind not in ("text", "reasoning") or _ACTIVE_MARKDOWN.search(text):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,0 +1,64 @@
+"""Here `store` is each engine in turn, and so is the store of `make_agent` and `session`."""
+
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support import live_setting
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty schema."""
+    url = live_setting("TURNKEEP_TEST_POSTGRES", "a PostgreSQL server")
+    import psycopg
+
+    schema = f"test_{os.urandom(6).hex()}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+        options = f"options=-csearch_path%3D{schema}&application_name={schema}"
+        yield f"{url}{'&' if '?' in url else '?'}{options}"
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return str(tmp_path / "sessions.db")
+
+
+@pytest.fixture
+def query(store):
+    """Runs SQL on the store, behind turnkeep's back."""
+
+    def run(statement):
+        if "://" not in store:
+            with closing(sqlite3.connect(store)) as connection, connection:
+                return connection.execute(statement).fetchall()
+        import psycopg
+
+        with psycopg.connect(store) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    return run
+
+
+@pytest.fixture
+def agent(make_agent):
+    return make_agent()
+
+
+@pytest.fixture
+def talk(agent):
+    """A session in which the user and the model take turns to say these things."""
+
+    def make(session_id, *said, owner=None):
+        session = agent.session(session_id, owner=owner)
+        roles = ("user", "assistant")
+        session.extend([{"role": roles[at % 2], "content": each} for at, each in enumerate(said)])
+        return session
+
+    return make

@@ -1,0 +1,125 @@
+import logging
+import multiprocessing
+import socket
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from turnkeep import Agent, SessionBusy, StoreError, TurnkeepError
+from turnkeep.store import claims
+from turnkeep.store.database import Interrupted
+from turnkeep.testing import tool_use
+
+pytest.importorskip("psycopg")
+pytestmark = pytest.mark.parametrize("store", ["postgres"], indirect=True)
+
+HANG_UP = """SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+    WHERE application_name = current_setting('application_name') AND pid <> pg_backend_pid()"""
+
+
+def test_password_is_in_no_error_log_or_repr(store, caplog, tmp_path, monkeypatch):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.chdir(tmp_path)
+    server, password = urlsplit(store).netloc.rpartition("@")[2], "Hunter2Hunter2"
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        closed = f"127.0.0.1:{unheard.getsockname()[1]}"
+        for location in (
+            f"postgresql://stranger:{password}@{server}/postgres",
+            f"postgres://u:{password}@{closed}/db",
+            f"postgresql://{closed}/db?password={password}",
+            f"postgresql://u:a@{password}@{closed}/db",
+            f"postgresql://u:a/{password}@{closed}/db",
+            f"postgresql://u:{password}%zz@{closed}/db",
+            f"postgresql+psycopg://u:{password}@{closed}/db",
+            f"host=127.0.0.1 password={password}",
+            Path(f"postgresql://u:{password}@{closed}/db"),
+        ):
+            with pytest.raises(TurnkeepError) as caught:
+                agent = Agent(store=location)
+                assert password not in repr(vars(agent._runtime.store.database))
+                agent.session("s")
+            assert password not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_turn_goes_on_when_every_connection_is_cut(endpoint, make_session, query):
+    def restart() -> int:
+        return len(query(HANG_UP))
+
+    endpoint.reply(tool_use("restart")).reply("Still here")
+
+    reply = make_session(tools=[restart]).send("Hi")
+
+    assert int(reply.messages[2]["content"]) > 0
+    assert make_session().messages[-1]["content"] == "Still here"
+
+
+def test_commit_whose_answer_is_lost_is_not_made_twice(endpoint, agent, monkeypatch):
+    database, tries = agent._runtime.store.database, []
+    transaction = database.transaction
+
+    @contextmanager
+    def losing_each_first_answer(*, write):
+        with transaction(write=write) as sql:
+            yield sql
+        tries.extend([1] * write)
+        if write and len(tries) % 2:
+            raise Interrupted("Lost")
+
+    monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
+    monkeypatch.setattr(database, "transaction", losing_each_first_answer)
+    endpoint.reply("Once")
+    agent.session("s").send("Hi")
+    agent.session("s").fork(id="fork")
+    agent.sessions.import_(agent.sessions.export("s"), id="copy")
+    agent.sessions.delete("s")
+
+    for name in ("fork", "copy"):
+        assert [each["content"] for each in agent.session(name).messages] == ["Hi", "Once"]
+
+
+def test_worker_paused_inside_a_transaction_does_not_hold_its_session(
+    talk, make_agent, query, monkeypatch
+):
+    journal = talk("s", "Hi")._journal
+    monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
+    journal.claim()
+    query("UPDATE turnkeep_claims SET holder = '1 0 another-machine', expires = 0")
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 1)
+
+    with pytest.raises(Interrupted), journal.store.database.transaction(write=True) as sql:
+        journal.store.claims.verify(sql, journal._claim)
+        monkeypatch.setattr(claims, "LEASE_SECONDS", 15)
+        make_agent().session("s").extend([{"role": "user", "content": "Successor"}])
+
+    with pytest.raises(SessionBusy):
+        journal.rewind(0)
+    journal.release()
+    assert len(make_agent().session("s").messages) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_child_and_its_parent_each_have_their_own_connections(agent, talk):
+    talk("parent", "Hi")
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (talk("child", "Hello"), agent.close())
+    )
+    child.start()
+    child.join()
+
+    assert [each["id"] for each in agent.sessions.list()] == ["child", "parent"]
+
+
+def test_read_only_server_can_be_read_and_says_why_it_cannot_be_written(talk, make_agent, store):
+    talk("s", "Hi")
+    read_only = "options=-cdefault_transaction_read_only%3Don%20"
+    agent = make_agent(store=store.replace("options=", read_only))
+
+    assert len(agent.session("s").messages) == len(agent.sessions.list(query="hi")) == 1
+    with pytest.raises(StoreError, match="Connect to the primary"):
+        agent.session("s").send("More")
