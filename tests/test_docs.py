@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 from support import ROOT
 
-from anthropic_plugins.profiles import built_in
+from anthropic_plugins.profiles import _choose, built_in
 from turnkeep.testing import Script, thinking
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,12 +24,15 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-def test_examples_run(page, endpoint, tmp_path, monkeypatch):
+def test_examples_run(page, endpoint, tmp_path, monkeypatch, request):
     endpoint.responder = lambda _: Script([thinking("Simple."), "It is 18 °C."])
     monkeypatch.setenv("ANTHROPIC_BASE_URL", endpoint.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", endpoint.config["api_key"])
+    # The examples name no endpoint, so this one has to be known for Claude by its port.
     port = int(endpoint.url.rpartition(":")[2])
     monkeypatch.setitem(built_in(), "anthropic", replace(built_in()["anthropic"], port=port))
+    request.addfinalizer(_choose.cache_clear)
+    _choose.cache_clear()
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "example"}
 

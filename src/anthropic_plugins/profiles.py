@@ -92,22 +92,23 @@ def check_profiles(defined: dict[str, Json]) -> dict[str, Json]:
 
 
 def profile_of(config: Config) -> Profile:
-    known = _with_own(dumps(config["profiles"])) if config["profiles"] else built_in()
-    if name := config["profile"]:
+    defined = dumps(config["profiles"]) if config["profiles"] else None
+    return _choose(config["profile"], config["base_url"], defined)
+
+
+@lru_cache(maxsize=256)
+def _choose(name: str | None, url: str, defined: bytes | None) -> Profile:
+    known = _with(loads(defined), built_in()) if defined else built_in()
+    if name:
         if name not in known:
             raise ConfigError(f"There is no profile {name!r}. {suggest(name, known)}")
         return known[name]
     # A user's profiles come last, and beat the built-in ones. A host says more than a port.
-    url, profiles = config["base_url"], list(reversed(known.values()))
+    profiles = list(reversed(known.values()))
     port = urlsplit(url).port or 0
     by_host = (each for each in profiles if each.hosts and _match(each.hosts, url))
     by_port = (each for each in profiles if each.port == port)
     return next(by_host, None) or next(by_port, known["generic"])
-
-
-@lru_cache(maxsize=64)
-def _with_own(defined: bytes) -> dict[str, Profile]:
-    return _with(loads(defined), built_in())
 
 
 def capabilities_of(config: Config, model: Json) -> dict[str, bool]:

@@ -95,7 +95,8 @@ class AnthropicReasoningControlsExtension(Extension):
         return drawn
 
     def prepare(self, state: RequestState) -> None:
-        support = support_of(state["config"], state["model"])
+        controls = state["model"]["anthropic_reasoning_controls"]
+        support = Support(*map(controls.get, Support.__struct_fields__))
         if state["features"].get("aside"):  # A summary's few tokens must not go on thinking.
             mode, effort = "disabled" if "disabled" in support.modes else None, None
         else:

@@ -71,8 +71,9 @@ class AnthropicWindowExtension(Extension):
             payload["context_management"] = {"edits": edits}
 
     def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
-        if event["content_block"]["type"] == "compaction":
-            yield NoticeEvent("compaction", "The endpoint is summarizing the earlier turns.")
+        if event["content_block"]["type"] != "compaction":
+            return ()
+        return (NoticeEvent("compaction", "The endpoint is summarizing the earlier turns."),)
 
     def from_native(self, native: Native, message: Message) -> None:
         for block in as_blocks(native["content"]):

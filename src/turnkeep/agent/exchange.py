@@ -45,11 +45,16 @@ class Exchange:
 
     @classmethod
     async def open(
-        cls, runtime: Runtime, journal: Journal, turn: Json, request_id: str, reader: Emit | None
+        cls,
+        runtime: Runtime,
+        journal: Journal,
+        config: Config,
+        request_id: str,
+        reader: Emit | None,
     ) -> Self:
-        """Settle the configuration, the model and the active extensions."""
+        """Settle the endpoint, the model and the active extensions."""
         registry = runtime.registry
-        config = await runtime.connect(journal.row.overrides, turn, reader)
+        config = await runtime.connect(config, reader)
         active = registry.activate(config, await registry.provider(config).get_model(config))
         for extension in active.extensions:
             await extension.load(config)

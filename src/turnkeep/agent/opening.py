@@ -67,7 +67,12 @@ class Order:
 
 
 def open_turn(
-    order: Order, prompt: Entry | None, journal: Journal, converter: Converter, config: Config
+    order: Order,
+    prompt: Entry | None,
+    runtime: Runtime,
+    journal: Journal,
+    converter: Converter,
+    config: Config,
 ) -> None:
     history, title = journal.history, None
     if prompt and order.idempotency_key not in history.turn_by_key:
@@ -81,6 +86,9 @@ def open_turn(
         entries = _outside_results(order.results, history, converter, config)
     else:
         raise ConfigError("This session has no turn to resume. Send a prompt.")
+    # It saves a commit. With `output`, the tools are known only once the model is.
+    if entries and order.output is None:
+        entries += setup_change(runtime, history)
     journal.append(entries, title)
 
 

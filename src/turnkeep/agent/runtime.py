@@ -57,37 +57,37 @@ class Runtime:
         files = config_file.levels(schema, preset) if preset else self.file_levels
         return [Level("environment", environment), *files, *self.agent_levels]
 
-    def config(
-        self, overrides: Json | None = None, turn: Json | None = None, *above: Level
-    ) -> Config:
+    def config(self, overrides: Json | None = None, turn: Json | None = None) -> Config:
         overrides, turn = overrides or {}, turn or {}
         below = self.levels(turn.get("preset") or overrides.get("preset"))
-        config = self.registry.schema.resolve(
-            [*below, Level("session", overrides), Level("turn", turn), *above]
-        )
+        return self._resolve([*below, Level("session", overrides), Level("turn", turn)])
+
+    def _resolve(self, levels: list[Level]) -> Config:
+        config = self.registry.schema.resolve(levels)
         if config["local"]:
             config["profile"] = LOCAL_PROFILE
         for plugin in (self.registry.provider(config), *self.registry.enabled(config)):
             plugin.complete_config(config)
         return config
 
-    async def connect(
-        self, overrides: Json | None = None, turn: Json | None = None, emit: Emit | None = None
-    ) -> Config:
+    async def connect(self, config: Config | None = None, emit: Emit | None = None) -> Config:
         """The configuration for a request, with the local model running if it is wanted."""
-        config = self.config(overrides, turn)
+        config = config or self.config()
         if not config["local"]:
             return config
         from turnkeep.local.server import serve
 
         endpoint = await serve(config["model"], config["context_window"], emit)
-        return self.config(overrides, turn, Level("local", endpoint))
+        return self._resolve([*config.levels, Level("local", endpoint)])
 
     def converter(self, overrides: Json) -> Converter:
         """With every installed extension: history may hold the work of one that is now off."""
-        registry = self.registry
-        levels = [*self.file_levels, *self.agent_levels, Level("session", overrides)]
-        return Converter(registry.provider(registry.schema.resolve(levels)), registry.extensions)
+        levels = [
+            overrides,
+            *(each.values for each in reversed([*self.file_levels, *self.agent_levels])),
+        ]
+        chosen = next((values for values in levels if values.get("provider")), None)
+        return Converter(self.registry.provider(chosen), self.registry.extensions)
 
 
 def system_fragments(system: System | None) -> list[Json] | None:

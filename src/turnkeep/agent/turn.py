@@ -51,7 +51,7 @@ class Turn:
             if journal.history.needs_reply:
                 await checkpoint()  # A cancel that waited for the prompt's commit lands here.
                 self._exchange = await Exchange.open(
-                    self._runtime, journal, self._order.config, self._run.request_id, self._reader
+                    self._runtime, journal, self._config, self._run.request_id, self._reader
                 )
                 self._exchange.inherited = self._inherited
                 rounds = Rounds(self._runtime, self._exchange, self._converter, self._order)
@@ -72,9 +72,9 @@ class Turn:
             if earlier := self._earlier_reply():
                 journal.release()
                 return earlier
-            config = self._runtime.config(journal.row.overrides, order.config)
-            self._converter.provider.check_ready(config)
-            open_turn(order, prompt, journal, self._converter, config)
+            self._config = self._runtime.config(journal.row.overrides, order.config)
+            self._converter.provider.check_ready(self._config)
+            open_turn(order, prompt, self._runtime, journal, self._converter, self._config)
         except BaseException:
             journal.release()
             raise

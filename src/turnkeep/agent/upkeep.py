@@ -16,8 +16,8 @@ async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
     await journal.run(journal.claim, run.request_id, run.cancel)
     try:
         converter = runtime.converter(journal.row.overrides)
-        converter.provider.check_ready(runtime.config(journal.row.overrides))
-        exchange = await Exchange.open(runtime, journal, {}, run.request_id, None)
+        converter.provider.check_ready(config := runtime.config(journal.row.overrides))
+        exchange = await Exchange.open(runtime, journal, config, run.request_id, None)
         if (summary := await Compactor(exchange, converter).summary()) is None:
             return None
         total = journal.history.usage("session_usage") + Usage.from_dict(summary["usage"])
@@ -36,8 +36,8 @@ async def count_tokens(runtime: Runtime, journal: Journal, prompt: str | None) -
     if prompt is not None:
         added.append(prompt_entry(Order(prompt, {}), converter))
     copied = Journal(None, journal.row, [*history.entries, *added, *setup_change(runtime, history)])
-    converter.provider.check_ready(runtime.config(journal.row.overrides))
-    exchange = await Exchange.open(runtime, copied, {}, "count", None)
+    converter.provider.check_ready(config := runtime.config(journal.row.overrides))
+    exchange = await Exchange.open(runtime, copied, config, "count", None)
     if copied.history.last_prompt >= 0 and (
         count := await converter.provider.count_tokens(exchange.prepare([]))
     ):

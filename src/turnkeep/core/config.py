@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -81,6 +81,7 @@ class Config(dict[str, Any]):
     """Every key with its value in force. `sources` names the level that each came from."""
 
     sources: dict[str, str]
+    levels: Sequence[Level] = ()
     other_secrets: Sequence[Secret] = ()
     """Those that the levels hold for other endpoints. A tool could still come upon one."""
 
@@ -103,7 +104,6 @@ class Schema:
     def __init__(self, settings: Iterable[Setting]) -> None:
         self.settings = {setting.key: setting for setting in (*HOST_SETTINGS, *settings)}
         self._defaults = {key: setting.default for key, setting in self.settings.items()}
-        self._url_keys = {s.bound_to for s in self.settings.values() if s.bound_to}
 
     def setting(self, key: str) -> Setting:
         if key not in self.settings:
@@ -124,20 +124,25 @@ class Schema:
     def resolve(self, levels: Sequence[Level]) -> Config:
         """Lay the levels over the defaults, lowest first."""
         config = Config(self._defaults)
-        config.sources = dict.fromkeys(config, "default")
-        urls_by_level = []
-        for level in levels:
-            self._apply(config, level, [s for s in self._given(level) if not s.bound_to])
-            urls_by_level.append({key: config[key] for key in self._url_keys})
-        for level, urls in zip(levels, urls_by_level, strict=True):
-            same = {key for key, url in urls.items() if _origin(url) == _origin(config[key])}
-            self._apply(config, level, [s for s in self._given(level) if s.bound_to in same])
+        config.sources, config.levels = dict.fromkeys(config, "default"), levels
+        given = [(level, settings) for level in levels if (settings := self._given(level))]
+        bound = []
+        for level, settings in given:
+            self._apply(config, level, [s for s in settings if not s.bound_to])
+            bound.append(
+                (level, [(s, s.bound_to, config[s.bound_to]) for s in settings if s.bound_to])
+            )
+        for level, settings_with_urls in bound:
+            at_home = [
+                s for s, key, url in settings_with_urls if _origin(url) == _origin(config[key])
+            ]
+            self._apply(config, level, at_home)
         config.other_secrets = [
             Secret(os.environ.get(level.values[s.key], "").strip())
             if s.names_secret
             else level.values[s.key]
-            for level in levels
-            for s in self._given(level)
+            for level, settings in given
+            for s in settings
             if s.secret or s.names_secret
         ]
         return config
@@ -182,6 +187,7 @@ class Schema:
             config.sources[setting.key] = level.source
 
 
+@lru_cache(maxsize=256)
 def _origin(url: str | None) -> tuple[str, str | None, int | None]:
     parts = urlsplit(url or "")
     return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)

@@ -1,10 +1,11 @@
 """The plugins of one agent, and which of them are active for a request."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
 
 from turnkeep.core.config import Config, Schema
 from turnkeep.core.errors import ConfigError, suggest
@@ -55,13 +56,15 @@ class Registry:
         self.schema = Schema(setting for each in made for setting in each.settings)
         self.tool_interop = ToolInterop(repair for each in made for repair in each.argument_repairs)
 
-    def provider(self, config: Config) -> Provider:
-        name = config["provider"]
+    def provider(self, config: Mapping[str, Any] | None) -> Provider:
+        name = config["provider"] if config else self.schema.settings["provider"].default
         if name not in self.providers:
             raise ConfigError(f"No provider {name!r} is installed. {suggest(name, self.providers)}")
         return self.providers[name]
 
     def enabled(self, config: Config) -> list[Extension]:
+        if not config["disabled_extensions"]:
+            return list(self.extensions)
         names = {extension.name for extension in self.extensions}
         for name in set(config["disabled_extensions"]) - names:
             raise ConfigError(f"No extension {name!r} is installed. {suggest(name, names)}")
