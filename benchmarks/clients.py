@@ -97,6 +97,7 @@ def sdk_aiohttp(url, tool):
 def floor(url, tool):
     """Raw events, with no checks and no store. It keeps only what the next request must hold."""
     import anthropic
+    from msgspec.json import decode
 
     http_client = anthropic.DefaultAioHttpClient()
     client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
@@ -109,10 +110,10 @@ def floor(url, tool):
             stream, pieces = await client.post("/v1/messages", content=body + b"]}", **streamed), []
             async for frame in anthropic.AsyncStream.raw_events(stream.response):
                 if frame.event == "content_block_delta":
-                    delta = json.loads(frame.data)["delta"]
+                    delta = decode(frame.data)["delta"]
                     pieces.append(delta.get("text") or delta["partial_json"])
                 elif frame.event == "content_block_start":
-                    block = json.loads(frame.data)["content_block"]
+                    block = decode(frame.data)["content_block"]
             if block["type"] == "text":
                 return "".join(pieces)
             block["input"] = json.loads("".join(pieces))

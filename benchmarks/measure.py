@@ -18,8 +18,8 @@ from importlib import import_module
 from roster import CLIENTS
 from workloads import WORKLOADS, prompt
 
-REPEATS = 5
-REPEAT_SECONDS = 3
+REPEATS = 4
+REPEAT_SECONDS = 2
 
 
 def peak_bytes(children=False):

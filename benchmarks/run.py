@@ -33,7 +33,7 @@ def arguments():
         metavar="NAME",
         help=f"of {', '.join(CLIENTS)}; a name without its ending stands for each",
     )
-    parser.add_argument("--limit", type=float, default=15, help="seconds of CPU that stop a run")
+    parser.add_argument("--limit", type=float, default=10, help="seconds of CPU that stop a run")
     given = parser.parse_args()
     matches = [[k for k in CLIENTS if name in (k, k.rpartition("-")[0])] for name in given.clients]
     if not all(matches):
@@ -83,6 +83,7 @@ def main(keys, names, limit):
     ):
         url = server.stdout.readline().strip()
         env = variables(url, home)
+        starts = startup.measure(by_clock, environments, env) if by_clock else {}
         for key in keys if by_cpu else ():
             figures[key] = measure(
                 key, [name for name in by_cpu if name != "crowd"], limit, url, env
@@ -93,7 +94,6 @@ def main(keys, names, limit):
                 f"{name} {each.cpu * 1000:.0f}" for name, each in figures[key].items()
             )
             print(f"{time.monotonic() - began:4.0f} s  {key}: {cells}", file=sys.stderr)
-        starts = startup.measure(by_clock, environments, env) if by_clock else {}
     parts = [report.comparison(figures, by_cpu)] if by_cpu else []
     parts += [report.start_times(starts, startup.IMPORT)] if by_clock else []
     print(text := "\n\n".join([*parts, report.machine()]))

@@ -26,16 +26,19 @@ class Workload:
         return [{"type": "tool_use", **call}]
 
 
+def words(count):
+    """Of six bytes each, and all different: order gets checked, and LiteLLM refuses repeats."""
+    return "".join(f"{number:05} " for number in range(count))
+
+
 WORKLOADS = {
     "warm-up": Workload("warm-up", rounds=1),
     "short": Workload("a short answer"),
-    "dripped": Workload("3,000 deltas, dripped", answer="lorem " * 3000, gap=0.0005),
-    "burst": Workload("20,000 deltas at once", answer="lorem " * 20_000),
-    "tool-input": Workload(
-        "200 KB of tool input", delta_size=20, rounds=1, argument="lorem ipsum " * 17_000
-    ),
+    "dripped": Workload("3,000 deltas, dripped", answer=words(3000), gap=0.0005),
+    "burst": Workload("20,000 deltas at once", answer=words(20_000)),
+    "tool-input": Workload("200 KB of tool input", delta_size=20, rounds=1, argument=words(34_000)),
     "rounds": Workload("200 tool rounds", delta_size=20, rounds=200, result="data " * 820),
-    "crowd": Workload("500 conversations", answer="lorem " * 40, gap=0.05, conversations=500),
+    "crowd": Workload("500 conversations", answer=words(40), gap=0.05, conversations=500),
 }
 MEASURED = ["dripped", "burst", "tool-input", "rounds", "crowd"]
 
