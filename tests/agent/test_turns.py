@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from support import assert_append_only, flat, get_weather
@@ -143,3 +145,40 @@ def test_derived_agent_shares_the_store_and_changes_only_what_it_names(endpoint,
     assert (request.body["system"], request.body["max_tokens"]) == ("Tenant", 100)
     assert request.headers["authorization"] == "Bearer sk-tenant-key"
     assert [each["id"] for each in agent.sessions.list()] == ["t"]
+
+
+def test_resumed_turn_keeps_its_own_settings_and_the_next_turn_does_not(endpoint, make_session):
+    endpoint.fail(401).fail(401).reply("Ok").reply("Ok")
+    with pytest.raises(ProviderError):
+        make_session().send(
+            "Hi", model="claude-haiku-4-5", max_tokens=5555, api_key="sk-for-one-turn"
+        )
+    with pytest.raises(ProviderError):
+        make_session().resume()
+
+    (session := make_session(max_tokens=9)).resume(max_tokens=7)
+    session.send("Next")
+
+    sent = [(body["model"], body["max_tokens"]) for body in endpoint.bodies[1:]]
+    assert sent == [("claude-haiku-4-5", 5555), ("claude-haiku-4-5", 7), (endpoint.model, 9)]
+    assert "sk-for-one-turn" not in json.dumps(session.native_messages)
+
+
+def test_send_of_none_does_not_give_the_last_answer_again(endpoint, session):
+    endpoint.reply("Stale")
+    session.send("Hi")
+
+    with pytest.raises(ConfigError, match="empty"):
+        session.send(None)
+
+
+def test_first_turn_works_in_a_thread_that_outlives_the_main_one(endpoint):
+    endpoint.reply("Late")
+    program = f"""
+import threading, turnkeep
+session = turnkeep.Agent(**{endpoint.config}).session()
+work = lambda: threading.main_thread().join() or print(session.send("Hi").text)
+threading.Thread(target=work).start()
+"""
+
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Late\n"

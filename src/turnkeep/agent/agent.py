@@ -20,6 +20,7 @@ from turnkeep.agent.spending import Grouping, Spending
 from turnkeep.agent.sync_loop import wait_for
 from turnkeep.agent.tools import Tool, Toolbox, ToolLike
 from turnkeep.core.config import Config, Level
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.plugins import Model, Plugin
 from turnkeep.core.registry import Registry
@@ -226,6 +227,8 @@ def _changed(runtime: Runtime, parts: Json, config: Json) -> Runtime:
                 fields[name] = None if value is None else open_store(value)
             case "preset":
                 fields["file_levels"] = config_file.levels(schema, value) if value else ()
+            case _ if value is not None and not callable(value):
+                raise ConfigError(f"{name} takes a function, not {type(value).__name__}.")
             case _:
                 fields[name] = value
     changed = replace(runtime, **fields)

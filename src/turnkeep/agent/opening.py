@@ -15,9 +15,9 @@ from turnkeep.core.attachments import AttachmentLike, load
 from turnkeep.core.config import Config, Schema
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json, clean_text
+from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
-from turnkeep.core.secrets import redact
+from turnkeep.core.secrets import Secret, redact
 from turnkeep.core.text import checked_name, one_line
 
 _TITLE_WIDTH = 60
@@ -76,6 +76,8 @@ def open_turn(
 ) -> None:
     history, title = journal.history, None
     if prompt and order.idempotency_key not in history.turn_by_key:
+        if settings := _settings_to_resume_with(order, runtime, journal, config):
+            prompt.meta["config"] = settings
         entries = [*close_calls(history, converter), prompt]
         title = one_line(
             clean_text(redact(order.prompt or "", config.secrets)[:1000]), _TITLE_WIDTH
@@ -110,6 +112,19 @@ def prompt_entry(order: Order, converter: Converter) -> Entry:
     if order.idempotency_key is not None:
         meta["idempotency_key"] = order.idempotency_key
     return Entry("prompt", native, meta)
+
+
+def _settings_to_resume_with(
+    order: Order, runtime: Runtime, journal: Journal, config: Config
+) -> Json:
+    """The turn's own settings but for secrets, so that a resume goes to the same model."""
+    own = {
+        key: value
+        for key, value in order.config.items()
+        if not isinstance(value, Secret) and value != journal.row.overrides.get(key)
+    }
+    below = [level for level in config.levels if level.source != "turn"]
+    return dict(copy(runtime.registry.schema.revise(below, {}, own))) if own else {}
 
 
 def _outside_results(

@@ -57,10 +57,12 @@ class Runtime:
         files = config_file.levels(schema, preset) if preset else self.file_levels
         return [Level("environment", environment), *files, *self.agent_levels]
 
-    def config(self, overrides: Json | None = None, turn: Json | None = None) -> Config:
-        overrides, turn = overrides or {}, turn or {}
-        below = self.levels(turn.get("preset") or overrides.get("preset"))
-        return self._resolve([*below, Level("session", overrides), Level("turn", turn)])
+    def config(self, overrides: Json | None = None, *turns: Json) -> Config:
+        """A resumed turn has two levels: what it began with, and what it is resumed with."""
+        chosen = [overrides or {}, *turns]
+        preset = next((each["preset"] for each in reversed(chosen) if each.get("preset")), None)
+        above = [Level("session", chosen[0]), *(Level("turn", each) for each in turns)]
+        return self._resolve([*self.levels(preset), *above])
 
     def _resolve(self, levels: list[Level]) -> Config:
         config = self.registry.schema.resolve(levels)

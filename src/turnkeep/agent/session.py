@@ -52,7 +52,7 @@ class Session:
 
     def send(
         self,
-        prompt: str | None,
+        prompt: str,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
@@ -69,11 +69,11 @@ class Session:
             context=context,
             idempotency_key=idempotency_key,
         )
-        return cast("Reply[Out]", self._start(background_loop(), prompt, config).result())
+        return cast("Reply[Out]", self._start(background_loop(), prompt or "", config).result())
 
     async def asend(
         self,
-        prompt: str | None,
+        prompt: str,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
@@ -89,7 +89,7 @@ class Session:
             context=context,
             idempotency_key=idempotency_key,
         )
-        run = self._start(asyncio.get_running_loop(), prompt, config)
+        run = self._start(asyncio.get_running_loop(), prompt or "", config)
         return cast("Reply[Out]", await run.aresult())
 
     def stream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> Stream:

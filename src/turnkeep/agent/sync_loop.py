@@ -6,11 +6,13 @@ So the sync API works inside a running loop, and a turn stays cancellable while 
 import asyncio
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent import futures
+from functools import partial
 from typing import Any, TypeVar
 
 from turnkeep.core.forks import reset_after_fork
+from turnkeep.core.threads import in_thread
 
 T = TypeVar("T")
 
@@ -42,6 +44,13 @@ class _Loops:
         futures.wait(ends, timeout=1)
 
 
+class _Executor(futures.ThreadPoolExecutor):
+    """The usual one takes no work once the main thread has ended, though others may go on."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return in_thread(partial(fn, *args, **kwargs))
+
+
 def _start() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
         loop = asyncio.new_event_loop()
@@ -49,6 +58,7 @@ def _start() -> asyncio.AbstractEventLoop:
         import uvloop
 
         loop = uvloop.new_event_loop()
+    loop.set_default_executor(_Executor())
     threading.Thread(target=loop.run_forever, name="turnkeep-loop", daemon=True).start()
     return loop
 

@@ -120,7 +120,9 @@ class Tool:
                 f'The input_schema of {self.name} must have "type": "object", and no oneOf, anyOf '
                 "or allOf at its root. Move the alternatives into a property."
             )
-        if self.timeout is not None and self.timeout <= 0:
+        if self.timeout is not None and not (
+            isinstance(self.timeout, int | float) and self.timeout > 0
+        ):
             raise ConfigError(f"The timeout of {self.name} must be a positive number of seconds.")
 
 

@@ -15,8 +15,8 @@ from turnkeep.agent.runtime import Runtime
 from turnkeep.core.errors import OutputError, TurnkeepError
 from turnkeep.core.events import Emit
 from turnkeep.core.history import Entry
-from turnkeep.core.jsonio import Json, clean_text
-from turnkeep.core.messages import Reply
+from turnkeep.core.jsonio import Json, clean_text, dumps
+from turnkeep.core.messages import OUTPUT_TOOL, Reply
 from turnkeep.core.threads import checkpoint, in_thread
 
 log = logging.getLogger("turnkeep")
@@ -72,7 +72,11 @@ class Turn:
             if earlier := self._earlier_reply():
                 journal.release()
                 return earlier
-            self._config = self._runtime.config(journal.row.overrides, order.config)
+            began_with = {} if prompt else _settings_of_last_turn(journal)
+            began_with = {
+                key: value for key, value in began_with.items() if key not in order.config
+            }
+            self._config = self._runtime.config(journal.row.overrides, began_with, order.config)
             self._converter.provider.check_ready(self._config)
             open_turn(order, prompt, self._runtime, journal, self._converter, self._config)
         except BaseException:
@@ -114,7 +118,14 @@ class Turn:
         except ValueError as error:
             raise OutputError(f"The turn gave no valid output: {error}.", reply) from None
         is_paused = reply.stop_reason == "approval"
-        return replace(reply, output=value, stop_reason="approval" if is_paused else "end_turn")
+        calls = answers[-1]["metadata"].get("tool_calls", ())
+        written = (dumps(call["input"]).decode() for call in calls if call["name"] == OUTPUT_TOOL)
+        return replace(
+            reply,
+            text=next(written, reply.text),
+            output=value,
+            stop_reason="approval" if is_paused else "end_turn",
+        )
 
     def _record_failure(self, error: BaseException) -> None:
         """A cancelled turn keeps its prompt. One that failed before any reply is set aside."""
@@ -136,3 +147,9 @@ class Turn:
             log.warning(
                 "The failure of request %s was not stored. %s", self._run.request_id, trouble
             )
+
+
+def _settings_of_last_turn(journal: Journal) -> Json:
+    history = journal.history
+    prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
+    return dict(prompt.meta.get("config", {})) if prompt else {}

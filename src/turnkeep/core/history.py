@@ -3,7 +3,7 @@
 | Kind        | `message`       | `meta`                                                        |
 |-------------|-----------------|---------------------------------------------------------------|
 | `setup`     |                 | `system` fragments and `tools`, in force from here on         |
-| `prompt`    | a user message  | `idempotency_key`, if it has one                              |
+| `prompt`    | a user message  | its `idempotency_key`, `assets` and own `config`, if any      |
 | `nudge`     | a user message that turnkeep wrote, inside a turn |                         |
 | `system`    | a system message, from a history made elsewhere |                               |
 | `reply`     | as it arrived   | `stop_reason`, `origin`, `call_ids`, `waiting`, usage         |
