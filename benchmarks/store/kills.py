@@ -26,8 +26,8 @@ def victim(agent, session_id, prompt, pipe):
         os.write(pipe, b"\n")
         return claim(*arguments)
 
-    def reporting_write(store, claim, row, added, *rest):
-        write(store, claim, row, added, *rest)
+    def reporting_write(store, claim, row, added, changes):
+        write(store, claim, row, added, changes)
         os.write(pipe, f"{' '.join(entry.id for entry in added)}\n".encode())
 
     Store.write, Store.claim = reporting_write, reporting_claim

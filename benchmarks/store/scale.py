@@ -28,9 +28,9 @@ def messages(count):
         }
 
 
-def best(work):
+def best(work, attempts=3):
     times = []
-    for attempt in range(3):
+    for attempt in range(attempts):
         start = time.perf_counter()
         work(attempt)
         times.append(time.perf_counter() - start)
@@ -59,6 +59,7 @@ def many_sessions(agent, location, size):
     store.database.close()
     return {
         "List 100 of N sessions": best(lambda _: catalog.list()),
+        "First search, which indexes them all": best(lambda _: catalog.list(query="x"), 1),
         "Search them for a rare word": best(lambda _: catalog.list(query=WORDS[5000])),
         "Search for two words that most have": best(
             lambda _: catalog.list(query=f"{WORDS[0]} {WORDS[1]}")

@@ -49,6 +49,7 @@ def test_fork_shares_the_past_and_outlives_its_origin(agent, talk, make_agent, q
     assert said(origin) == ["one", "1", "two", "2"]
     with pytest.raises(ConfigError, match="exists already"):
         origin.fork(id="fork")
+    assert agent.sessions.list(query="two")
 
     agent.sessions.delete("origin")
 

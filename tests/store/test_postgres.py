@@ -64,7 +64,7 @@ def test_commit_whose_answer_is_lost_is_not_made_twice(endpoint, agent, monkeypa
     transaction = database.transaction
 
     @contextmanager
-    def losing_each_first_answer(*, write):
+    def losing_each_first_answer(*, write, durable=True):
         with transaction(write=write) as sql:
             yield sql
         tries.extend([1] * write)
@@ -115,11 +115,16 @@ def test_forked_child_and_its_parent_each_have_their_own_connections(agent, talk
     assert [each["id"] for each in agent.sessions.list()] == ["child", "parent"]
 
 
-def test_read_only_server_can_be_read_and_says_why_it_cannot_be_written(talk, make_agent, store):
+def test_read_only_server_can_be_read_and_says_why_it_cannot_be_written(
+    talk, make_agent, store, caplog
+):
     talk("s", "Hi")
+    make_agent().sessions.list(query="hi")
+    talk("unindexed", "Hi")
     read_only = "options=-cdefault_transaction_read_only%3Don%20"
     agent = make_agent(store=store.replace("options=", read_only))
 
     assert len(agent.session("s").messages) == len(agent.sessions.list(query="hi")) == 1
+    assert "may miss the latest messages" in caplog.text
     with pytest.raises(StoreError, match="Connect to the primary"):
         agent.session("s").send("More")

@@ -48,6 +48,17 @@ def test_forks_are_found_by_what_they_share_and_by_nothing_else(agent, talk, fou
     assert (found("shared"), found("later")) == (["fork"], [])
 
 
+def test_what_is_added_after_a_search_is_found_by_the_next(agent, talk, found, query):
+    session = talk("s", "early", "?")
+    assert found("early") == ["s"]
+    talk("s", "late")
+    session.fork(id="fork")
+    agent.sessions.delete("s")
+
+    assert found("early late") == ["fork"]
+    assert query("SELECT count(*) FROM turnkeep_words") == [(3,)]
+
+
 def test_long_text_and_long_words_are_indexed(talk, found):
     talk("s", " ".join(f"w{number}x" for number in range(100_000)), "é" * 5000)
 

@@ -61,6 +61,7 @@ def test_file_that_is_no_store_is_refused_untouched(make_agent, store):
 def test_delete_leaves_neither_text_nor_indexed_words_on_disk(agent, talk, store):
     talk("a", "Keep aardvark", "Ok")
     talk("b", "Drop Quagga", "Zebroid " * 2000).rename("Xylophone")
+    assert agent.sessions.list(query="quagga zebroid")
 
     agent.sessions.delete("b")
 

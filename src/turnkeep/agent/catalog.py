@@ -22,7 +22,10 @@ Format = Literal["jsonl", "markdown", "html"]
 
 
 class Catalog:
-    """Given an `owner`, a method sees only that owner's sessions. Without, it sees them all."""
+    """Given an `owner`, a method sees only that owner's sessions. Without, it sees them all.
+
+    Long jobs run in threads of their own, so that no turn's write waits for the store's workers.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -45,7 +48,8 @@ class Catalog:
         )
 
     async def alist(self, **filters: Any) -> builtins.list[SessionInfo]:
-        return await self._store.workers.run(partial(self.list, **filters))
+        run = in_thread if filters.get("query") else self._store.workers.run
+        return await run(partial(self.list, **filters))
 
     def get(self, id: str, *, owner: str | None = None) -> SessionInfo:
         return listing.info(self._find(id, owner))
@@ -67,7 +71,6 @@ class Catalog:
         return export(self._runtime, self._find(id, owner), format)
 
     async def aexport(self, id: str, format: Format = "jsonl", *, owner: str | None = None) -> str:
-        # Mostly not the store's work, so it must not keep a turn's write waiting for a worker.
         return await in_thread(partial(self.export, id, format, owner=owner))
 
     def import_(

@@ -19,7 +19,7 @@ from turnkeep.store.store import Snapshot, Store
 
 T = TypeVar("T")
 
-_LISTING_SECONDS = 1.0
+_USE_RESOLUTION = 1.0  # Seconds, within one claim.
 
 
 class Journal:
@@ -29,8 +29,7 @@ class Journal:
         self._lock = threading.RLock()
         self._claim: Claim | None = None
         self._aside: Entry | None = None
-        self._listed = 0.0
-        self._unlisted: list[Entry] = []
+        self._used = 0.0
         self._start_over(entries)
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -55,14 +54,13 @@ class Journal:
             claim = Claim(self.row.key, self.row.id, request_id, cancel)
             if self.store:
                 self._catch_up(self.store.claim(claim, self.row, self.history.head))
-            self._claim, self._listed = claim, 0.0
+            self._claim, self._used = claim, 0.0
 
     def release(self) -> None:
         with self._lock:
             claim, self._claim = self._claim, None
-            unlisted, self._unlisted = self._unlisted, []
             if self.store and claim:
-                self.store.release(claim, self.row, unlisted)
+                self.store.claims.release(claim)
 
     @contextmanager
     def claimed(self) -> Iterator[History]:
@@ -111,19 +109,11 @@ class Journal:
 
     def _write(self, entries: Sequence[Entry], changes: Json) -> None:
         assert self._claim, "a writer claims the session first"
-        # The time of last use and the search index cost more than an entry does. So they catch up
-        # at a claim's first write, then once a second, and at its release.
-        now = time.time()
-        is_due = abs(now - self._listed) > _LISTING_SECONDS
-        if is_due:
-            changes["updated"] = now
+        # The time of last use is in two indexes, which would double the cost of each commit.
+        if abs((now := time.time()) - self._used) > _USE_RESOLUTION:
+            changes["updated"] = self._used = now
         if self.store:
-            due = [*self._unlisted, *entries] if is_due else ()
-            self.store.write(self._claim, self.row, entries, changes, due)
-            if is_due:
-                self._listed, self._unlisted = now, []
-            else:
-                self._unlisted += entries
+            self.store.write(self._claim, self.row, entries, changes)
         self.row = replace(self.row, **changes)
 
     def _catch_up(self, snapshot: Snapshot) -> None:

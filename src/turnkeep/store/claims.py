@@ -56,7 +56,7 @@ class Claims:
             if token == claim.token:
                 return  # An earlier try was committed after all.
             if token not in _held_tokens if holder == me else lapsed or holders.is_gone(holder):
-                self.drop(sql, claim.session_key, token)
+                _drop(sql, claim.session_key, token)
         taken = sql.execute(
             f"INSERT INTO turnkeep_claims VALUES (?, ?, ?, {now} + ?, ?, 0) ON CONFLICT DO NOTHING",
             (claim.session_key, claim.token, me, LEASE_SECONDS, _stored(claim.request_id)),
@@ -76,10 +76,15 @@ class Claims:
                 f"Another writer took over session {claim.session_id!r} while this one was stalled."
             )
 
-    def drop(self, sql: Sql, session_key: str, token: str) -> bool:
-        """False if the claim was gone already."""
-        statement = "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?"
-        return sql.execute(statement, (session_key, token)).rowcount > 0
+    def release(self, claim: Claim) -> None:
+        try:
+            self._database.write(
+                lambda sql: _drop(sql, claim.session_key, claim.token), durable=False
+            )
+        except StoreError as error:
+            log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
+        finally:
+            self.forget(claim)
 
     def forget(self, claim: Claim) -> None:
         with self._lock:
@@ -138,6 +143,10 @@ class Claims:
                     f" WHERE token IN ({marks})",
                     (LEASE_SECONDS, *tokens),
                 )
+
+
+def _drop(sql: Sql, session_key: str, token: str) -> None:
+    sql.execute("DELETE FROM turnkeep_claims WHERE session = ? AND token = ?", (session_key, token))
 
 
 def _stored(request_id: str | None) -> str | None:

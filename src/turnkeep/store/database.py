@@ -52,17 +52,20 @@ class Database(ABC):
     def read(self, work: Callable[[Sql], T]) -> T:
         return self._persist(work, write=False)
 
-    def write(self, work: Callable[[Sql], T]) -> T:
-        """`work` is repeated if the server goes away, so it must recognize its own commit."""
-        return self._persist(work, write=True)
+    def write(self, work: Callable[[Sql], T], *, durable: bool = True) -> T:
+        """`work` is repeated if the server goes away, so it must recognize its own commit.
 
-    def _persist(self, work: Callable[[Sql], T], *, write: bool) -> T:
+        What is not `durable` need not outlast a power cut, until a durable write follows it.
+        """
+        return self._persist(work, write=True, durable=durable)
+
+    def _persist(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T:
         # One outage has one allowance, however many calls meet it. Each call gets a second try,
         # since its first may only have found a connection that died long ago.
         is_first = True
         while True:
             try:
-                with self.transaction(write=write) as sql:
+                with self.transaction(write=write, durable=durable) as sql:
                     value = work(sql)
             except Interrupted:
                 since = self._down_since = self._down_since or time.monotonic()
@@ -80,12 +83,12 @@ class Database(ABC):
         """Whether there is a store here yet. Asking does not create one."""
 
     @abstractmethod
-    def transaction(self, *, write: bool) -> AbstractContextManager[Sql]:
+    def transaction(self, *, write: bool, durable: bool = True) -> AbstractContextManager[Sql]:
         """One try. A reader sees the store as it was at one moment."""
 
     @abstractmethod
-    def lock(self, sql: Sql, name: str) -> None:
-        """Keep out other writers that lock the same name, until this transaction ends."""
+    def lock(self, sql: Sql, names: Sequence[str]) -> None:
+        """Keep out other writers that lock any of these names, until this transaction ends."""
 
     @abstractmethod
     def word_query(self, word: str, *, prefix: bool) -> str:

@@ -53,7 +53,7 @@ def any_stored(sql: Sql, ids: Sequence[str]) -> bool:
 
 
 def get(sql: Sql, ids: Sequence[str]) -> list[Entry]:
-    rows = {}
+    rows: dict[str, Any] = {}
     for marks, batch in batches(ids):
         statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE id IN ({marks})"
         rows |= {row[3]: row for row in sql.execute(statement, batch).fetchall()}

@@ -7,7 +7,7 @@ from turnkeep.core.errors import ConfigError, SessionNotFound
 from turnkeep.core.jsonio import clean_text
 from turnkeep.store import sessions
 from turnkeep.store.database import Database, Sql
-from turnkeep.store.search import Search
+from turnkeep.store.search import Search, catch_up
 from turnkeep.store.sessions import SessionRow
 
 
@@ -70,7 +70,11 @@ def recent(
                 return found[:limit]
             last, size = page[-1], size * 4
 
-    return list(map(info, database.read(work))) if database.exists() else []
+    if not database.exists():
+        return []
+    if search:
+        catch_up(database, owner)
+    return list(map(info, database.read(work)))
 
 
 def info(row: SessionRow) -> SessionInfo:

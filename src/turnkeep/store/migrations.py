@@ -21,7 +21,8 @@ MIGRATIONS: tuple[tuple[str | dict[Engine, str], ...], ...] = (
             title TEXT,
             folder TEXT,
             created DOUBLE PRECISION NOT NULL,
-            updated DOUBLE PRECISION NOT NULL
+            updated DOUBLE PRECISION NOT NULL,
+            stale INTEGER NOT NULL DEFAULT 1  -- the search index may lack some of its entries
         )""",
         "CREATE INDEX turnkeep_sessions_by_time ON turnkeep_sessions (updated, id)",
         "CREATE INDEX turnkeep_sessions_by_owner ON turnkeep_sessions (owner, updated, id)"

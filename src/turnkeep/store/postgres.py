@@ -69,7 +69,8 @@ class Postgres(Database):
         return self._is_known
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Sql]:
+    def transaction(self, *, write: bool, durable: bool = True) -> Iterator[Sql]:
+        """Always durable: workers outlive a crash of the server, and rely on their claims."""
         pool = None
         try:
             with self._explained():
@@ -81,8 +82,12 @@ class Postgres(Database):
             self._discard(pool)
             raise
 
-    def lock(self, sql: Sql, name: str) -> None:
-        sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"turnkeep {name}",))
+    def lock(self, sql: Sql, names: Sequence[str]) -> None:
+        sql.execute(
+            "SELECT pg_advisory_xact_lock(hashtextextended('turnkeep ' || name, 0))"
+            " FROM unnest(?::text[]) AS name",
+            [sorted(names)],
+        )
 
     def word_query(self, word: str, *, prefix: bool) -> str:
         return f"'{word}':*" if prefix else f"'{word}'"
@@ -107,7 +112,7 @@ class Postgres(Database):
             with self._connect() as connection:
                 if stored_version(_Sql(connection), "postgres") < FORMAT_VERSION:
                     sql = _begin(connection, write=True)
-                    self.lock(sql, "format")
+                    self.lock(sql, ["format"])
                     migrate(sql, "postgres")
             self._is_known = True
             size = self.connections + 2  # The keeper of claims must not wait behind the workers.

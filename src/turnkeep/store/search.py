@@ -3,24 +3,53 @@
 The index finds trees. Only where forks share one is there more to work out: whose the words are.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from turnkeep.core.history import Entry
+from turnkeep.core.errors import StoreError
 from turnkeep.store import entries, words
 from turnkeep.store.database import Database, Sql, batches, insert_rows
 from turnkeep.store.sessions import SessionRow
 
 _WORDS_A_ROW = 4000  # A tsvector holds 1 MB.
 
+log = logging.getLogger("turnkeep")
 
-def index(sql: Sql, tree: str, added: Iterable[Entry]) -> None:
-    _add(sql, tree, ((entry.id, words.of_entry(entry)) for entry in added))
+
+def catch_up(database: Database, owner: str | None) -> None:
+    """Index what was added since the last search. Done here, it costs a turn nothing."""
+    statement = "SELECT DISTINCT tree FROM turnkeep_sessions WHERE stale = 1"
+    clause, parameters = ("", []) if owner is None else (" AND owner = ?", [owner])
+    stale = database.read(lambda sql: sql.execute(statement + clause, parameters).fetchall())
+    try:
+        # In many transactions, so that turns get their writes in between.
+        for marks, trees in batches(sorted(tree for (tree,) in stale)):
+            database.write(partial(_index, database, marks, trees))
+    except StoreError as error:
+        log.warning("The search may miss the latest messages, which are not indexed. %s", error)
+
+
+def _index(database: Database, marks: str, trees: Sequence[str], sql: Sql) -> None:
+    database.lock(sql, trees)  # Or a delete could miss these words.
+    # This comes first: a write that the next statement does not see will mark its session again.
+    sql.execute(f"UPDATE turnkeep_sessions SET stale = 0 WHERE tree IN ({marks})", trees)
+    missing = sql.execute(
+        f"""SELECT id, tree FROM turnkeep_entries e
+            WHERE tree IN ({marks}) AND kind IN {tuple(words.INDEXED)} AND (
+                SELECT 1 FROM turnkeep_words w WHERE w.tree = e.tree AND w.source = e.id LIMIT 1
+            ) IS NULL""",
+        trees,
+    )
+    tree_of = dict(missing.fetchall())
+    for _, ids in batches(list(tree_of)):
+        _add(sql, ((tree_of[e.id], e.id, words.of_entry(e)) for e in entries.get(sql, ids)))
 
 
 def index_title(sql: Sql, row: SessionRow, title: str | None) -> None:
     sql.execute("DELETE FROM turnkeep_words WHERE tree = ? AND source = ?", (row.tree, row.key))
-    _add(sql, row.tree, [(row.key, words.of_text(title or ""))])
+    _add(sql, [(row.tree, row.key, words.of_text(title or ""))])
 
 
 def forget(sql: Sql, tree: str, sources: Sequence[str]) -> None:
@@ -29,11 +58,12 @@ def forget(sql: Sql, tree: str, sources: Sequence[str]) -> None:
         sql.execute(statement, (tree, *batch))
 
 
-def _add(sql: Sql, tree: str, sources: Iterable[tuple[str, list[str]]]) -> None:
+def _add(sql: Sql, sources: Iterable[tuple[str, str, list[str]]]) -> None:
+    """A source with no words gets a row too, which shows that it has been read."""
     rows = [
         (tree, source, " ".join(found[start : start + _WORDS_A_ROW]))
-        for source, found in sources
-        for start in range(0, len(found), _WORDS_A_ROW)
+        for tree, source, found in sources
+        for start in range(0, len(found) or 1, _WORDS_A_ROW)
     ]
     insert_rows(sql, "turnkeep_words (tree, source, words)", rows)
 

@@ -56,9 +56,10 @@ def select(sql: Sql, clause: str, parameters: list[Any]) -> list[SessionRow]:
     ).fetchall():
         values = dict(zip(_NAMES, row, strict=True))
         try:
-            found.append(SessionRow(**values | {"overrides": dict(loads(values["overrides"]))}))
+            values["overrides"] = dict(loads(values["overrides"]))
         except (TypeError, ValueError):
             raise StoreError(f"Session {values['id']!r} is damaged. Restore a backup.") from None
+        found.append(SessionRow(**values))
     return found
 
 

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -38,6 +38,7 @@ class SQLite(Database):
         self._path = path
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._is_durable = True
         _open.add(self)
 
     def exists(self) -> bool:
@@ -47,12 +48,15 @@ class SQLite(Database):
             return not isinstance(error, FileNotFoundError)
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Sql]:
+    def transaction(self, *, write: bool, durable: bool = True) -> Iterator[Sql]:
         with self._connected() as connection, connection:
+            if write and durable != self._is_durable:
+                connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._is_durable = durable
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
-    def lock(self, sql: Sql, name: str) -> None:
+    def lock(self, sql: Sql, names: Sequence[str]) -> None:
         """A writer has the whole file to itself already."""
 
     def word_query(self, word: str, *, prefix: bool) -> str:
@@ -87,11 +91,12 @@ class SQLite(Database):
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
         connection = sqlite3.connect(
-            self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         with ExitStack() as on_failure:
             on_failure.callback(connection.close)
             connection.execute("PRAGMA synchronous = FULL")
+            self._is_durable = True
             connection.execute("PRAGMA secure_delete = ON")
             if stored_version(connection, "sqlite") < FORMAT_VERSION:
                 _switch_to_wal(connection)

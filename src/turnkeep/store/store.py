@@ -47,7 +47,7 @@ class Store:
 
     def fork(self, origin: SessionRow, row: SessionRow) -> bool:
         def work(sql: Sql) -> bool:
-            self.database.lock(sql, row.tree)  # Or a delete could take the fork's entries.
+            self.database.lock(sql, [row.tree])  # Or a delete could take the fork's entries.
             _current(sql, origin)
             if row.head and not entries.any_stored(sql, [row.head]):
                 raise SessionBusy(f"Session {origin.id!r} changed meanwhile. Fork it again.")
@@ -70,20 +70,13 @@ class Store:
             return _snapshot(sql, row, known)
 
         try:
-            return self.database.write(work)
+            return self.database.write(work, durable=False)
         except BaseException:
             self.claims.forget(claim)
             raise
 
-    def write(
-        self,
-        claim: Claim,
-        row: SessionRow,
-        added: Sequence[Entry],
-        changes: Json,
-        indexed: Sequence[Entry],
-    ) -> None:
-        """Add entries below the row's head, change the row and index some, all or nothing."""
+    def write(self, claim: Claim, row: SessionRow, added: Sequence[Entry], changes: Json) -> None:
+        """Add entries below the row's head, and change the row, all or nothing."""
         tries = count()
 
         def work(sql: Sql) -> None:
@@ -92,24 +85,9 @@ class Store:
             if is_repeat and added and entries.any_stored(sql, [added[0].id]):
                 return
             entries.insert(sql, row, entries.chain(row.head, added))
-            if indexed:
-                search.index(sql, row.tree, indexed)
-            sessions.update(sql, row.key, changes)
+            sessions.update(sql, row.key, {**changes, "stale": 1})
 
         self.database.write(work)
-
-    def release(self, claim: Claim, row: SessionRow, indexed: Sequence[Entry]) -> None:
-        def work(sql: Sql) -> None:
-            if self.claims.drop(sql, claim.session_key, claim.token) and indexed:
-                search.index(sql, row.tree, indexed)
-                sessions.update(sql, row.key, {"updated": indexed[-1].created})
-
-        try:
-            self.database.write(work)
-        except StoreError as error:
-            log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
-        finally:
-            self.claims.forget(claim)
 
     def update(self, row: SessionRow, changes: Json) -> None:
         """Change what needs no claim, such as the title."""
@@ -163,8 +141,7 @@ class Store:
             for claim in claims:
                 self.claims.take(sql, claim)
             trees = sorted({row.tree for row in rows})
-            for tree in trees:
-                self.database.lock(sql, tree)
+            self.database.lock(sql, trees)
             for row in rows:
                 sql.execute("DELETE FROM turnkeep_claims WHERE session = ?", (row.key,))
                 sql.execute("DELETE FROM turnkeep_sessions WHERE key = ?", (row.key,))
@@ -188,7 +165,6 @@ def _add(sql: Sql, row: SessionRow, nodes: Sequence[Node]) -> bool:
     if not sessions.insert(sql, row):
         return sessions.by_key(sql, row.key) is not None  # An earlier try may have been committed.
     entries.insert(sql, row, nodes)
-    search.index(sql, row.tree, (node.entry for node in nodes))
     if row.title:
         search.index_title(sql, row, row.title)
     return True

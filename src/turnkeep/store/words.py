@@ -7,8 +7,8 @@ from typing import Any
 
 from turnkeep.core.history import Entry
 
-# How many characters of an entry are indexed. A tool's output is long, and on each round's path.
-_INDEXED = {"prompt": 1_000_000, "reply": 1_000_000, "result": 2_000}
+# How many characters of an entry are indexed. Tools' output would otherwise swamp the index.
+INDEXED = {"prompt": 1_000_000, "reply": 1_000_000, "result": 10_000}
 _LONGEST_WORD = 40
 _MOST_QUERY_WORDS = 32
 
@@ -23,7 +23,7 @@ _ACCENTS = "[\u0300-\u036f]"
 
 
 def of_entry(entry: Entry) -> list[str]:
-    room = _INDEXED.get(entry.kind)
+    room = INDEXED.get(entry.kind)
     return of_text(" ".join(text[:room] for text in _said(entry.message))[:room]) if room else []
 
 
