@@ -1,29 +1,42 @@
-"""The state machine of tests/reliability, seed after seed, until it has taken that many steps.
+"""The state machine of tests/reliability, on each core, seed after seed, for that many steps.
 
 python benchmarks/reliability/long_run.py [STEPS] [FIRST_SEED]
 """
 
+import multiprocessing
 import sys
-import time
+import traceback
 from collections import Counter
-from itertools import count
 
 from bench import scratch_folder
+
 from reliability.machine import explore
+
+SESSIONS_A_SEED = 50
+
+
+def run_seed(seed):
+    try:
+        with scratch_folder() as folder:
+            return explore(folder / "sessions.db", SESSIONS_A_SEED, seed)
+    except Exception:
+        print(f"seed {seed} failed:\n{traceback.format_exc()}", flush=True)
+        return Counter({"FAILED SEEDS": 1})
 
 
 def main(steps=100_000, first_seed=0):
-    tally, taken = Counter(), 0
-    for seed in count(first_seed):
-        with scratch_folder() as folder:
-            tally += explore(folder / "sessions.db", 50, seed, shrink=False)
-        taken = sum(number for name, number in tally.items() if name.startswith("step"))
-        print(f"seed {seed}: {taken:,} steps, {time.process_time():.0f} s of CPU", flush=True)
-        if taken >= steps:
-            break
+    tally, seeds = Counter(), range(first_seed, first_seed + steps // SESSIONS_A_SEED + 1)
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for seed, counts in zip(seeds, pool.imap(run_seed, seeds), strict=True):
+            tally += counts
+            taken = sum(number for name, number in tally.items() if name.startswith("step"))
+            print(f"seed {seed}: {taken:,} steps", flush=True)
+            if taken >= steps:
+                break
     for name, number in sorted(tally.items()):
         print(f"{number:>10,}  {name}")
+    return bool(tally["FAILED SEEDS"])
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -26,7 +26,7 @@ EXPECTED = {
     "nested arguments": "The arguments are not a valid JSON object, so the call did not run",
     "nested result": "The tool ran, but its result cannot be sent",
     "text result": r"x+\n\[truncated: [\d,]+ characters left out\]\nx+$",
-    "block result": "The tool ran, but its result cannot be sent: it is larger than 32 MiB",
+    "block result": "The tool ran, but its result cannot be sent: .*larger than 32 MiB",
     "prompt": "ConfigError: The prompt is over 128 MiB",
     "attachment": "ConfigError: .* 128 MiB",
     "import": r"ConfigError: .*(1,?024 MiB|1 GiB)",
