@@ -63,9 +63,9 @@ class Terminal:
             self.output += os.read(self._descriptor, 1 << 20)
 
     def wait_for(self, text, start=0):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 30
         while self.output.find(text.encode(), start) < 0:
-            assert time.monotonic() < deadline, f"{text!r} never appeared"
+            assert time.monotonic() < deadline, f"{text!r} never appeared: {self.output[-3000:]}"
             self.read(1)
 
     def idle(self, seconds):

@@ -31,10 +31,12 @@ async def test_reply_is_markdown_with_highlighted_code(chat, endpoint):
         await user.until(lambda: len(colours_of_the_code()) == 2)
 
 
-async def test_reasoning_and_calls_are_folded_until_a_key_opens_them(chat, endpoint, make_agent):
+async def test_reasoning_and_calls_are_folded_until_a_key_opens_them(
+    chat, endpoint, make_agent, streaming
+):
     endpoint.reply(thinking("A private thought"), tool_use("get_weather", {"city": "Oslo"}))
     endpoint.reply("Mild.")
-    async with chat(make_agent(tools=[get_weather])) as user:
+    async with chat(make_agent(tools=[get_weather], streaming=streaming)) as user:
         await user.ask("Weather?", "Mild.")
         assert "✓ get_weather  Oslo → 18 °C in Oslo" in user.screen
         assert "A private thought" not in user.screen
@@ -172,6 +174,24 @@ async def test_retries_and_cut_replies_are_visible(chat, endpoint):
     async with chat() as user:
         await user.send("Hi")
         await user.sees("Trying again", "As far as", "cut off")
+
+
+async def test_empty_reply_does_not_look_like_a_hang(chat, endpoint):
+    endpoint.reply()
+    async with chat() as user:
+        await user.ask("Hi", "nothing more to say")
+
+
+async def test_server_tool_is_shown_now_and_later_and_never_as_a_failed_call(chat, endpoint):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search"}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    endpoint.reply(search | {"input": {"query": "fjords"}}, found, "Deep.")
+    async with chat() as user:
+        await user.ask("Hi", "Deep.")
+        await user.sees("fjords")
+        assert "web_search" not in user.screen
+    async with chat() as user:
+        await user.sees("✓ web_search  fjords", "Deep.")
 
 
 async def test_status_row_has_context_tokens_cache_cost_and_speed(chat, endpoint, make_agent):

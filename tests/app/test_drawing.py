@@ -90,6 +90,18 @@ def test_any_text_can_be_drawn(fragments, width):
     assert not set("".join(lines)) & set("\x1b\n\t")
 
 
+def test_inline_marks_nest_and_tables_fit():
+    source = "*a **b** `c`* ~~d~~ ![e](f.png) <https://g.example>\n\n|h|i|\n|-|-:|\n|**j**|10|"
+
+    assert drawn([Prose(source)])[1:] == [
+        "a b c d e (f.png) https://g.example",
+        "",
+        "h   i",
+        "─  ──",
+        "j  10",
+    ]
+
+
 def test_html_and_link_addresses_stay_in_sight():
     source = "<b>x</b> [bank](https://example.com)\n\n[1]: https://example.org"
 

@@ -127,9 +127,9 @@ class ChatApp(App[None]):
             except Exception as error:
                 self.report(error)
 
-        self.run_worker(
-            partial(guarded), group=only_one_of or "default", exclusive=bool(only_one_of)
-        )
+        # Textual's annotation fits no real coroutine function.
+        group = only_one_of or "default"
+        self.run_worker(guarded, group=group, exclusive=bool(only_one_of))  # type: ignore[arg-type]
 
     def show(self, *blocks: Block) -> None:
         for block in blocks:

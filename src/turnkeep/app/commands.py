@@ -181,8 +181,9 @@ async def _tools(app: "ChatApp", _: str) -> None:
 @_command("Switch read-only mode on or off")
 async def _readonly(app: "ChatApp", _: str) -> None:
     app.approvals.read_only = is_on = not app.approvals.read_only
-    for toolset in filter(None, (app.workspace, app.mcp)):
-        toolset.read_only = is_on
+    for toolset in (app.workspace, app.mcp):
+        if toolset:
+            toolset.read_only = is_on
     app.say(
         "Read-only: tools that change anything are refused." if is_on else "Read-only mode is off."
     )

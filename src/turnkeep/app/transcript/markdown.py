@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from turnkeep import printable
 from turnkeep.app.transcript.code import code_block
 from turnkeep.app.transcript.look import Look, hang
 from turnkeep.app.transcript.syntax import parser
 
 if TYPE_CHECKING:
+    from markdown_it.token import Token
     from markdown_it.tree import SyntaxTreeNode as Node
 
-_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "link"}
+_INLINE_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "link"}
 _COLUMN_GAP = 2
 
 
 def markdown_lines(source: str, look: Look, width: int) -> list[Text]:
     from markdown_it.tree import SyntaxTreeNode
 
-    return _blocks(SyntaxTreeNode(parser().parse(source)).children, look, width)
+    return _blocks(SyntaxTreeNode(parser(inline=False).parse(source)).children, look, width)
 
 
 def _blocks(nodes: Sequence["Node"], look: Look, width: int, *, tight: bool = False) -> list[Text]:
@@ -107,17 +109,23 @@ def _records(cells: list[list[Text]], look: Look, width: int) -> list[Text]:
 
 
 def _inline(node: "Node", look: Look) -> Text:
-    match node.type:
-        case "text":
-            return look.text(node.content)
-        case "code_inline":
-            return look.text(node.content, "literal")
-        case "softbreak" | "hardbreak":
-            return Text("\n")
-    text = Text.assemble(*(_inline(child, look) for child in node.children))
-    if style := _INLINE_STYLES.get(node.type):
-        text.stylize_before(look.styles[style])
-    # The address is always in sight, so a link cannot pass for another.
-    if (address := node.attrs.get("href") or node.attrs.get("src")) and address != text.plain:
-        text.append_text(look.text(f" ({address})", "muted"))
+    source = "".join(child.content for child in node.children)
+    text = Text()
+    opened: list[tuple[Token, int]] = []
+    for token in parser().parseInline(source)[0].children or ():
+        start = len(text)
+        if token.nesting > 0:
+            opened.append((token, start))
+        elif token.nesting < 0:
+            token, start = opened.pop()
+            text.stylize(look.styles[_INLINE_STYLES[token.tag]], start)
+        elif token.tag == "br":
+            text.append("\n")
+        else:
+            text.append(printable(token.content), look.styles["literal"] if token.tag else None)
+        # The address is always in sight, so a link cannot pass for another.
+        address = token.attrs.get("href") or token.attrs.get("src")
+        is_open = opened and opened[-1][0] is token
+        if address and not is_open and address != text.plain[start:]:
+            text.append(printable(f" ({address})"), look.styles["muted"])
     return text

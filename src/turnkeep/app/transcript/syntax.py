@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 LONGEST_PIECE = 4000
-_LINES_IN_A_PIECE = 24
+_LONGEST_PARAGRAPH = 2000
+_LINES_IN_A_PIECE = 16
 _ROWS_IN_A_PIECE = 50
 
 
@@ -50,14 +51,15 @@ def find_cut(source: str) -> Cut | None:
         return Cut(*_halves(lines, items[-1]), is_inside=bool(lines[items[-1] - 1].strip()))
     if fence := _open_fence(tokens, len(lines) - 1):
         return _cut_code(source, lines, *fence)
-    is_too_long = len(source) > LONGEST_PIECE
+    most = _LONGEST_PARAGRAPH if kind in ("", "paragraph_open") else LONGEST_PIECE
+    is_too_long = len(source) > most
     if kind == "table_open" and (is_too_long or len(lines) > _ROWS_IN_A_PIECE):
         heading = "\n".join([*lines[blocks[0] : blocks[0] + 2], ""])
         if len(heading) + len(lines[-1]) < LONGEST_PIECE // 2 and lines[-2].strip():
             head, rest = _halves(lines, len(lines) - 2)
             if len(head) > len(heading):
                 return Cut(head, heading + rest)
-    return Cut(*_halves_at_a_pause(source), is_inside=True) if is_too_long else None
+    return Cut(*_halves_at_a_pause(source, most), is_inside=True) if is_too_long else None
 
 
 def _is_long(source: str, lines: list[str]) -> bool:
@@ -72,9 +74,9 @@ def _halves(lines: list[str], at: int) -> tuple[str, str]:
     return "\n".join([*lines[:at], ""]), "\n".join(lines[at:])
 
 
-def _halves_at_a_pause(source: str) -> tuple[str, str]:
-    found = (source.rfind(p, LONGEST_PIECE // 2, LONGEST_PIECE) + len(p) for p in ("\n", ". ", " "))
-    at = next((at for at in found if at > LONGEST_PIECE // 2), LONGEST_PIECE)
+def _halves_at_a_pause(source: str, most: int) -> tuple[str, str]:
+    found = (source.rfind(pause, most // 2, most) + len(pause) for pause in ("\n", ". ", " "))
+    at = next((at for at in found if at > most // 2), most)
     return source[:at], source[at:]
 
 
@@ -97,7 +99,7 @@ def _open_fence(tokens: list["Token"], line_count: int) -> tuple[str, str] | Non
 
 def _cut_code(source: str, lines: list[str], opening: str, code: str) -> Cut | None:
     if len(source) > LONGEST_PIECE and len(opening) < LONGEST_PIECE // 4:
-        head, rest = _halves_at_a_pause(source)
+        head, rest = _halves_at_a_pause(source, LONGEST_PIECE)
     elif code.count("\n") > _LINES_IN_A_PIECE and not _ends_in_a_string(code, lines[-2]):
         head, rest = _halves(lines, len(lines) - 2)
     else:

@@ -5,6 +5,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from time import monotonic
 from typing import TYPE_CHECKING, ClassVar
 
 from rich.style import Style
@@ -50,6 +51,7 @@ class Transcript(Widget):
         self._paint: Painter | None = None
         self._lexers: dict[str, Lexer | None] = {}
         self._is_frame_due = False
+        self._frame_seconds = _FRAME_SECONDS
         self._drag: tuple[Offset, Offset] | None = None
 
     # Content
@@ -72,7 +74,7 @@ class Transcript(Widget):
         """However often this is called, the screen is drawn once a frame."""
         if not self._is_frame_due:
             self._is_frame_due = True
-            self.set_timer(_FRAME_SECONDS, self._draw_frame)
+            self.set_timer(self._frame_seconds, self._draw_frame)
 
     def toggle_folds(self) -> None:
         self._unfolded = not self._unfolded
@@ -164,7 +166,10 @@ class Transcript(Widget):
         if before is None:
             self.refresh()
             return
-        for y, (old, new) in enumerate(zip_longest(before, self.rows)):
+        began, rows = monotonic(), self.rows
+        # Costly frames come less often, so that most of the time is left for keys.
+        self._frame_seconds = min(max(_FRAME_SECONDS, 10 * (monotonic() - began)), 0.2)
+        for y, (old, new) in enumerate(zip_longest(before, rows)):
             if not (old and new and appearance(old[1]) == appearance(new[1])):
                 self.refresh(Region(0, y, self.size.width, 1))
 

@@ -58,6 +58,8 @@ class Writer:
             self.add(Notice(event.text, "muted" if event.kind in _ROUTINE else "warning"))
         elif event.type == "done":
             replies = [m for m in event.reply.messages if m["role"] == "assistant"]
+            if self._last is None and event.reply.stop_reason == "end_turn":
+                self.add(Notice("The model has nothing more to say."))
             self._after_reply(replies[-1]["metadata"] if replies else {})
 
     def messages(self, messages: Iterable[Message]) -> None:
