@@ -293,12 +293,14 @@ class Machine(RuleBasedStateMachine):
         self.ledger.check(self.session)
 
     def _ask(self, prompt, way, options):
+        session = self.session
         if way == "send":
-            self.session.send(prompt, **options)
+            session.send(prompt, **options) if prompt else session.resume(**options)
         elif way == "asend":
-            self.runner.run(self.session.asend(prompt, **options))
+            turn = session.asend(prompt, **options) if prompt else session.aresume(**options)
+            self.runner.run(turn)
         else:
-            assert [event.type for event in self.session.stream(prompt, **options)][-1] == "done"
+            assert [event.type for event in session.stream(prompt, **options)][-1] == "done"
 
 
 def explore(store, sessions, first_seed=0, shrink=False):
