@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import WEATHER_TOOLS, assert_append_only, flat, run_turnkeep, turnkeep_command
 
-from turnkeep.testing import thinking, tool_use
+from turnkeep.testing import ScriptedEndpoint, thinking, tool_use
 
 
 def script_a_turn(endpoint):
@@ -211,3 +211,15 @@ def test_effort_given_by_flag_that_the_model_lacks_is_refused(ask):
     result = ask("--set", "anthropic_reasoning_effort=extreme", "Hi")
 
     assert (result.exit_code, "offered: low" in result.stderr) == (2, True)
+
+
+def test_preset_given_now_beats_the_endpoint_that_the_session_stored(endpoint, ask, cli, home):
+    endpoint.reply("First")
+    ask("Hi")
+
+    with ScriptedEndpoint(checks=False) as other:
+        other.reply("Second")
+        (home / "config.toml").write_text(f'[presets.two]\nbase_url = "{other.url}"\nmodel = "two"')
+        assert cli("ask", "--continue", "--preset", "two", "Again").stdout == "Second\n"
+
+    assert other.bodies[0].keys() == {"model", "max_tokens", "messages", "stream"}

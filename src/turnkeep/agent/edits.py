@@ -11,6 +11,7 @@ from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import decision_entry, pending
 from turnkeep.agent.opening import close_calls
 from turnkeep.agent.runtime import Runtime
+from turnkeep.core.config import Level
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import new_id
 from turnkeep.core.jsonio import Json, clean_text, copy
@@ -44,11 +45,22 @@ def decide(
 def configure(runtime: Runtime, journal: Journal, changes: Json) -> None:
     def revise(stored: Json) -> Json:
         below = runtime.levels((stored | changes).get("preset"))
+        if changes.get("preset"):
+            stored = _without_what_the_preset_decides(runtime, stored, below)
         revised = runtime.registry.schema.revise(below, stored, changes)
         runtime.config(revised)
         return dict(copy(revised))
 
     journal.revise_overrides(revise)
+
+
+def _without_what_the_preset_decides(runtime: Runtime, stored: Json, below: list[Level]) -> Json:
+    """A preset that is chosen now beats older overrides, above all those of another endpoint."""
+    decided = {key for level in below if level.source.startswith("preset") for key in level.values}
+    if decided & {"base_url", "local", "model"}:
+        settings = runtime.registry.schema.settings
+        decided |= {"model", *(key for key, setting in settings.items() if setting.trusted)}
+    return {key: value for key, value in stored.items() if key not in decided}
 
 
 def extend(runtime: Runtime, journal: Journal, messages: Iterable[Any]) -> None:

@@ -28,7 +28,7 @@ class _Turnkeep(click.Group):
         """On a terminal, `turnkeep` with no command is `turnkeep chat`."""
         first = args[0] if args else "-"
         has_no_command = first.startswith("-") and first not in ("-h", "--help", "--version")
-        is_interactive = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
+        is_interactive = sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty()
         return super().parse_args(
             ctx,
             ["chat", *args]
@@ -42,6 +42,11 @@ class _Turnkeep(click.Group):
         except TurnkeepError as error:
             print_error(error)
             ctx.exit(exit_status(error))
+        except BrokenPipeError:
+            raise  # Click ends quietly, as `head` expects.
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            raise click.ClickException(f"{error.strerror or error}{where}.") from None
         except KeyboardInterrupt:
             print_error(ProviderRequestCancelled("Cancelled."))
             ctx.exit(CANCELLED)
@@ -52,6 +57,7 @@ class _Turnkeep(click.Group):
 def main() -> None:
     """Agents on the Anthropic Messages protocol, in conversations that last."""
     logging.basicConfig(format="%(message)s")
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # If closed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
