@@ -1,4 +1,7 @@
-"""Milliseconds for each operation of a store, at a usual size and at ten times that."""
+"""Each operation of a store, at a usual size and at ten times that.
+
+In milliseconds: this process's CPU time, then in brackets the time that passed, with a server's.
+"""
 
 import random
 import time
@@ -31,10 +34,10 @@ def messages(count):
 def best(work, attempts=3):
     times = []
     for attempt in range(attempts):
-        start = time.perf_counter()
+        cpu, start = time.process_time(), time.perf_counter()
         work(attempt)
-        times.append(time.perf_counter() - start)
-    return min(times) * 1000
+        times.append((time.process_time() - cpu, time.perf_counter() - start))
+    return "{:,.1f} ({:,.1f})".format(*(min(each) * 1000 for each in zip(*times, strict=True)))
 
 
 def long_session(agent, size):
@@ -80,9 +83,9 @@ def measure(size, postgres):
 @postgres_option
 def main(size, postgres):
     usual, large = measure(size, postgres), measure(size * 10, postgres)
-    click.echo(f"{'':40}{size:>10,}{size * 10:>10,}")
+    click.echo(f"{'':40}{size:>20,}{size * 10:>20,}")
     for name in usual:
-        click.echo(f"{name:40}{usual[name]:>10.1f}{large[name]:>10.1f}")
+        click.echo(f"{name:40}{usual[name]:>20}{large[name]:>20}")
 
 
 if __name__ == "__main__":

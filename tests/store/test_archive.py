@@ -6,11 +6,11 @@ from contextlib import suppress
 from html.parser import HTMLParser
 
 import pytest
-from support import get_weather, results_in
+from support import get_weather, needs_recordings, recorded_exchanges, results_in
 
-from turnkeep import ConfigError, ProviderError, Tool, TurnkeepError
+from turnkeep import Agent, ConfigError, ProviderError, Tool, TurnkeepError
 from turnkeep.agent.archive import jsonl
-from turnkeep.testing import Script, thinking, tool_use
+from turnkeep.testing import Script, ScriptedEndpoint, thinking, tool_use
 
 one_engine = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 HOSTILE = "</div></title><script>alert(1)</script> ![x](http://127.0.0.1:9/x)\n```\n\x1b[2J\u2028"
@@ -52,6 +52,23 @@ def test_export_and_import_lose_nothing(rich, make_agent, tmp_path):
     assert imported.all_messages() == rich.session("rich").all_messages()
     assert [each["id"] for each in other.sessions.list(query="cold")] == ["rich"]
     assert imported.resume().messages[0]["content"] == "Set aside"
+
+
+@one_engine
+@needs_recordings
+def test_recorded_conversations_pass_the_checks_of_an_import(agent):
+    imported = 0
+    for number, (_, exchange) in enumerate(recorded_exchanges()):
+        session = agent.session(f"s{number}")
+        try:
+            session.extend(exchange["request"]["body"]["messages"])
+        except ConfigError:
+            continue  # Some were recorded for being refused.
+        copied = agent.sessions.import_(agent.sessions.export(session.id), id=f"copy{number}")
+        assert copied.native_messages == session.native_messages
+        imported += 1
+
+    assert imported > 20
 
 
 async def test_copy_in_the_same_store_sends_the_same_request(rich, endpoint):
@@ -107,6 +124,37 @@ def test_import_cannot_redirect_requests_and_export_holds_no_header(agent, talk,
     assert imported.overrides == {"max_rounds": 3}
     assert (imported.owner, agent.sessions.get("copy")["folder"]) == (None, None)
     assert "base_url" in caplog.text
+
+
+@one_engine
+def test_settings_of_an_imported_turn_cannot_redirect_its_resume(endpoint, agent):
+    endpoint.fail(400, "invalid_request_error").reply("Here")
+    with pytest.raises(ProviderError):
+        agent.session("s").send("Hi", max_tokens=2077, headers={"x-tenant": "hidden-value"})
+    lines = lines_of(exported := agent.sessions.export("s"))
+
+    with ScriptedEndpoint() as elsewhere:
+        lines[1]["meta"]["config"] |= {"base_url": elsewhere.url, "api_key_env": "HOME"}
+        assert agent.sessions.import_(text_of(lines), id="copy").resume().text == "Here"
+
+    assert (elsewhere.requests, endpoint.bodies[-1]["max_tokens"]) == ([], 2077)
+    assert "hidden-value" not in exported
+
+
+@one_engine
+def test_imported_pause_cannot_switch_a_server_tool_on(endpoint, agent):
+    search = tool_use("web_search", {"query": "x"}, id="srvtoolu_1") | {"type": "server_tool_use"}
+    endpoint.reply(search, stop_reason="pause_turn").responder = lambda _: Script(["Ok"])
+    agent.session("s").send("Hi", web_search=True, max_rounds=1)
+    assert "tools" in endpoint.bodies[0]
+
+    imported = agent.sessions.import_(agent.sessions.export("s"), id="copy")
+    with suppress(ProviderError):
+        imported.resume()
+    endpoint.refusals.clear()
+
+    assert imported.send("Go on").text == "Ok"
+    assert [body for body in endpoint.bodies[1:] if "tools" in body] == []
 
 
 @one_engine
@@ -191,15 +239,16 @@ def mutated(lines, chance):
 
 @one_engine
 @pytest.mark.timeout(3600)
-def test_fuzzed_import_is_refused_or_safe_to_use(rich, endpoint):
+def test_fuzzed_import_is_refused_or_safe_to_use(rich, endpoint, store):
+    importer = Agent(store=store)  # As on the command line, it knows of no endpoint or model.
     lines, chance = lines_of(rich.sessions.export("rich")), random.Random(0)
     rounds, accepted = int(os.environ.get("TURNKEEP_TEST_FUZZ", 250)), 0
     for _ in range(rounds):
         try:
-            session = rich.sessions.import_(mutated(lines, chance), id="fuzzed")
+            importer.sessions.import_(mutated(lines, chance), id="fuzzed")
         except ConfigError:
             continue
-        accepted += 1
+        accepted, session = accepted + 1, rich.session("fuzzed")
         assert session.all_messages() or not session.native_messages
         assert str(session.usage) and isinstance(session.pending + session.system, list)
         for format in ("jsonl", "markdown", "html"):

@@ -6,8 +6,9 @@ from turnkeep.agent import views
 from turnkeep.agent.archive import jsonl, pages
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.history import History
+from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json
+from turnkeep.store.entries import Node
 from turnkeep.store.sessions import SessionRow
 
 _PAGES = {"markdown": pages.markdown, "html": pages.html}
@@ -17,6 +18,7 @@ def export(runtime: Runtime, row: SessionRow, format: str) -> str:
     store = runtime.required_store()
     if format == "jsonl":
         row, nodes = store.whole(row)
+        nodes = [Node(parent, _shareable_entry(runtime, entry)) for parent, entry in nodes]
         return jsonl.write(replace(row, overrides=_shareable(runtime, row.overrides)), nodes)
     if format not in _PAGES:
         advice = suggest(str(format), ["jsonl", *_PAGES])
@@ -25,6 +27,12 @@ def export(runtime: Runtime, row: SessionRow, format: str) -> str:
     messages = views.messages(entries, runtime.converter(row.overrides))
     usage = History(entries).usage("session_usage")
     return _PAGES[format](row.title or row.id, messages, str(usage))
+
+
+def _shareable_entry(runtime: Runtime, entry: Entry) -> Entry:
+    if entry.kind != "prompt" or "config" not in entry.meta:
+        return entry
+    return replace(entry, meta=entry.meta | {"config": _shareable(runtime, entry.meta["config"])})
 
 
 def _shareable(runtime: Runtime, overrides: Json) -> Json:

@@ -28,7 +28,9 @@ class _Meta(Struct, kw_only=True):
     call_id: _Name = _ABSENT
     context_tokens: _Count | None = None
     context_window: _Count | None = None
+    request_bytes: _Count = _ABSENT
     idempotency_key: str = _ABSENT
+    config: Json = _ABSENT
 
 
 class _Fragment(Struct):
