@@ -47,12 +47,14 @@ _BY_STATUS_CLASS = {3: "redirect", 4: "invalid_request"}
 _RETRYABLE = {"conflict", "rate_limit", "timeout", "overloaded", "server"}
 _SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
 _TOO_LONG = re.compile(
-    r"prompt is too long|context (length|size|window|limit)|too many tokens", re.I
+    r"(prompt|input) (is )?too long|context[ _](length|size|window|limit)|too many tokens"
+    r"|model token limit|prompt exceeds max|maximum prompt length",
+    re.I,
 )
 _ADVICE = {
     "authentication": "Check the key: api_key, api_key_env, or ANTHROPIC_API_KEY for Claude.",
     "not_found": "Check base_url and the id. For a model's, `turnkeep models` lists them.",
-    "too_long": "The request is too long for this model: send less, or start a new session.",
+    "too_long": "The request is too long for this model: send less, or lower max_tokens.",
     "redirect": "Redirects are not followed, since the key would go along. Change base_url.",
 }
 

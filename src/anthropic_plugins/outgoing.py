@@ -243,7 +243,11 @@ class Outgoing:
                 for block in message["content"]
                 if block["type"] not in SERVER_CALL_TYPES or block.get("id") not in opened
             ]
-            self._sealed[at] = message | {"content": kept or [text_block("(interrupted)")]}
+            # Whether its thinking is sent differs by model, and the rest of the prefix must not.
+            is_lost = len(kept) < len(message["content"])
+            if is_lost and all(block["type"] in THINKING_TYPES for block in kept):
+                kept.append(text_block("(interrupted)"))
+            self._sealed[at] = message | {"content": kept}
 
     def _tail(self) -> list[Placed]:
         target = self._target

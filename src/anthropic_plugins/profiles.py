@@ -29,6 +29,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     base_url: str | None = None  # Where it usually is, for messages.
     hosts: tuple[str, ...] = ()  # Host names that are certainly this kind, and need a key.
     port: int | None = None  # A port that is certainly this kind.
+    listed_owner: str | None = None  # The `owned_by` in its list of models that gives it away.
     # Talking to it
     cloud: Cloud | None = None  # Which of the SDK's cloud clients it takes.
     auth_header: Literal["authorization", "x-api-key"] = "authorization"
@@ -111,6 +112,15 @@ def _choose(name: str | None, url: str, defined: bytes | None) -> Profile:
     return next(by_host, None) or next(by_port, known["generic"])
 
 
+def recognize(config: Config, models: list[Json]) -> None:
+    """Settle the profile by the endpoint's list of models, if nothing else has."""
+    if not config["profile"] and profile_of(config).name == "generic":
+        owners = {model.get("owned_by") for model in models} - {None}
+        config["profile"] = next(
+            (p.name for p in built_in().values() if p.listed_owner in owners), None
+        )
+
+
 def capabilities_of(config: Config, model: Json) -> dict[str, bool]:
     """The setting beats the model's descriptor, and that beats the profile."""
     known = {*profile_of(config).capabilities, *model.get("tags", ())} - {*model.get("lacks", ())}
@@ -137,5 +147,5 @@ def _build(name: str, row: Json, known: dict[str, Profile]) -> Profile:
         )
     inherited = msgspec.structs.asdict(known[parent]) if parent else {}
     if parent != name:
-        inherited |= {"hosts": (), "port": None}
+        inherited |= {"hosts": (), "port": None, "listed_owner": None}
     return msgspec.convert({**inherited, **own, "name": name}, Profile)

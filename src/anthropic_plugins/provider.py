@@ -9,7 +9,7 @@ from anthropic_plugins import clouds, convert, counting, recovery, request, sdk_
 from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
-from anthropic_plugins.profiles import capabilities_of, profile_of
+from anthropic_plugins.profiles import capabilities_of, profile_of, recognize
 from anthropic_plugins.sending import Sender, origin
 from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
 from turnkeep.core import ui
@@ -120,6 +120,7 @@ class AnthropicProvider(Provider):
         return self.select_model(config, models)
 
     def select_model(self, config: Config, models: list[Model]) -> Model:
+        recognize(config, models)
         profile = profile_of(config)
         wanted = config["model"] or (models[0]["id"] if len(models) == 1 else "")
         names = wanted, f"{wanted}:{profile.default_tag}"

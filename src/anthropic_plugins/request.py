@@ -4,7 +4,7 @@ from anthropic_plugins import repairs
 from anthropic_plugins.blocks import text_block
 from anthropic_plugins.failures import Unshown
 from anthropic_plugins.outgoing import Outgoing, outgoing_copy
-from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
 from anthropic_plugins.setup_changes import system_texts
 from turnkeep.core.events import NoticeEvent
@@ -42,7 +42,7 @@ def start(state: RequestState) -> None:
     payload = request["payload"]
     payload["model"] = model["id"]
     payload["max_tokens"] = (
-        config["max_tokens"] or model.get("max_tokens") or profile.default_max_tokens
+        config["max_tokens"] or model.get("max_tokens") or _room_for_a_reply(state, profile)
     )
     if system := [*system_texts(outgoing.declared), *outgoing.leading_system]:
         as_one = len(system) == 1 or profile.joins_blocks
@@ -69,6 +69,14 @@ def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
 def encode(state: RequestState, payload: Json) -> bytes:
     body = dumps(payload | {"messages": outgoing_of(state).with_encoded(payload["messages"])})
     return Unshown(body) if "mcp_servers" in payload else body
+
+
+def _room_for_a_reply(state: RequestState, profile: Profile) -> int:
+    """Some servers, such as vLLM, refuse a request whose input and max_tokens pass the window."""
+    if not (window := state["model"]["max_input_tokens"]):
+        return profile.default_max_tokens
+    room = window * 9 // 10 - state["features"].get("context_tokens", 0)
+    return int(min(profile.default_max_tokens, max(room, window // 10, 1)))
 
 
 def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:

@@ -115,7 +115,7 @@ def test_failed_enforcement_is_tried_again(endpoint, session):
     assert session.send("Capital?", output=City).output == City("Lima")
 
 
-@pytest.mark.parametrize("kind", [object(), {"type": "novel"}])
+@pytest.mark.parametrize("kind", [object(), {"type": "novel"}, {"$schema": 5}, {"name": "string"}])
 def test_unusable_output_type_is_refused_at_once(session, kind):
     with pytest.raises(ConfigError, match="output"):
         session.send("Hi", output=kind)

@@ -182,3 +182,25 @@ threading.Thread(target=work).start()
 """
 
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Late\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "is_kept"), [("sk-real-key-0123456789", False), ("lm-studio", True)]
+)
+def test_real_key_in_a_prompt_is_redacted_and_a_placeholder_is_not(
+    endpoint, make_session, key, is_kept
+):
+    endpoint.reply("Ok")
+
+    make_session(api_key=key).send(f"KEY={key}", attachments=[f"KEY={key}".encode()])
+
+    assert endpoint.requests[0].data.count(key.encode()) == 2 * is_kept
+
+
+def test_default_max_tokens_leaves_room_for_the_input_in_a_small_window(endpoint, make_session):
+    endpoint.models = [{"id": "small", "max_model_len": 8192}]
+    endpoint.reply("Ok")
+
+    make_session(model="small", profile="generic").send("word " * 2000)
+
+    assert 4000 < endpoint.bodies[0]["max_tokens"] < 8192 - 2500

@@ -91,7 +91,7 @@ def test_prompt_longer_than_the_window_is_an_error_and_runs_no_tool(live, stream
 
 @pytest.mark.parametrize("live", ["ollama"], indirect=True)
 def test_ollama_dropping_old_messages_is_noticed(live):
-    session = Agent(**live).session()
+    session = Agent(**live, auto_compact=False).session()
     session.send("x" * 5000 + " Oslo")
 
     with pytest.raises(ProviderError, match="too long"):
@@ -113,3 +113,9 @@ def test_llama_server_quirks_of_stop_sequence_and_model_name(live):
     assert "answers with scripted" in events[0].text
     assert events[-1].reply.stop_reason == "stop_sequence"
     assert session.send("Oslo").stop_reason == "end_turn"  # With no retry, so on a new connection.
+
+
+def test_server_on_any_port_is_recognized_by_its_list_of_models(live):
+    reply = Agent(base_url=live["base_url"], model="scripted").session().send("Hello")
+
+    assert reply.messages[-1]["metadata"]["origin"]["profile"] == live["profile"]

@@ -1,7 +1,8 @@
 """How a turn begins: what must be stored before its first request can be valid."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnkeep.agent import results
@@ -11,13 +12,13 @@ from turnkeep.agent.output import Output
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.views import Converter
-from turnkeep.core.attachments import AttachmentLike, load
+from turnkeep.core.attachments import Attachment, AttachmentLike, load
 from turnkeep.core.config import Config, Schema
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
-from turnkeep.core.secrets import Secret, redact
+from turnkeep.core.secrets import Secret, redact, redact_content
 from turnkeep.core.text import checked_name, one_line
 
 _TITLE_WIDTH = 60
@@ -101,10 +102,12 @@ def close_calls(history: History, converter: Converter) -> list[Entry]:
     ]
 
 
-def prompt_entry(order: Order, converter: Converter) -> Entry:
+def prompt_entry(order: Order, converter: Converter, config: Config) -> Entry:
     """With attachments it reads files and shrinks images, so call it in a thread."""
-    metadata: Json = {"attachments": [load(each) for each in order.attachments]}
-    text = clean_text(order.prompt or "")
+    metadata: Json = {
+        "attachments": [_without_secrets(load(each), config) for each in order.attachments]
+    }
+    text = clean_text(redact_content(order.prompt or "", config.secrets))
     native = converter.to_native({"role": "user", "content": text, "metadata": metadata})
     if metadata.get("attachments"):
         raise ConfigError("No installed extension takes attachments.")
@@ -112,6 +115,16 @@ def prompt_entry(order: Order, converter: Converter) -> Entry:
     if order.idempotency_key is not None:
         meta["idempotency_key"] = order.idempotency_key
     return Entry("prompt", native, meta)
+
+
+def _without_secrets(attachment: Attachment, config: Config) -> Attachment:
+    """A key can come along in a log or an .env file. What is not text is left alone."""
+    with suppress(UnicodeDecodeError):
+        if attachment.data:
+            return replace(
+                attachment, data=redact_content(attachment.data.decode(), config.secrets).encode()
+            )
+    return attachment
 
 
 def _settings_to_resume_with(

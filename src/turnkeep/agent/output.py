@@ -1,7 +1,6 @@
 """Structured output: a schema to ask for, and the check of what comes back."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,6 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json, clean, loads
 from turnkeep.core.messages import OUTPUT_TOOL, Message
 
-_FENCED = re.compile(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", re.DOTALL | re.IGNORECASE)
 _COMBINATORS = {"oneOf", "anyOf", "allOf"}
 
 
@@ -63,9 +61,8 @@ class Output:
                 if call["name"] == OUTPUT_TOOL and "error" not in call:
                     return self._from_arguments(call["input"])
             raise ValueError("the turn ended before an answer")
-        fenced = _FENCED.fullmatch(message["content"])
         try:
-            value = loads(fenced[1] if fenced else message["content"])
+            value = loads(_unfenced(message["content"]))
         except ValueError:
             raise ValueError("the reply is not JSON") from None
         return self._check(clean(value))
@@ -74,6 +71,11 @@ class Output:
         if self._is_wrapped and "value" not in arguments:
             raise ValueError("value: Field required")
         return self._check(arguments["value"] if self._is_wrapped else arguments)
+
+
+def _unfenced(text: str) -> str:
+    first, _, rest = text.strip().partition("\n")
+    return rest.removesuffix("```") if first.strip().lower() in ("```", "```json") else text
 
 
 def _of_type(wanted: Any) -> tuple[Json, Callable[[Any], Any]]:
@@ -107,8 +109,14 @@ def _of_schema(schema: Json) -> tuple[Json, Callable[[Any], Any]]:
         schema = clean(schema)
         kind = jsonschema.validators.validator_for(schema)
         kind.check_schema(schema)
-    except (jsonschema.SchemaError, ValueError) as error:
-        raise ConfigError(f"output is not a JSON schema: {str(error).splitlines()[0]}.") from None
+    except Exception as error:
+        problem = str(error).splitlines()[0].replace("'regex'", "pattern that Python's re reads")
+        raise ConfigError(f"output is not a JSON schema: {problem}.") from None
+    if not schema.keys() & {"type", "properties", "$ref", "enum", "const", *_COMBINATORS}:
+        raise ConfigError(
+            'output is a schema that any answer would fit. Write one such as {"type": "object", '
+            '"properties": {...}}, and not an example or a wrapper around one.'
+        )
     validator = kind(schema, registry=referencing.Registry())  # Empty, so no $ref is fetched.
 
     def check(value: Any) -> Any:

@@ -10,7 +10,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.jsonio import clean, clean_text, dumps
 from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES, MIB
 from turnkeep.core.plugins import Provider
-from turnkeep.core.secrets import redact
+from turnkeep.core.secrets import redact_content
 
 UNKNOWN = (
     "The call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
@@ -88,7 +88,7 @@ def _content(value: Any, provider: Provider, config: Config) -> Any:
 
 def _fit(text: str, room: int, config: Config) -> str:
     """Keep both ends: a log's verdict is usually its last line."""
-    text = redact(text, config.secrets)
+    text = redact_content(text, config.secrets)
     if (excess := len(text) - min(room, MAX_TOOL_RESULT_BYTES // 4)) > 0:
         start = (len(text) - excess) * 3 // 4
         text = (

@@ -37,10 +37,9 @@ class Turn:
         journal, order = self._journal, self._order
         self._converter = self._runtime.converter(journal.row.overrides)
         prompt = None
-        if order.attachments:
-            prompt = await in_thread(prompt_entry, order, self._converter)
-        elif order.prompt is not None:
-            prompt = prompt_entry(order, self._converter)
+        if order.attachments:  # Slow work, which must not hold up the store's thread.
+            config = self._runtime.config(journal.row.overrides, order.config)
+            prompt = await in_thread(prompt_entry, order, self._converter, config)
         await self._runtime.runs.outwait(journal.row.key, self._run)
         earlier = await journal.run(self._begin, prompt)
         return self._with_output(earlier or await self._go_on())
@@ -72,12 +71,14 @@ class Turn:
             if earlier := self._earlier_reply():
                 journal.release()
                 return earlier
-            began_with = {} if prompt else _settings_of_last_turn(journal)
+            began_with = {} if order.prompt is not None else _settings_of_last_turn(journal)
             began_with = {
                 key: value for key, value in began_with.items() if key not in order.config
             }
             self._config = self._runtime.config(journal.row.overrides, began_with, order.config)
             self._converter.provider.check_ready(self._config)
+            if order.prompt is not None and prompt is None:
+                prompt = prompt_entry(order, self._converter, self._config)
             open_turn(order, prompt, self._runtime, journal, self._converter, self._config)
         except BaseException:
             journal.release()

@@ -33,10 +33,11 @@ async def count_tokens(runtime: Runtime, journal: Journal, prompt: str | None) -
     history = await journal.run(journal.refresh)
     converter = runtime.converter(journal.row.overrides)
     added = close_calls(history, converter)
+    config = runtime.config(journal.row.overrides)
     if prompt is not None:
-        added.append(prompt_entry(Order(prompt, {}), converter))
+        added.append(prompt_entry(Order(prompt, {}), converter, config))
     copied = Journal(None, journal.row, [*history.entries, *added, *setup_change(runtime, history)])
-    converter.provider.check_ready(config := runtime.config(journal.row.overrides))
+    converter.provider.check_ready(config)
     exchange = await Exchange.open(runtime, copied, config, "count", None)
     if copied.history.last_prompt >= 0 and (
         count := await converter.provider.count_tokens(exchange.prepare([]))

@@ -1,9 +1,9 @@
 """What can go with a prompt. No URL is fetched, and no file is read unless the program names it."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean_text
@@ -48,7 +48,7 @@ def load(given: AttachmentLike) -> Attachment:
         and given.lower().startswith(("http://", "https://"))
         and given.isprintable()
     ):
-        return Attachment(urlsplit(given).path.rpartition("/")[2] or None, url=given)
+        return Attachment(re.split("[?#]", given)[0].rpartition("/")[2] or None, url=given)
     raise ConfigError(
         "An attachment is a pathlib.Path, bytes or an http(s) URL. A string is never taken for "
         "the name of a file: write Path(name)."

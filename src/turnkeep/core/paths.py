@@ -8,9 +8,14 @@ import platformdirs
 _PLATFORM = platformdirs.PlatformDirs("turnkeep", appauthor=False)
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike `Path.expanduser`, it lets a file be named `~notes.txt`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _home() -> Path | None:
     home = os.environ.get("TURNKEEP_HOME")
-    return Path(home).expanduser() if home else None
+    return expanded(home) if home else None
 
 
 def config_file() -> Path:

@@ -25,6 +25,10 @@ class Secret:
     def reveal(self) -> Any:
         return self._value
 
+    @property
+    def looks_random(self) -> bool:
+        return len(self._value) >= 16 or any(map(str.isdigit, self._value))
+
     def remove_from(self, text: str) -> str:
         """In each of the spellings in which servers echo a credential."""
         if self._spellings is None:
@@ -57,3 +61,8 @@ def redact(text: str, secrets: Iterable[Secret]) -> str:
     for secret in secrets:
         text = secret.remove_from(text)
     return text
+
+
+def redact_content(text: str, secrets: Iterable[Secret]) -> str:
+    """For a prompt or a tool's result, where a placeholder such as `lm-studio` must stay."""
+    return redact(text, [each for each in secrets if each.looks_random])

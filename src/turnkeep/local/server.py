@@ -15,6 +15,7 @@ from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.jsonio import Json, dumps, loads
+from turnkeep.core.paths import expanded
 from turnkeep.core.secrets import Secret
 from turnkeep.core.text import one_line
 from turnkeep.local import PROFILE
@@ -42,7 +43,7 @@ async def serve(model: str | None, window: int | None, emit: Emit | None) -> Jso
 def _gguf_file(model: str | None) -> Path | None:
     if model in (None, BUILT_IN):
         return None
-    path = Path(str(model)).expanduser().absolute()
+    path = expanded(str(model)).absolute()
     if not path.is_file():
         raise ConfigError(
             f"A local model is a .gguf file, and there is no file {model}. Check the path, leave "

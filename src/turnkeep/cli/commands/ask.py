@@ -13,6 +13,7 @@ from turnkeep.cli.flags import Flags, endpoint_options, session_options
 from turnkeep.cli.output import NO_ANSWER, json_option, print_json
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
+from turnkeep.core.paths import expanded
 
 _SILENT_INPUT_SECONDS = 3
 
@@ -21,7 +22,7 @@ def _paths_and_urls(
     _: click.Context, __: click.Parameter, given: tuple[str, ...]
 ) -> list[Path | str]:
     return [
-        each if each.lower().startswith(("http://", "https://")) else Path(each).expanduser()
+        each if each.lower().startswith(("http://", "https://")) else expanded(each)
         for each in given
     ]
 
@@ -72,7 +73,10 @@ def command(
         "attachments": [load(each) for each in attachments],
         "output": schema and read_schema(schema),
     }
-    agent, session = flags.session(flags.agent(approve=flags.approver()))
+    agent = flags.agent(approve=flags.approver())
+    if flags.session_id and not prompt and not attachments:
+        agent.sessions.get(flags.session_id)  # To be resumed, it must not be created.
+    agent, session = flags.session(agent)
     # Given for this turn too, a wrong value is refused, where a stored one would give way.
     turn |= {
         key: value for key, value in flags.values(agent).items() if not agent.settings[key].trusted
