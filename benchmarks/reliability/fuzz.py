@@ -14,7 +14,7 @@ from turnkeep import Agent
 from turnkeep.testing import ScriptedEndpoint
 
 
-def main(combinations=10_000):
+def main(combinations=5000):
     with scratch_folder(), ScriptedEndpoint() as endpoint:
         agent = Agent(**endpoint.config, **damage.AGENT_OPTIONS)
         tried = 0

@@ -39,6 +39,43 @@ def test_switch_there_and_back_is_accepted_and_loses_nothing(world, store, pair,
     assert tally["prefixes compared"] >= 4 and tally["signed blocks found"]
 
 
+def new_system_prompt(machine):
+    machine.change_system("Be brief.")
+
+
+def removed_image(machine):
+    machine.prompt_with_an_image([Move()], "send")
+    machine.remove_an_image()
+
+
+def recovery(machine):
+    machine.toggle_web_search()
+    machine.prompt([Move("search")], "send")
+    machine.prompt([Move()], "send")
+    machine.prompt([Move(fault="400")], "send")
+
+
+def abandoned_search(machine):
+    machine.toggle_web_search()
+    machine.prompt([Move("pause"), Move(fault="cut")], "send")
+    machine.toggle_web_search()
+
+
+@pytest.mark.parametrize("change", [new_system_prompt, removed_image, recovery, abandoned_search])
+def test_thinking_of_a_model_that_checks_no_prefix_is_not_refused_by_one_that_does(
+    world, store, change
+):
+    machine, (checking, _, unchecking, *_) = Machine(world, store, None, Counter()), TARGETS
+    machine.first_prompt(checking, [Move()])
+
+    change(machine)
+    for target in (unchecking, checking):
+        machine.switch_and_prompt(target, [Move()], "send")
+    machine.teardown()
+
+    assert (len(world.sent), world.refusals) == (1, [])
+
+
 @pytest.mark.parametrize(
     ("policy", "sent"), [("omit", []), ("text", ["text"]), ("empty_signature", ["thinking"])]
 )
