@@ -67,6 +67,16 @@ def test_continuing_in_a_workspace_keeps_the_system_prompt(ask, endpoint, folder
     assert [message["role"] for message in second["messages"]] == ["user", "assistant", "user"]
 
 
+def test_an_empty_session_does_not_hide_the_latest_conversation(ask, endpoint, make_agent):
+    endpoint.reply("One.").reply("Two.")
+    ask("Go.")
+    make_agent(store="default").session("empty")
+
+    ask("--continue", "Again.")
+
+    assert len(endpoint.bodies[1]["messages"]) == 3
+
+
 def test_a_terminal_is_shown_the_diff_and_asked(flags, endpoint, folder):
     calls = write("a", "\x1b]0;title\x07"), write("b"), write("c"), write("d")
     endpoint.reply(*calls, tool_use("shell", {"command": "touch e"})).reply("Done.")

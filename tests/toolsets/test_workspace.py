@@ -245,7 +245,7 @@ def test_agents_md_cannot_link_to_a_private_file(workspace, folder):
         workspace.system  # noqa: B018
 
 
-@pytest.mark.parametrize("name", ["", "missing"])
+@pytest.mark.parametrize("name", ["", "missing", "~nobody-by-this-name"])
 def test_a_workspace_is_a_folder(name):
     with pytest.raises(ConfigError, match="not a folder"):
         Workspace(name)

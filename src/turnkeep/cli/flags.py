@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnkeep.cli.output import Command
+from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError, SessionNotFound, suggest
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ def _options(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 store_option = click.option(
     "--store",
     default="default",
-    metavar="PATH",
-    help="Where sessions are kept. By default, sessions.db in the data folder.",
+    metavar="PATH|URL",
+    help="A SQLite file or a postgresql:// URL. By default, sessions.db in the data folder.",
 )
 endpoint_options = _options(
     click.option("-m", "--model", help="The model's id; with --local, a .gguf file."),
@@ -214,7 +215,7 @@ class Flags:
         if values.get("local") and values.get("base_url"):
             raise ConfigError("--local starts its own server. Leave out it or --base-url.")
         if values.get("local") and values.get("model"):
-            values["model"] = str(Path(values["model"]).expanduser().absolute())
+            values["model"] = str(paths.expanded(values["model"]).absolute())
         return values
 
     @property
@@ -232,10 +233,11 @@ class Flags:
             raise ConfigError("Give only one of --session, --continue and --no-store.")
         session_id = self.session_id
         if self.latest:
-            latest = agent.sessions.list(folder=str(Path.cwd()), limit=1)
+            latest = agent.sessions.list(folder=str(Path.cwd()), limit=50)
             if not latest:
                 raise SessionNotFound("No session was begun in this folder. Leave out --continue.")
-            session_id = latest[0]["id"]
+            # A run of the app that sent nothing leaves a session with no title.
+            session_id = next((each for each in latest if each["title"]), latest[0])["id"]
         if session_id is None:
             return None if self.no_store else new_session_id(), None, {}
         try:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean
 from turnkeep.core.limits import MIB
@@ -112,7 +113,7 @@ def _server(name: str, fields: dict[str, Any], folder: Path) -> Server:
     if not all(text.isascii() and text.isprintable() for text in server.headers.values()):
         raise ValueError("a header holds a line break or a character that it cannot carry")
     server.command = os.path.expanduser(server.command)  # noqa: PTH111 - Path would drop a "./".
-    server.cwd = str(folder / Path(server.cwd).expanduser())
+    server.cwd = str(folder / paths.expanded(server.cwd))
     return server
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from turnkeep.agent.tools import Tool, ToolError
+from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.jsonio import Json
@@ -193,7 +194,7 @@ def _read(source: Source) -> list[Server]:
         return [source]
     if isinstance(source, Mapping):
         return servers.from_mapping(source, Path.cwd())
-    path = Path(source).expanduser()
+    path = paths.expanded(source)
     return servers.from_file(path, servers.read_file(path))
 
 

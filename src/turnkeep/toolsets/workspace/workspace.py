@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
+from turnkeep.core import paths
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json
@@ -39,7 +40,7 @@ class Workspace:
     """Give its `tools` and `system` to an Agent. While `read_only`, nothing is changed or run."""
 
     def __init__(self, folder: str | os.PathLike[str], read_only: bool = False) -> None:
-        self.folder = Path(os.path.realpath(Path(folder).expanduser()))
+        self.folder = Path(os.path.realpath(paths.expanded(folder)))
         if not os.fspath(folder) or not self.folder.is_dir():
             raise ConfigError(f"The workspace {os.fspath(folder)!r} is not a folder.")
         self.read_only = read_only
