@@ -12,7 +12,7 @@ import msgspec
 from anthropic_plugins import disk_cache, sdk_loader
 from anthropic_plugins.descriptors import describe
 from anthropic_plugins.endpoint import Endpoint
-from turnkeep.core.errors import ProtocolError, TurnkeepError
+from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
 from turnkeep.core.jsonio import Json, clean, dumps, loads
 from turnkeep.core.plugins import Model
 from turnkeep.core.secrets import redact
@@ -32,6 +32,7 @@ class _Listing(msgspec.Struct):
     time: float
     failed: bool
     models: list[Model]
+    error: Json | None = None
 
 
 class Discovery:
@@ -63,6 +64,10 @@ class Discovery:
             async with self._one_at_a_time(endpoint):
                 patience = _BEFORE_A_PROMPT_SECONDS if wanted else _PATIENT_SECONDS
                 listing = usable() or await self._refresh(endpoint, patience, logging.INFO)
+        # With no model to ask for, this is the request that failed.
+        error = None if wanted or listing.models else listing.error
+        if error and error["category"] in ("authentication", "permission", "connection"):
+            raise ProviderError(**error)
         return listing.models
 
     def _one_at_a_time(self, endpoint: Endpoint) -> asyncio.Lock:
@@ -87,7 +92,8 @@ class Discovery:
             cause = str(error) or f"It gave no answer in {patience:g} s."
             log.log(level, "Cannot list the models of %s. %.400s", endpoint.base_url, cause)
             last = self._known.get(endpoint)
-            listing = _Listing(time.time(), True, last.models if last else [])
+            known = error.to_dict() if isinstance(error, ProviderError) else None
+            listing = _Listing(time.time(), True, last.models if last else [], known)
         self._keep(endpoint, listing)
         disk_cache.write(_file(endpoint), listing)
         disk_cache.prune(_file(endpoint).parent, _FILE_AGE)

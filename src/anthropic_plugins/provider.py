@@ -113,7 +113,7 @@ class AnthropicProvider(Provider):
             Endpoint.of(config), profile.discovery_seconds, config["model"]
         )
         if not config["model"] and len(models) != 1:
-            listed = ", ".join(model["id"] for model in models[:20]) or "none, or is not running"
+            listed = ", ".join(model["id"] for model in models[:20]) or "none"
             raise ConfigError(
                 f"Choose a model, with --model or model=. {config['base_url']} lists {listed}."
             )

@@ -150,9 +150,7 @@ def test_derived_agent_shares_the_store_and_changes_only_what_it_names(endpoint,
 def test_resumed_turn_keeps_its_own_settings_and_the_next_turn_does_not(endpoint, make_session):
     endpoint.fail(401).fail(401).reply("Ok").reply("Ok")
     with pytest.raises(ProviderError):
-        make_session().send(
-            "Hi", model="claude-haiku-4-5", max_tokens=5555, api_key="sk-for-one-turn"
-        )
+        make_session().send("Hi", model="claude-haiku-4-5", max_tokens=5555)
     with pytest.raises(ProviderError):
         make_session().resume()
 
@@ -161,7 +159,19 @@ def test_resumed_turn_keeps_its_own_settings_and_the_next_turn_does_not(endpoint
 
     sent = [(body["model"], body["max_tokens"]) for body in endpoint.bodies[1:]]
     assert sent == [("claude-haiku-4-5", 5555), ("claude-haiku-4-5", 7), (endpoint.model, 9)]
-    assert "sk-for-one-turn" not in json.dumps(session.native_messages)
+
+
+def test_turn_with_its_own_key_never_resumes_under_another(endpoint, session, make_session):
+    endpoint.fail(402).reply("7")
+    with pytest.raises(ProviderError):
+        session.send("How many?", api_key="sk-tenant-1234", output=int)
+
+    with pytest.raises(ConfigError, match="own api_key"):
+        make_session().resume()
+
+    assert session.resume().output == 7
+    assert endpoint.requests[1].headers["authorization"] == "Bearer sk-tenant-1234"
+    assert "sk-tenant-1234" not in json.dumps(session.native_messages)
 
 
 def test_send_of_none_does_not_give_the_last_answer_again(endpoint, session):

@@ -64,3 +64,10 @@ def test_server_that_is_down_is_named():
             Agent(base_url=url, model="m", max_retries=0).session().send("Hi")
 
     assert (caught.value.category, caught.value.retryable) == ("connection", True)
+
+
+def test_wrong_key_is_named_even_when_no_model_was_chosen(endpoint):
+    endpoint.routes["/v1/models"] = lambda _: Raw.error(401, "authentication_error", "Bad key")
+
+    with pytest.raises(ProviderError, match="Check the key"):
+        Agent(base_url=endpoint.url).session().send("Hi")

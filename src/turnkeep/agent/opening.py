@@ -1,70 +1,26 @@
 """How a turn begins: what must be stored before its first request can be valid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from turnkeep.agent import results
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import open_calls
-from turnkeep.agent.output import Output
+from turnkeep.agent.orders import Order, notes_for_a_resume
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.views import Converter
-from turnkeep.core.attachments import Attachment, AttachmentLike, load
-from turnkeep.core.config import Config, Schema
+from turnkeep.core.attachments import Attachment, load
+from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json, clean_text, copy
-from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
-from turnkeep.core.secrets import Secret, redact, redact_content
-from turnkeep.core.text import checked_name, one_line
+from turnkeep.core.jsonio import Json, clean_text
+from turnkeep.core.secrets import redact, redact_content
+from turnkeep.core.text import one_line
 
 _TITLE_WIDTH = 60
-_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Order:
-    """What the caller asked for. Without a prompt, it goes on with the last turn."""
-
-    prompt: str | None
-    config: Json
-    context: Any = None
-    idempotency_key: str | None = None
-    results: Mapping[str, Any] = field(default_factory=dict)
-    attachments: Sequence[AttachmentLike] = ()
-    output: Output | None = None
-
-    @classmethod
-    def of(cls, prompt: str | None, options: Json, schema: Schema) -> "Order":
-        """From the keywords of `send`, of which all but these few are settings."""
-        own = {name: options.pop(name) for name in _KEYWORDS if options.get(name) is not None}
-        for name in _KEYWORDS:
-            options.pop(name, None)
-        schema.check(options)
-        if "output" in own:
-            own["output"] = Output(own["output"])
-        return cls(prompt, options, **own)
-
-    def __post_init__(self) -> None:
-        if self.idempotency_key is not None:
-            checked_name(self.idempotency_key, "idempotency_key")
-        if not isinstance(self.attachments, list | tuple):
-            raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
-        if self.prompt is None:
-            if self.attachments:
-                raise ConfigError("Attachments go with a prompt.")
-            return
-        if self.results:
-            raise ConfigError("results go with resume(), not with a new prompt.")
-        if not isinstance(self.prompt, str):
-            raise ConfigError(f"A prompt is a string, not a {type(self.prompt).__name__}.")
-        if not self.prompt.strip() and not self.attachments:
-            raise ConfigError("The prompt is empty. To go on with a turn, resume it.")
-        if len(self.prompt) > MAX_PROMPT_BYTES:
-            raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
 
 
 def open_turn(
@@ -77,8 +33,7 @@ def open_turn(
 ) -> None:
     history, title = journal.history, None
     if prompt and order.idempotency_key not in history.turn_by_key:
-        if settings := _settings_to_resume_with(order, runtime, journal, config):
-            prompt.meta["config"] = settings
+        prompt.meta.update(notes_for_a_resume(order, runtime, journal, config))
         entries = [*close_calls(history, converter), prompt]
         title = one_line(
             clean_text(redact(order.prompt or "", config.secrets)[:1000]), _TITLE_WIDTH
@@ -125,19 +80,6 @@ def _without_secrets(attachment: Attachment, config: Config) -> Attachment:
                 attachment, data=redact_content(attachment.data.decode(), config.secrets).encode()
             )
     return attachment
-
-
-def _settings_to_resume_with(
-    order: Order, runtime: Runtime, journal: Journal, config: Config
-) -> Json:
-    """The turn's own settings but for secrets, so that a resume goes to the same model."""
-    own = {
-        key: value
-        for key, value in order.config.items()
-        if not isinstance(value, Secret) and value != journal.row.overrides.get(key)
-    }
-    below = [level for level in config.levels if level.source != "turn"]
-    return dict(copy(runtime.registry.schema.revise(below, {}, own))) if own else {}
 
 
 def _outside_results(

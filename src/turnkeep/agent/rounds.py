@@ -6,7 +6,8 @@ from turnkeep.agent.calls import CallRunner
 from turnkeep.agent.compaction import Compactor
 from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.open_calls import OpenCall, calls_of, open_calls
-from turnkeep.agent.opening import Order, setup_change
+from turnkeep.agent.opening import setup_change
+from turnkeep.agent.orders import Order
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.tools import Toolbox
 from turnkeep.agent.views import Converter

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -12,7 +13,7 @@ from turnkeep.agent.edits import checked_id as checked_id
 from turnkeep.agent.edits import new_session_id as new_session_id
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
-from turnkeep.agent.opening import Order
+from turnkeep.agent.orders import Order
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
@@ -44,6 +45,7 @@ class Session:
         self._runtime = runtime
         self._journal = journal
         self._streamed: Run | None = None
+        self._last_order: Order | None = None
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -317,8 +319,10 @@ class Session:
         run.detached = detach
         self._streamed = run if reader and not detach else None
         self._runtime.runs.start(
-            run, Turn(self._runtime, self._journal, order, run, reader).perform
+            run, Turn(self._runtime, self._journal, order, run, reader, self._last_order).perform
         )
+        if prompt is not None:
+            self._last_order = replace(order, prompt=None, attachments=())
         return run
 
     def _start_compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:

@@ -8,7 +8,8 @@ from turnkeep.agent import views
 from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
-from turnkeep.agent.opening import Order, open_turn, prompt_entry
+from turnkeep.agent.opening import open_turn, prompt_entry
+from turnkeep.agent.orders import Order, resumed
 from turnkeep.agent.rounds import Rounds, goes_on
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
@@ -24,8 +25,15 @@ log = logging.getLogger("turnkeep")
 
 class Turn:
     def __init__(
-        self, runtime: Runtime, journal: Journal, order: Order, run: Run, reader: Emit | None
+        self,
+        runtime: Runtime,
+        journal: Journal,
+        order: Order,
+        run: Run,
+        reader: Emit | None,
+        remembered: Order | None = None,
     ) -> None:
+        self._remembered = remembered
         self._runtime = runtime
         self._journal = journal
         self._order = order
@@ -71,10 +79,10 @@ class Turn:
             if earlier := self._earlier_reply():
                 journal.release()
                 return earlier
-            began_with = {} if order.prompt is not None else _settings_of_last_turn(journal)
-            began_with = {
-                key: value for key, value in began_with.items() if key not in order.config
-            }
+            began_with: Json = {}
+            if order.prompt is None:
+                order, began_with = resumed(order, self._remembered, journal)
+                self._order = order
             self._config = self._runtime.config(journal.row.overrides, began_with, order.config)
             self._converter.provider.check_ready(self._config)
             if order.prompt is not None and prompt is None:
@@ -148,9 +156,3 @@ class Turn:
             log.warning(
                 "The failure of request %s was not stored. %s", self._run.request_id, trouble
             )
-
-
-def _settings_of_last_turn(journal: Journal) -> Json:
-    history = journal.history
-    prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
-    return dict(prompt.meta.get("config", {})) if prompt else {}

@@ -4,7 +4,8 @@ from turnkeep.agent.compaction import Compactor
 from turnkeep.agent.context import TokenCount, context_tokens
 from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.journal import Journal
-from turnkeep.agent.opening import Order, close_calls, prompt_entry, setup_change
+from turnkeep.agent.opening import close_calls, prompt_entry, setup_change
+from turnkeep.agent.orders import Order
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.history import Entry

@@ -1,0 +1,105 @@
+"""What a caller asks of a turn, and how much of that a resume still knows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.output import Output
+from turnkeep.agent.runtime import Runtime
+from turnkeep.core.attachments import AttachmentLike
+from turnkeep.core.config import Config, Schema
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import new_id
+from turnkeep.core.jsonio import Json, copy
+from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
+from turnkeep.core.secrets import Secret
+from turnkeep.core.text import checked_name
+
+_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Order:
+    """What the caller asked for. Without a prompt, it goes on with the last turn."""
+
+    prompt: str | None
+    config: Json
+    context: Any = None
+    idempotency_key: str | None = None
+    results: Mapping[str, Any] = field(default_factory=dict)
+    attachments: Sequence[AttachmentLike] = ()
+    output: Output | None = None
+    id: str = field(default_factory=new_id)
+
+    @classmethod
+    def of(cls, prompt: str | None, options: Json, schema: Schema) -> "Order":
+        """From the keywords of `send`, of which all but these few are settings."""
+        own = {name: options.pop(name) for name in _KEYWORDS if options.get(name) is not None}
+        for name in _KEYWORDS:
+            options.pop(name, None)
+        schema.check(options)
+        if "output" in own:
+            own["output"] = Output(own["output"])
+        return cls(prompt, options, **own)
+
+    def __post_init__(self) -> None:
+        if self.idempotency_key is not None:
+            checked_name(self.idempotency_key, "idempotency_key")
+        if not isinstance(self.attachments, list | tuple):
+            raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
+        if self.prompt is None:
+            if self.attachments:
+                raise ConfigError("Attachments go with a prompt.")
+            return
+        if self.results:
+            raise ConfigError("results go with resume(), not with a new prompt.")
+        if not isinstance(self.prompt, str):
+            raise ConfigError(f"A prompt is a string, not a {type(self.prompt).__name__}.")
+        if not self.prompt.strip() and not self.attachments:
+            raise ConfigError("The prompt is empty. To go on with a turn, resume it.")
+        if len(self.prompt) > MAX_PROMPT_BYTES:
+            raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
+
+
+def notes_for_a_resume(order: Order, runtime: Runtime, journal: Journal, config: Config) -> Json:
+    """What the prompt's entry keeps of the order: its settings, and the names of its secrets."""
+    secrets = [key for key, value in order.config.items() if isinstance(value, Secret)]
+    own = {
+        key: value
+        for key, value in order.config.items()
+        if key not in secrets and value != journal.row.overrides.get(key)
+    }
+    for key in secrets:  # A key must still go only where it was given for.
+        if url_key := runtime.registry.schema.settings[key].bound_to:
+            own[url_key] = config[url_key]
+    notes: Json = {}
+    if own:
+        below = [level for level in config.levels if level.source != "turn"]
+        notes["config"] = copy(runtime.registry.schema.revise(below, {}, own))
+    if secrets:
+        notes["secrets"] = secrets
+    if secrets or order.output or order.context is not None:
+        notes["order"] = order.id
+    return notes
+
+
+def resumed(order: Order, remembered: Order | None, journal: Journal) -> tuple[Order, Json]:
+    """The order with what its turn began with, and those of that turn's settings that still hold.
+
+    What cannot be stored is known only to the Session object that sent the prompt.
+    """
+    history = journal.history
+    prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
+    notes = prompt.meta if prompt else {}
+    began_with = notes.get("config", {})
+    if remembered and remembered.id == notes.get("order"):
+        secrets = {key: remembered.config[key] for key in notes.get("secrets", ())}
+        began_with = began_with | secrets
+        context = remembered.context if order.context is None else order.context
+        order = replace(order, context=context, output=order.output or remembered.output)
+    for key in notes.get("secrets", ()):
+        if key not in began_with and key not in order.config:
+            raise ConfigError(f"This turn was sent with its own {key}. Give it again to resume.")
+    unset = {key for key, value in order.config.items() if value is None}
+    return order, {key: value for key, value in began_with.items() if key not in unset}
