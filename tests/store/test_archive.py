@@ -61,7 +61,7 @@ def test_recorded_conversations_pass_the_checks_of_an_import(agent):
     for number, (_, exchange) in enumerate(recorded_exchanges()):
         session = agent.session(f"s{number}")
         try:
-            session.extend(exchange["request"]["body"]["messages"])
+            session.extend((exchange["request"]["body"] or {}).get("messages", ""))
         except ConfigError:
             continue  # Some were recorded for being refused.
         copied = agent.sessions.import_(agent.sessions.export(session.id), id=f"copy{number}")

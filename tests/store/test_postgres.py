@@ -1,6 +1,8 @@
+import gc
 import logging
 import multiprocessing
 import socket
+import time
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
@@ -113,6 +115,17 @@ def test_forked_child_and_its_parent_each_have_their_own_connections(agent, talk
     child.join()
 
     assert [each["id"] for each in agent.sessions.list()] == ["child", "parent"]
+
+
+def test_dropped_agent_closes_its_connections(store):
+    agent = Agent(store=store)
+    agent.session("s")
+    pool = agent._runtime.store.database._pool
+
+    del agent
+    while not pool.closed:
+        gc.collect()
+        time.sleep(0.01)
 
 
 def test_read_only_server_can_be_read_and_says_why_it_cannot_be_written(

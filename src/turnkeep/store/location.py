@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 
 from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
@@ -24,7 +23,7 @@ def database_at(location: str | os.PathLike[str]) -> Database:
         raise ConfigError('store is the path of a SQLite file, a postgresql:// URL, or "default".')
     if location in ("", ":memory:"):
         raise ConfigError("For history in memory, leave out store and call session() with no id.")
-    return SQLite(Path(location).expanduser().absolute())
+    return SQLite(paths.expanded(location).absolute())
 
 
 def _postgres(url: Secret) -> Database:

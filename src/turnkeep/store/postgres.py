@@ -1,6 +1,7 @@
 """PostgreSQL: a pool of connections, made anew after the server has been away or after a fork."""
 
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -61,6 +62,7 @@ class Postgres(Database):
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._pool: ConnectionPool | None = None
+        self._if_dropped: weakref.finalize[..., Postgres]
 
     def exists(self) -> bool:
         if not self._is_known:
@@ -100,8 +102,10 @@ class Postgres(Database):
 
     def _discard(self, pool: ConnectionPool | None, wait: float = 1) -> None:
         if pool:
-            if self._pool is pool:
-                self._pool = None
+            with self._lock:
+                if self._pool is pool:
+                    self._pool = None
+                    self._if_dropped.detach()
             pool.close(wait)
 
     def _opened(self) -> ConnectionPool:
@@ -119,6 +123,8 @@ class Postgres(Database):
             self._pool = pool = ConnectionPool(
                 kwargs=_options(self._url), min_size=1, max_size=size, timeout=10, open=True
             )
+            self._if_dropped = weakref.finalize(self, _close_aside, pool, os.getpid())
+            self._if_dropped.atexit = False
             return pool
 
     def _connect(self) -> psycopg.Connection[Any]:
@@ -155,6 +161,12 @@ class _Sql:
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
         return self._connection.execute(statement.replace("?", "%s").encode(), parameters or None)
+
+
+def _close_aside(pool: ConnectionPool, pid: int) -> None:
+    """The collector may run in one of the pool's own threads, which closing it waits for."""
+    if pid == os.getpid():  # A forked child must not hang up its parent's connections.
+        threading.Thread(target=pool.close, name="turnkeep-close", daemon=True).start()
 
 
 def _begin(connection: psycopg.Connection[Any], *, write: bool) -> Sql:

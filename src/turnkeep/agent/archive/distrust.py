@@ -8,6 +8,9 @@ from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json, copy
 from turnkeep.store.entries import Node
 
+# The names of a turn's secret settings, and a digest of its arguments.
+_OF_THE_FIRST_CALLER = ("secrets", "order")
+
 
 class Distrust:
     def __init__(self, schema: Schema) -> None:
@@ -36,9 +39,11 @@ class Distrust:
             for reply, *rest in rounds:
                 changed |= {e.id: e for e in _without_consent(reply, rest, is_unfinished)}
         for _, entry in nodes:
-            if entry.kind == "prompt" and "config" in entry.meta:  # A resume applies these.
-                config = self.settings(entry.meta["config"])
-                changed[entry.id] = replace(entry, meta=entry.meta | {"config": config})
+            if entry.kind == "prompt":
+                meta = {k: v for k, v in entry.meta.items() if k not in _OF_THE_FIRST_CALLER}
+                if "config" in meta:  # A resume applies these.
+                    meta["config"] = self.settings(meta["config"])
+                changed[entry.id] = replace(entry, meta=meta)
         return [Node(parent, changed.get(entry.id, entry)) for parent, entry in nodes]
 
 

@@ -138,7 +138,9 @@ def _header(value: Any) -> Header:
         raise ValueError(
             "it is not an export of turnkeep's. For plain messages, use session.extend"
         )
-    if value.get("version") != VERSION:
+    if not isinstance(value.get("version"), int):
+        raise ValueError("the version on its first line is not a whole number")
+    if value["version"] != VERSION:
         raise ValueError(f"this release reads exports of version {VERSION}. Upgrade turnkeep")
     return _typed(value, Header, 1)
 
