@@ -97,7 +97,10 @@ async def test_commands_complete_and_are_in_the_palette(chat, make_agent):
         await user.sees("get_weather  Current weather in a city.")
 
         await user.press("ctrl+p")
-        await user.sees("Search for commands")
+        await user.sees("─ Commands")
+        await user.type("zzz")
+        await user.sees("Nothing matches")
+        await user.press("pageup", "pagedown", "ctrl+u")
         await user.type("help")
         await user.no_longer_sees("Attach")
         await user.sees("Show the keys")

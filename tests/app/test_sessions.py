@@ -102,8 +102,22 @@ async def test_new_session_keeps_the_settings_and_an_unused_one_is_not_kept(chat
             await user.until(lambda before=before: user.app.session is not before)
         await user.ask("Hi", "Fresh")
 
-        assert len(user.app.agent.sessions.list()) == 2
+        await user.until(lambda: len(user.app.agent.sessions.list()) == 2)
     assert (endpoint.bodies[0]["max_tokens"], len(endpoint.bodies[0]["messages"])) == (77, 1)
+
+
+async def test_session_deleted_elsewhere_leaves_the_app_usable(chat, endpoint, make_agent):
+    endpoint.reply("Fresh")
+    async with chat() as user:
+        await user.app.controls.loaded.wait()
+        make_agent().sessions.delete("test")
+        await user.press("ctrl+s")
+        await user.sees("Session Settings")
+        await user.press("escape")
+        await user.ask("Hi", "was deleted")
+        await user.press("ctrl+n")
+        await user.no_longer_sees("was deleted")
+        await user.ask("", "Fresh")
 
 
 async def test_export_never_overwrites(chat, fruit, folder):

@@ -2,24 +2,23 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.content import Content
-from textual.screen import Screen
 from textual.widgets import Static
 
 from turnkeep import Agent, ConfigError, Session, TurnkeepError, Usage, printable
 from turnkeep.app import first_run, mentions, themes
 from turnkeep.app.approvals import Approvals
-from turnkeep.app.commands import COMMANDS
+from turnkeep.app.commands import COMMANDS, palette
 from turnkeep.app.composer import Completions, Composer
 from turnkeep.app.controls import Controls
 from turnkeep.app.drafts import Draft, Extras, file_name
@@ -41,10 +40,12 @@ _MESSAGES_WITH_A_REPLY = 30
 class ChatApp(App[None]):
     TITLE = "turnkeep"
     CSS_PATH = "chat_app.tcss"
+    ENABLE_COMMAND_PALETTE = False  # Textual's crashes on Page Up when nothing matches.
     AUTO_FOCUS = "Composer, Input, OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "stop", show=False),
         Binding("ctrl+c", "interrupt", show=False),
+        Binding("ctrl+p", "palette", show=False),
         Binding("ctrl+o", "unfold", show=False),
         *(
             Binding(c.key, f"command('{name}')", show=False)
@@ -184,10 +185,6 @@ class ChatApp(App[None]):
         super().copy_to_clipboard(printable(text))
         self.notify(f"Copied {len(text):,} characters.", timeout=2)
 
-    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for name, command in COMMANDS.items():
-            yield SystemCommand(name.title(), command.summary, partial(self.action_command, name))
-
     # Input
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
@@ -209,8 +206,8 @@ class ChatApp(App[None]):
     def action_command(self, name: str, argument: str = "") -> None:
         self.attempt(partial(COMMANDS[name].run, self, argument))
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "command_palette" or len(self.screen_stack) == 1
+    def action_palette(self) -> None:
+        self.attempt(partial(palette, self))
 
     def action_stop(self) -> None:
         self.composer.focus()

@@ -25,6 +25,10 @@ class Command(NamedTuple):
     argument: str
     key: str
 
+    @property
+    def summary_with_key(self) -> str:
+        return f"{self.summary} ({self.key.title()})" if self.key else self.summary
+
 
 COMMANDS: dict[str, Command] = {}
 _KEYS = (
@@ -55,12 +59,15 @@ def _command(summary: str, argument: str = "", key: str = "") -> Callable[[Run],
     return register
 
 
+async def palette(app: "ChatApp") -> None:
+    choices = [Choice(each, name.title(), each.summary_with_key) for name, each in COMMANDS.items()]
+    if choice := await app.push_screen_wait(Picker("Commands", among(choices))):
+        await choice.value.run(app, "")
+
+
 @_command("Show the keys and the commands", key="f1")
 async def _help(app: "ChatApp", _: str) -> None:
-    rows = [
-        (f"/{name} {each.argument}", each.summary + f" ({each.key.title()})" * bool(each.key))
-        for name, each in COMMANDS.items()
-    ]
+    rows = [(f"/{name} {each.argument}", each.summary_with_key) for name, each in COMMANDS.items()]
     await app.push_screen_wait(Page("Help", Listing("Keys", _KEYS), Listing("Commands", rows)))
 
 

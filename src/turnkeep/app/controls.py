@@ -50,6 +50,8 @@ class Controls(Horizontal):
     def __init__(self) -> None:
         super().__init__()
         self.elements: list[Element] = []
+        self.overridden: set[str] = set()
+        """The keys that the session has a value of its own for."""
         self.changed = Signal[None](self, "controls")
         self.loaded = asyncio.Event()
 
@@ -114,8 +116,10 @@ class Controls(Horizontal):
         await self._show()
 
     async def _load(self) -> None:
+        session = self.app.session
         try:
-            self.elements = [Element(each) for each in await self.app.session.aui_elements()]
+            self.overridden = set(await asyncio.to_thread(lambda: session.overrides))
+            self.elements = [Element(each) for each in await session.aui_elements()]
         except Exception:
             self.loaded.set()
             raise

@@ -34,11 +34,12 @@ Search = Callable[[str], Awaitable[Sequence[Choice]]]
 
 
 def among(choices: Sequence[Choice]) -> Search:
-    """A search for the choices that hold every word typed."""
+    """A search for the choices that hold every word typed. Those that begin so come first."""
 
     async def search(query: str) -> list[Choice]:
         words = query.lower().split()
-        return [c for c in choices if all(w in f"{c.label} {c.detail}".lower() for w in words)]
+        found = [c for c in choices if all(w in f"{c.label} {c.detail}".lower() for w in words)]
+        return sorted(found, key=lambda choice: not choice.label.lower().startswith(query.lower()))
 
     return search
 
@@ -49,6 +50,15 @@ class Line(Input):
 
     async def on_key(self, event: events.Key) -> None:
         await edit_in_order(self, event)
+
+
+class Options(OptionList):
+    def __init__(self, *options: str | Content) -> None:
+        super().__init__(*options, compact=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        # Textual raises KeyError for a page move in a list that is empty or not laid out yet.
+        return not action.startswith("page_") or bool(self.options and self.size)
 
 
 class Dialog(ModalScreen[T | None]):
@@ -101,7 +111,7 @@ class Picker(Dialog[Choice]):
         self._note = note
         self._current = current
         self._input = Line(query, one_line(placeholder), compact=True, select_on_focus=False)
-        self._options = OptionList(compact=True)
+        self._options = Options()
         self._options.can_focus = False
         self._searched: str | None = None
         self.choices: Sequence[Choice] = ()
@@ -129,7 +139,8 @@ class Picker(Dialog[Choice]):
             self.action_answer(self.choices[event.option_index])
 
     async def action_move(self, how: str) -> None:
-        await self._options.run_action(how)
+        if self._options.check_action(how, ()):
+            await self._options.run_action(how)
 
     async def _update(self) -> None:
         if (query := self._input.value.strip()) == self._searched:

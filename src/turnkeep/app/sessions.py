@@ -1,11 +1,13 @@
 """Which session is open and how much of it is drawn; and the ways to another, or back in time."""
 
+import asyncio
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turnkeep import ConfigError, Message, Session
+from turnkeep import ConfigError, Message, Session, SessionNotFound
 from turnkeep.app import mentions
 from turnkeep.app.dialogs import Choice, Picker, among
 from turnkeep.app.transcript.blocks import Block, Notice, Welcome, as_text
@@ -23,6 +25,7 @@ class Sessions:
         self._app = app
         self._is_fresh = is_fresh
         """The open session was made just now, under an id that nobody chose."""
+        self._opening = asyncio.Lock()
         self._first_drawn: str | None = None
         self._undrawn: list[Message] | None = []
         """The messages before those drawn. None if there may be some, not fetched yet."""
@@ -70,8 +73,11 @@ class Sessions:
     async def new(self) -> None:
         """With the settings of this one."""
         app = self._app
+        overrides = {}
+        with suppress(SessionNotFound):  # Another terminal may have deleted it.
+            overrides = {k: v for k, v in app.session.overrides.items() if k in app.agent.settings}
         session = await app.agent.asession(app.session.id and os.urandom(6).hex())
-        await session.aconfigure(**self._known_overrides())
+        await session.aconfigure(**overrides)
         await self._open(session, is_fresh=True)
 
     async def pick(self, query: str = "") -> None:
@@ -98,12 +104,7 @@ class Sessions:
             await self._open(await app.agent.asession(choice.value, create=False, owner=owner))
 
     async def leave(self) -> None:
-        """An unused session would be in the way of --continue, so it is not kept."""
-        session = self._app.session
-        is_unused = self._is_fresh and not await session.amessages(last=1) and not session.title
-        if is_unused and session.id:
-            self._is_fresh = False
-            await self._app.agent.sessions.adelete(session.id)
+        await self._discard_if_unused(self._app.session, self._is_fresh)
 
     def stored_id(self) -> str:
         if self._app.session.id is None:
@@ -112,18 +113,22 @@ class Sessions:
 
     async def _open(self, session: Session, *, is_fresh: bool = False) -> None:
         app = self._app
-        await app.turns.halt()
-        await self.leave()
-        app.session, self._is_fresh = session, is_fresh
-        app.approvals.allowed.clear()
-        app.extras.replaces = None
-        app.show_tray()
-        app.controls.reload()
-        await self.show()
+        async with self._opening:
+            await app.turns.halt()
+            left = app.session, self._is_fresh
+            app.session, self._is_fresh = session, is_fresh
+            app.approvals.allowed.clear()
+            app.extras.replaces = None
+            app.show_tray()
+            app.controls.reload()
+            await self.show()
+            await self._discard_if_unused(*left)
 
-    def _known_overrides(self) -> dict[str, object]:
-        known = self._app.agent.settings
-        return {key: value for key, value in self._app.session.overrides.items() if key in known}
+    async def _discard_if_unused(self, session: Session, is_fresh: bool) -> None:
+        """It would be in the way of --continue."""
+        with suppress(SessionNotFound):
+            if is_fresh and session.id and not (await session.amessages(last=1) or session.title):
+                await self._app.agent.sessions.adelete(session.id)
 
     # Back in time
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.widgets import OptionList, Static
+from textual.widgets import Static
 
-from turnkeep.app.dialogs import Dialog
+from turnkeep.app.dialogs import Dialog, Options
 from turnkeep.app.elements import Element
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class SettingsScreen(Dialog[None]):
 
     def __init__(self) -> None:
         super().__init__("Session Settings", "Enter change · P pin · Del reset · Esc close")
-        self._options = OptionList(compact=True)
+        self._options = Options()
         self._note = Static("Asking the endpoint for its models…", classes="about")
 
     def compose(self) -> ComposeResult:
@@ -62,7 +62,7 @@ class SettingsScreen(Dialog[None]):
     def _show(self) -> None:
         elements, at = self.app.controls.elements, self._options.highlighted or 0
         room = max((len(element.label) for element in elements), default=0)
-        overrides = self.app.session.overrides
+        overrides = self.app.controls.overridden
         self._options.set_options(
             Content.assemble(
                 f" {each.icon} {each.label:<{room}}  ",

@@ -84,7 +84,7 @@ class Turns:
                 app.activity.begin("Working")
                 await self._perform(job)
                 app.activity.end()
-                app.attempt(app.show_status)
+                app.attempt(app.show_status, only_one_of="status")
         finally:
             self._running = None
             self.idle.set()
