@@ -6,12 +6,12 @@ same path. Deltas collect in lists and are joined once.
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.events import Emit, TextEvent
+from turnkeep.core.events import Emit, Event, TextEvent
 from turnkeep.core.jsonio import Json, clean_text, loads
 from turnkeep.core.messages import Native
 
@@ -27,7 +27,8 @@ EVENT_TYPES = frozenset(
 )
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 
-Observers = Mapping[str, Sequence[Callable[[Native], None]]]
+Observers = Mapping[str, Sequence[Callable[[Native], Iterable[Event]]]]
+"""By type of event or delta, the functions that say what a reader should see of one."""
 
 # The deltas that append, with the key that holds the piece.
 _PIECE_KEYS = {
@@ -133,9 +134,10 @@ class Reducer:
             raise ProtocolError(
                 f"The endpoint sent a malformed or misplaced {name} event."
             ) from None
-        if kind in self._observers:
+        if kind in self._observers and self._emit:
             for observe in self._observers[kind]:
-                observe(event)
+                for shown in observe(event):
+                    self._emit(shown)
         return self.stopped
 
     def content(self) -> tuple[list[Native], dict[int, str]]:

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
 
@@ -15,7 +14,7 @@ from anthropic_plugins.retries import delay_before_retry
 from anthropic_plugins.truncation import Windows
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
-from turnkeep.core.events import Emit, NoticeEvent
+from turnkeep.core.events import Emit, Event, NoticeEvent
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Extension, RequestState
@@ -31,7 +30,7 @@ class Sender:
         config = state["config"]
         payload, headers = request.finish(state)
         body = request.encode(state, payload | {"stream": True} if config["streaming"] else payload)
-        observers = _observers(state, extensions, emit) if emit else {}
+        observers = _observers(state, extensions)
         await sdk_loader.load()
         for retries_made in count():
             reducer = Reducer(emit, observers)
@@ -100,13 +99,9 @@ def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
     return bool(is_paced or error.category in features.get("recoverable", ()))
 
 
-def _observers(state: RequestState, extensions: Sequence[Extension], emit: Emit) -> Observers:
-    def observe(extension: Extension, event: Native) -> None:
-        for shown in extension.on_event(state, event):
-            emit(shown)
-
-    observers: dict[str, list[Callable[[Native], None]]] = defaultdict(list)
+def _observers(state: RequestState, extensions: Sequence[Extension]) -> Observers:
+    observers: dict[str, list[Callable[[Native], Iterable[Event]]]] = {}
     for extension in extensions:
         for kind in extension.events:
-            observers[kind].append(partial(observe, extension))
-    return dict(observers)
+            observers.setdefault(kind, []).append(partial(extension.on_event, state))
+    return observers
