@@ -8,7 +8,7 @@ from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json, copy
 from turnkeep.store.entries import Node
 
-# The names of a turn's secret settings, and a digest of its arguments.
+# These tie a turn to the secrets and the context that its caller still has in memory.
 _OF_THE_FIRST_CALLER = ("secrets", "order")
 
 
