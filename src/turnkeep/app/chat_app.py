@@ -40,7 +40,7 @@ _MESSAGES_WITH_A_REPLY = 30
 class ChatApp(App[None]):
     TITLE = "turnkeep"
     CSS_PATH = "chat_app.tcss"
-    ENABLE_COMMAND_PALETTE = False  # Textual's crashes on Page Up when nothing matches.
+    ENABLE_COMMAND_PALETTE = False  # Textual's crashes on a page move before its list is laid out.
     AUTO_FOCUS = "Composer, Input, OptionList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "stop", show=False),

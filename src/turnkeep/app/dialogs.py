@@ -57,8 +57,8 @@ class Options(OptionList):
         super().__init__(*options, compact=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        # Textual raises KeyError for a page move in a list that is empty or not laid out yet.
-        return not action.startswith("page_") or bool(self.options and self.size)
+        # Textual raises KeyError for a page move in a list that is not laid out yet.
+        return not action.startswith("page_") or bool(self.scrollable_content_region)
 
 
 class Dialog(ModalScreen[T | None]):
