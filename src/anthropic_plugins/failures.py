@@ -51,7 +51,7 @@ _TOO_LONG = re.compile(
     r"|model token limit|prompt exceeds max|maximum prompt length",
     re.I,
 )
-_ADVICE = {
+ADVICE = {
     "authentication": "Check the key: api_key, api_key_env, or ANTHROPIC_API_KEY for Claude.",
     "not_found": "Check base_url and the id. For a model's, `turnkeep models` lists them.",
     "too_long": "The request is too long for this model: send less, or lower max_tokens.",
@@ -99,7 +99,7 @@ def from_response(
     how = {200: "broke off its reply", None: "gave no reply"}.get(status, f"answered {status}")
     message = f"The endpoint {how} ({category}): {words.rstrip('.') or 'no reason given'}."
     return ProviderError(
-        f"{message} {_ADVICE.get(category, '')}".strip(),
+        f"{message} {ADVICE.get(category, '')}".strip(),
         category=category,
         retryable=retryable,
         status=status,

@@ -8,15 +8,18 @@ import re
 from collections.abc import Iterator
 
 from anthropic_plugins.blocks import THINKING_TYPES
+from anthropic_plugins.failures import ADVICE
 from anthropic_plugins.outgoing import Outgoing
 from anthropic_plugins.repairs import Target
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.jsonio import Json
-from turnkeep.core.plugins import RequestState
+from turnkeep.core.plugins import RequestState, is_new
 
 _PATH = re.compile(r"\bmessages[.\[](\d{1,9})")
 _ABOUT_THINKING = re.compile(r"signature|redacted_thinking|`?thinking`? block|cannot be `thinking`")
 _ABOUT_SYSTEM_ROLE = re.compile(r"system|tool_addition|tool_removal|inline-tools|tool_reference")
+_ABOUT_MAX_TOKENS = re.compile(r"max_(completion_)?tokens|in the completion|output tokens")
+_LEAST_MAX_TOKENS = 512
 _PLAIN = "The endpoint refused an earlier reply, so only its text and calls are sent."
 _USUAL_TYPES = ("text", "tool_use", *THINKING_TYPES)
 
@@ -27,9 +30,7 @@ def amendment_for(
     if error.category not in ("invalid_request", "too_long"):
         return None
     offers = _offers(state, error, outgoing, target)
-    known = [each | {"made_at": None} for each in state["amendments"]]
-    fresh = (each for each in offers if each | {"made_at": None} not in known)
-    return next((each | {"made_at": state["history"].head} for each in fresh), None)
+    return next((each for each in offers if is_new(each, state)), None)
 
 
 def _offers(
@@ -40,6 +41,21 @@ def _offers(
     named = named_message(error, len(messages))
     role = None if named is None else messages[named]["role"]
 
+    limit = state["request"]["payload"]["max_tokens"]
+    is_ours = not state["config"]["max_tokens"] and limit > _LEAST_MAX_TOKENS
+    if (
+        is_ours
+        and named is None
+        and _ABOUT_MAX_TOKENS.search(words.removesuffix(ADVICE["too_long"]))
+    ):
+        notice = f"The endpoint has no room for {limit:,} tokens of reply, so half are asked for."
+        yield {
+            "type": "max_tokens",
+            "notice": notice,
+            "signer": target.signer,
+            "model": target.model,
+            "limit": limit // 2,
+        }
     if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):
         notice = "The endpoint refused earlier thinking, so that is left out from now on."
         yield _amendment("withhold_thinking", notice, target, entries=stale)

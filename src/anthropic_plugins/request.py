@@ -41,9 +41,7 @@ def start(state: RequestState) -> None:
     )
     payload = request["payload"]
     payload["model"] = model["id"]
-    payload["max_tokens"] = (
-        config["max_tokens"] or model.get("max_tokens") or _room_for_a_reply(state, profile)
-    )
+    payload["max_tokens"] = config["max_tokens"] or _default_max_tokens(state, profile)
     if system := [*system_texts(outgoing.declared), *outgoing.leading_system]:
         as_one = len(system) == 1 or profile.joins_blocks
         payload["system"] = "\n\n".join(system) if as_one else [text_block(text) for text in system]
@@ -71,12 +69,20 @@ def encode(state: RequestState, payload: Json) -> bytes:
     return Unshown(body) if "mcp_servers" in payload else body
 
 
-def _room_for_a_reply(state: RequestState, profile: Profile) -> int:
-    """Some servers, such as vLLM, refuse a request whose input and max_tokens pass the window."""
-    if not (window := state["model"]["max_input_tokens"]):
-        return profile.default_max_tokens
-    room = window * 9 // 10 - state["features"].get("context_tokens", 0)
-    return int(min(profile.default_max_tokens, max(room, window // 10, 1)))
+def _default_max_tokens(state: RequestState, profile: Profile) -> int:
+    model, signer = state["model"], signer_of(state["config"])
+    limits = [model.get("max_tokens") or profile.default_max_tokens]
+    # Some servers, such as vLLM, refuse a request whose input and max_tokens pass the window.
+    if (window := model["max_input_tokens"]) and not model.get("max_tokens"):
+        room = window * 9 // 10 - state["features"].get("context_tokens", 0)
+        limits.append(max(room, window // 10, 1))
+    learned = (each for each in state["amendments"] if each["type"] == "max_tokens")
+    limits += [
+        each["limit"]
+        for each in learned
+        if (each["signer"], each["model"]) == (signer, model["id"])
+    ]
+    return int(min(limits))
 
 
 def _notices(state: RequestState, outgoing: Outgoing) -> list[NoticeEvent]:

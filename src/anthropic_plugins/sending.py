@@ -102,6 +102,6 @@ def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
 def _observers(state: RequestState, extensions: Sequence[Extension]) -> Observers:
     observers: dict[str, list[Callable[[Native], Iterable[Event]]]] = {}
     for extension in extensions:
-        for kind in extension.events:
+        for kind in extension.get_events(state):
             observers.setdefault(kind, []).append(partial(extension.on_event, state))
     return observers

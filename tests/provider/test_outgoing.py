@@ -193,3 +193,18 @@ def test_recovery_that_does_not_help_changes_nothing(endpoint, make_session):
     session.send("3")
 
     assert results_in(endpoint.bodies[-1])[0]["content"] == "18 °C in Lima"
+
+
+def test_endpoint_with_no_room_for_the_default_max_tokens_is_asked_for_fewer(
+    endpoint, make_session
+):
+    refusal = Raw.error(400, "invalid_request_error", "max_tokens exceeds the context length")
+    endpoint.responder = lambda request: (
+        refusal if request.body["max_tokens"] > 3000 else Script(["Ok"])
+    )
+    session = make_session(profile="generic")
+
+    session.send("One")
+    session.send("Two")
+
+    assert [body["max_tokens"] for body in endpoint.bodies] == [8192, 4096, 2048, 2048]

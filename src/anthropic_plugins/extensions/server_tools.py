@@ -113,6 +113,10 @@ class AnthropicServerToolsExtension(Extension):
                 return _amendment(state, "plain_reply", notice, entries=earlier)
         return None
 
+    def get_events(self, state: RequestState) -> frozenset[str]:
+        may_call = state["features"]["server_tools"] or state["config"]["request_options"]
+        return self.events if may_call else self.events - {"input_json_delta"}
+
     def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
         progress: Progress = state["features"]["server_progress"]
         return progress.notices(event)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 from anthropic_plugins.blocks import as_blocks, client_calls
 from anthropic_plugins.profiles import profile_of
@@ -121,16 +120,15 @@ class _Preview:
     def add(self, piece: str) -> ToolInputEvent:
         self._pieces.append(piece)
         self._length += len(piece)
-        preview = partial(self._parse, len(self._pieces), self._length)
-        return ToolInputEvent(self._call_id, self._name, piece, preview)
+        return ToolInputEvent(self._call_id, self._name, piece, self._parse, self._length)
 
-    def _parse(self, count: int, length: int) -> Json:
+    def _parse(self, length: int) -> Json:
         import jiter
 
         if length <= _EXACT_PREVIEW or length > self._parsed_length * 9 // 8:
             self._parsed_length = length
             with suppress(ValueError):
-                text = "".join(self._pieces[:count]).encode()
+                text = "".join(self._pieces[:length])[:length].encode()  # No piece is empty.
                 if isinstance(
                     parsed := jiter.from_json(text, partial_mode="trailing-strings"), dict
                 ):

@@ -7,22 +7,25 @@ from turnkeep.agent import results
 from turnkeep.agent.open_calls import OpenCall, calls_of
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.views import Converter
+from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean
 from turnkeep.core.messages import Native, unique_call_ids
+from turnkeep.core.secrets import redact_content
 
 
 def adopt(
-    messages: Iterable[Any], history: History, converter: Converter, origin: Json
+    messages: Iterable[Any], history: History, converter: Converter, config: Config
 ) -> list[Entry]:
     """Raises ConfigError unless each message is sound and each call has its result in place."""
-    if isinstance(messages, str | Mapping):
+    if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise ConfigError("extend takes a list of messages.")
-    adopter = _Adopter(history, converter, origin)
+    adopter = _Adopter(history, converter, converter.provider.origin(config))
     for number, message in enumerate(messages):
         try:
-            for native in converter.provider.split_native(_as_native(message, converter)):
+            given = redact_content(_as_native(message, converter), config.secrets)
+            for native in converter.provider.split_native(given):
                 adopter.add(native)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             problem = error if isinstance(error, ValueError) else results.describe(error)

@@ -66,8 +66,8 @@ def _without_what_the_preset_decides(runtime: Runtime, stored: Json, below: list
 def extend(runtime: Runtime, journal: Journal, messages: Iterable[Any]) -> None:
     with journal.claimed() as history:
         converter = runtime.converter(journal.row.overrides)
-        origin = converter.provider.origin(runtime.config(journal.row.overrides))
-        if entries := adopt(messages, history, converter, origin):
+        config = runtime.config(journal.row.overrides)
+        if entries := adopt(messages, history, converter, config):
             journal.append([*close_calls(history, converter), *entries])
 
 

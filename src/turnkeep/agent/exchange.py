@@ -15,7 +15,7 @@ from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
-from turnkeep.core.plugins import Plugin, RequestState, is_forced
+from turnkeep.core.plugins import Plugin, RequestState, is_forced, is_new
 from turnkeep.core.registry import Active
 
 _MOST_SUMMARIES = 4
@@ -107,7 +107,7 @@ class Exchange:
                     )
                 if not amendment:
                     raise first_error from None
-                trial.append(amendment)
+                trial.append(self._dated(amendment))
                 self.partial = None
                 self.notify(NoticeEvent("recovery", amendment["notice"], error.to_dict()))
         for extension in self.active.extensions:
@@ -141,7 +141,7 @@ class Exchange:
             "cache": self.journal.cache,
         }
         for plugin in self._plugins():
-            for amendment in plugin.amend(state):
+            for amendment in map(self._dated, plugin.amend(state)):
                 trial.append(amendment)
                 state["amendments"].append(amendment)
                 state["notices"].append(NoticeEvent("recovery", amendment["notice"]))
@@ -173,7 +173,11 @@ class Exchange:
         if self.partial and error.category != "too_long":
             return None
         offers = (plugin.recover(state, error) for plugin in reversed(self._plugins()))
-        return next((each for each in offers if each and each not in state["amendments"]), None)
+        return next((each for each in offers if each and is_new(each, state)), None)
+
+    def _dated(self, amendment: Json) -> Json:
+        lasts = amendment.get("lasting", True)
+        return amendment | {"made_at": self.journal.history.head} if lasts else amendment
 
     def _plugins(self) -> tuple[Plugin, ...]:
         return self.active.provider, *self.active.extensions

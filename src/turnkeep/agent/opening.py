@@ -46,7 +46,7 @@ def open_turn(
         raise ConfigError("This session has no turn to resume. Send a prompt.")
     # It saves a commit. With `output`, the tools are known only once the model is.
     if entries and order.output is None:
-        entries += setup_change(runtime, history)
+        entries += setup_change(runtime, history, config)
     journal.append(entries, title)
 
 
@@ -105,8 +105,8 @@ def _outside_results(
     return entries
 
 
-def setup_change(runtime: Runtime, history: History) -> list[Entry]:
+def setup_change(runtime: Runtime, history: History, config: Config) -> list[Entry]:
     stored = history.setup["system"] if history.setup else []
-    system = stored if runtime.system is None else runtime.system
+    system = stored if runtime.system is None else redact_content(runtime.system, config.secrets)
     setup = {"system": system, "tools": runtime.tools.specs}
     return [] if setup == history.setup else [Entry("setup", meta=setup)]

@@ -107,6 +107,8 @@ def _of_schema(schema: Json) -> tuple[Json, Callable[[Any], Any]]:
 
     try:
         schema = clean(schema)
+        if not isinstance(schema.get("$schema", ""), str):
+            raise ValueError("$schema must be a URL")
         kind = jsonschema.validators.validator_for(schema)
         kind.check_schema(schema)
     except Exception as error:

@@ -55,7 +55,7 @@ class Rounds:
             self._emit(NoticeEvent("setting", words))
         if not await self._runner.settle(open_calls(history, self._converter)):
             return
-        await self._store(setup_change(self._runtime, history))
+        await self._store(setup_change(self._runtime, history, config))
         for _ in range(config["max_rounds"]):
             entries = await exchange.request(
                 await compactor.near_the_limit(), compactor.after_too_long

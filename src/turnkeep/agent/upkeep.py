@@ -37,7 +37,9 @@ async def count_tokens(runtime: Runtime, journal: Journal, prompt: str | None) -
     config = runtime.config(journal.row.overrides)
     if prompt is not None:
         added.append(prompt_entry(Order(prompt, {}), converter, config))
-    copied = Journal(None, journal.row, [*history.entries, *added, *setup_change(runtime, history)])
+    copied = Journal(
+        None, journal.row, [*history.entries, *added, *setup_change(runtime, history, config)]
+    )
     converter.provider.check_ready(config)
     exchange = await Exchange.open(runtime, copied, config, "count", None)
     if copied.history.last_prompt >= 0 and (

@@ -41,12 +41,14 @@ class ToolInputEvent(_Event):
     call_id: str
     name: str
     text: str
-    preview: Callable[[], Json] = field(repr=False, compare=False)
+    preview: Callable[[int], Json] = field(repr=False, compare=False)
+    """Parses the first so many characters of the arguments."""
+    length: int = field(repr=False, compare=False)
 
     @property
     def input(self) -> Json:
         """The arguments so far, for display. They are parsed only when asked for."""
-        return self.preview()
+        return self.preview(self.length)
 
     def to_dict(self) -> Json:
         return {**_Event.to_dict(self), "input": self.input}

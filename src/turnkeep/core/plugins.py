@@ -63,6 +63,12 @@ def is_forced(tool_choice: str | Json | None) -> bool:
     return kind not in (None, "auto", "none")
 
 
+def is_new(amendment: Json, state: RequestState) -> bool:
+    """Whether the request was not yet under this amendment, whenever that was made."""
+    undated = amendment | {"made_at": None}
+    return all(each | {"made_at": None} != undated for each in state["amendments"])
+
+
 class Plugin:
     """What providers and extensions have in common."""
 
@@ -93,7 +99,8 @@ class Plugin:
         """An amendment under which the failed request is worth sending again.
 
         It has a `type`, and a `notice` for the user. It is stored only if that request gets a
-        reply, and not even then if it has `"lasting": False`.
+        reply, and not even then if it has `"lasting": False`. One that lasts gets `made_at`, the
+        id of the latest entry.
         """
         return None
 
@@ -114,6 +121,10 @@ class Extension(Plugin):
 
     def to_native(self, message: Message, native: Native) -> None:
         """Add to the provider's conversion of a core message. With media, it runs in a thread."""
+
+    def get_events(self, state: RequestState) -> frozenset[str]:
+        """Which events it wants of this request. Each costs a call for every delta of its type."""
+        return self.events
 
     def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
         """What a reader of the stream should see of this event. Not called when nobody reads."""

@@ -1,7 +1,7 @@
 """Credentials that do not show themselves, and their removal from text."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -63,6 +63,10 @@ def redact(text: str, secrets: Iterable[Secret]) -> str:
     return text
 
 
-def redact_content(text: str, secrets: Iterable[Secret]) -> str:
-    """For a prompt or a tool's result, where a placeholder such as `lm-studio` must stay."""
-    return redact(text, [each for each in secrets if each.looks_random])
+def redact_content(value: Any, secrets: Sequence[Secret]) -> Any:
+    """For text or data that enters history, where a placeholder such as `lm-studio` must stay."""
+    if isinstance(value, str):
+        return redact(value, [each for each in secrets if each.looks_random])
+    if isinstance(value, dict):
+        return {key: redact_content(item, secrets) for key, item in value.items()}
+    return [redact_content(item, secrets) for item in value] if isinstance(value, list) else value
