@@ -153,3 +153,18 @@ def test_detached_turn_finishes_without_its_reader(endpoint, make_agent):
         next(stream)
 
     assert agent.session("s").messages[-1]["content"] == "All of it"
+
+
+async def test_reading_a_session_while_its_turn_is_cancelled_does_not_deadlock(endpoint, session):
+    PHASES["silence"](endpoint)
+    stream, gate = session.astream("Hi"), threading.Event()
+    await anext(stream)
+    held = session._journal.store.workers.run(gate.wait)
+    reading = asyncio.create_task(session.amessages())
+    await asyncio.sleep(0)
+
+    stream.cancel()
+    gate.set()
+
+    assert (await asyncio.wait_for(reading, 30))[0]["content"] == "Hi"
+    await held

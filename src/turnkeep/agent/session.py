@@ -339,6 +339,8 @@ class Session:
         return await self._journal.run(function, *arguments)
 
     def _outwait_cancelled(self) -> None:
+        if (store := self._journal.store) and store.workers.is_current:
+            return  # The cancelled turn needs this very thread in order to end.
         for run in self._runtime.runs.ending(self._journal.row.key):
             run.join()
 
