@@ -279,9 +279,10 @@ class Machine(RuleBasedStateMachine):
         # Only an error that says how long to wait is retried, since a back-off would be slow.
         max_retries = int(all(move.fault not in STREAM_FAULTS for move in moves))
         options |= {"request_id": self.request_id, "context": self, "max_retries": max_retries}
-        if self.searches and self.target.profile == "anthropic":
-            tags = {"server_tools": True, "server_tools.web_search": True}
-            options |= {"web_search": True, "capabilities": tags}
+        # Said at each turn, since a resume would otherwise keep the setting of its prompt.
+        searches = self.searches and self.target.profile == "anthropic"
+        tags = {"server_tools": searches, "server_tools.web_search": searches}
+        options |= {"web_search": searches, "capabilities": tags}
         try:
             with suppress(OutputError):
                 self._ask(prompt, way, options)

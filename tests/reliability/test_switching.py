@@ -18,7 +18,9 @@ def world():
 
 
 @pytest.mark.parametrize("when", ["between turns", "with a call pending"])
-@pytest.mark.parametrize("pair", permutations(TARGETS, 2), ids=lambda p: f"{p[0][1]} to {p[1][1]}")
+@pytest.mark.parametrize(
+    "pair", [*permutations(TARGETS, 2)], ids=lambda p: f"{p[0][1]} to {p[1][1]}"
+)
 def test_switch_there_and_back_is_accepted_and_loses_nothing(world, store, pair, when):
     machine, (home, away) = Machine(world, store, None, tally := Counter()), pair
     rounds = [Move(calls=("plain", "failing")), Move(calls=("plain", "guarded"))]
