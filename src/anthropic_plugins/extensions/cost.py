@@ -119,7 +119,7 @@ def _runs(state: RequestState, raw: Json) -> Iterator[_Run]:
     }
     for part in parts:
         model = str(part.get("model") or (served if fell_back and part is parts[-1] else asked))
-        is_asked = re.fullmatch(rf"{re.escape(asked)}(-\d{{8}})?", model)
+        is_asked = model == asked or re.fullmatch(rf"{re.escape(asked)}(-\d{{8}})?", model)
         names = as_asked if is_asked or (model == served and not fell_back) else (model,)
         if part is parts[-1]:
             was_refused = reply["_metadata"].get("stop_reason") == "refusal"

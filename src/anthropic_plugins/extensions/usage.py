@@ -1,6 +1,5 @@
 """Usage of each reply, with running totals for its turn and its session."""
 
-from dataclasses import replace
 from typing import Any
 
 from turnkeep.core.jsonio import Json
@@ -17,12 +16,12 @@ class AnthropicUsageExtension(Extension):
     required_tags = frozenset({"anthropic", "usage"})
 
     def finalize(self, state: RequestState) -> None:
-        usage = read_usage(state["raw_usage"] or {}, state["features"].get("seconds"))
-        usage = replace(usage, cost=state["features"].get("cost"))
+        features = state["features"]
+        usage = read_usage(state["raw_usage"] or {}, features.get("seconds"), features.get("cost"))
         history = state["history"]
         # A summary that is stored with this reply was paid for too.
         on_trial = state["amendments"][len(history.amendments) :]
-        spent = sum((Usage.from_dict(each.get("usage")) for each in on_trial), usage)
+        spent = sum([Usage.from_dict(each.get("usage")) for each in on_trial], usage)
         totals = usage, history.usage("turn_usage") + spent, history.usage("session_usage") + spent
         meta = state["accumulator"]["_metadata"]
         meta |= {key: total.known() for key, total in zip(_KEYS, totals, strict=True)}
@@ -38,7 +37,7 @@ class AnthropicUsageExtension(Extension):
             shown["context_window"] = meta.get("context_window")
 
 
-def read_usage(raw: Json, seconds: float | None = None) -> Usage:
+def read_usage(raw: Json, seconds: float | None = None, cost: float | None = None) -> Usage:
     split = raw["cache_creation"] if isinstance(raw.get("cache_creation"), dict) else {}
     return Usage(
         input_tokens=_count(raw.get("input_tokens")),
@@ -48,6 +47,7 @@ def read_usage(raw: Json, seconds: float | None = None) -> Usage:
         cache_write_5m_tokens=_count(split.get("ephemeral_5m_input_tokens")),
         cache_write_1h_tokens=_count(split.get("ephemeral_1h_input_tokens")),
         seconds=seconds,
+        cost=cost,
     )
 
 

@@ -26,6 +26,8 @@ class Client:
     async def open(self, method: str, path: str, call: Json) -> httpx2.Response:
         """The response, with its body unread. `call` has `options`, and `content` or `files`."""
         sdk = self._sdk
+        if not self._endpoint.cloud:
+            path = self._endpoint.base_url + path  # The SDK would parse it twice more to join them.
         if self._endpoint.cloud in _REWRITING and call.get("content"):
             body = loads(call["content"]) | {"anthropic_version": self._endpoint.version}
             call = {"options": call["options"], "body": body}

@@ -5,7 +5,6 @@ import logging
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, cast
 
 import aiohttp
@@ -111,11 +110,15 @@ for _name in _SDK_LOGGERS:
     logging.getLogger(_name).addFilter(pools)
 
 
+class _NoCookies(httpx2.Cookies):
+    def extract_cookies(self, response: httpx2.Response) -> None:
+        pass
+
+
 class _WithoutCookies(anthropic.DefaultAioHttpClient):
     """A cookie set for one tenant would go out with another's key. There are two jars to shut."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])), **options)
+    cookies = _NoCookies()
 
     def _init_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
         return _with_own_session(super()._init_transport(*arguments, **options))

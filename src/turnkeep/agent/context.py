@@ -52,7 +52,10 @@ def context_tokens(history: History, converter: Converter, summary: Json | None 
 
 
 def _sum(entries: Sequence[Entry], converter: Converter) -> int:
-    return sum(tokens_of(entry, converter) for entry in entries)
+    """An endpoint that reports no usage has its whole history added up in every round."""
+    known = converter.sizes
+    known.update({each.id: tokens_of(each, converter) for each in entries if each.id not in known})
+    return sum([known[each.id] for each in entries])
 
 
 def _tokens_in(value: Any) -> int:

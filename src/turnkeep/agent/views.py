@@ -20,6 +20,8 @@ class Converter:
 
     provider: Provider
     extensions: Sequence[Extension]
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Estimated tokens, by entry."""
     _seen: dict[str, Message] = field(default_factory=dict)
 
     def of(self, entry: Entry) -> Message:

@@ -52,15 +52,15 @@ def clean_text(text: str) -> str:
 def clean(value: Any, depth: int = 0) -> Any:
     """A deep copy that can be stored and sent. Raises ValueError for what JSON cannot hold."""
     if isinstance(value, str):
-        return clean_text(str.__str__(value))
+        return value if type(value) is str and value.isascii() else clean_text(str.__str__(value))
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if depth >= MAX_JSON_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_JSON_DEPTH} levels")
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {clean_text(str(key)): clean(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [clean(item, depth + 1) for item in value]
     raise ValueError(f"a {type(value).__name__} is not JSON data")

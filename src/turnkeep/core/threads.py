@@ -7,8 +7,8 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections import deque
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from turnkeep.core.forks import reset_after_fork
@@ -34,9 +34,9 @@ class Workers:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._jobs: deque[Callable[[], None]] = deque()
-        self._changed = threading.Condition(threading.Lock())
-        self._threads = self._idle = 0
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = self._unfinished = 0
 
     @property
     def is_current(self) -> bool:
@@ -64,31 +64,28 @@ class Workers:
                 outcome = None, RuntimeError(repr(error))
             except BaseException as error:
                 outcome = None, error
+            with self._lock:
+                self._unfinished -= 1
             with contextlib.suppress(RuntimeError):  # The loop closed while the work went on.
                 loop.call_soon_threadsafe(_settle, future, *outcome)
 
-        with self._changed:
-            self._jobs.append(job)
-            if len(self._jobs) > self._idle and self._threads < self._limit:
+        with self._lock:
+            if self._threads <= self._unfinished and self._threads < self._limit:
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
                 self._threads += 1
-            self._changed.notify()
+            self._unfinished += 1
+        self._jobs.put(job)
         return future
 
     def _work(self) -> None:
-        while job := self._next_job():
-            job()
-            del job
-
-    def _next_job(self) -> Callable[[], None] | None:
-        with self._changed:
-            self._idle += 1
-            self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS)
-            self._idle -= 1
-            if self._jobs:
-                return self._jobs.popleft()
-            self._threads -= 1
-            return None
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._lock:
+                    if self._threads > self._unfinished:
+                        self._threads -= 1
+                        return
 
 
 def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
