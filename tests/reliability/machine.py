@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -127,7 +127,7 @@ class Machine(RuleBasedStateMachine):
         self.tally = tally
         self.ledger = Ledger(world, self.tally)
         self.target, self.survivor = TARGETS[0], None
-        self.searches = self.has_image = False
+        self.searches = self.has_image = self.has_output = False
         self.parts = {"system": None, "tools": list(TOOLS.values()), "approve": None}
         self.agent = self.first_agent = self._new_agent()
         self.session = self.agent.session(f"s{next(world.clock)}")
@@ -159,9 +159,9 @@ class Machine(RuleBasedStateMachine):
 
     @rule(moves=moves, way=ways)
     def prompt_for_output(self, moves, way):
-        self.ledger.note("setup")  # Where the endpoint enforces no schema, a tool does.
-        self._turn("output", "A number.", moves, way, output=Answer)
-        self.ledger.note("setup")
+        self.has_output = True
+        with self._output_tool():
+            self._turn("output", "A number.", moves, way, output=Answer)
 
     @precondition(lambda self: self.target.profile == "anthropic")
     @rule(moves=moves, way=ways)
@@ -177,7 +177,8 @@ class Machine(RuleBasedStateMachine):
                 results[call.call_id] = "From outside"
             else:
                 self.session.decide(call.call_id, answers and self._approve(call))
-        self._turn("resume", None, moves, way, results=results)
+        with self._output_tool() if self.has_output else nullcontext():
+            self._turn("resume", None, moves, way, results=results)
 
     @rule(fault=faults)
     def compact(self, fault):
@@ -264,6 +265,13 @@ class Machine(RuleBasedStateMachine):
         self.parts |= changes
         self.agent = self.agent.derive(**changes)
         self.session = self.agent.session(self.session.id, create=False)
+
+    @contextmanager
+    def _output_tool(self):
+        """Where the endpoint enforces no schema, a tool is added for the length of the turn."""
+        self.ledger.note("setup")
+        yield
+        self.ledger.note("setup")
 
     def _approve(self, call):
         self.ledger.approved.add(call.input.get("n"))
