@@ -118,7 +118,7 @@ class _NoCookies(httpx2.Cookies):
 class _WithoutCookies(anthropic.DefaultAioHttpClient):
     """A cookie set for one tenant would go out with another's key. There are two jars to shut."""
 
-    cookies = _NoCookies()
+    cookies: Any = _NoCookies()
 
     def _init_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
         return _with_own_session(super()._init_transport(*arguments, **options))
