@@ -182,7 +182,10 @@ async def test_empty_reply_does_not_look_like_a_hang(chat, endpoint):
         await user.ask("Hi", "nothing more to say")
 
 
-async def test_server_tool_is_shown_now_and_later_and_never_as_a_failed_call(chat, endpoint):
+async def test_server_tool_is_shown_now_and_later_and_never_as_a_failed_call(
+    chat, endpoint, session
+):
+    session.configure(web_search=True)
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search"}
     found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
     endpoint.reply(search | {"input": {"query": "fjords"}}, found, "Deep.")
