@@ -69,16 +69,8 @@ class Exchange:
         config.sources, config.other_secrets = self.config.sources, self.config.other_secrets
         journal = Journal(None, self.journal.row, entries)
         seeded = {"aside": True, **(features or {})}
-        return Exchange(
-            self.request_id,
-            journal,
-            config,
-            self.active,
-            self.runtime,
-            None,
-            self.trace,
-            features=seeded,
-        )
+        parts = self.request_id, journal, config, self.active, self.runtime
+        return Exchange(*parts, reader=None, trace=self.trace, features=seeded)
 
     async def request(
         self, trial: Sequence[Json] = (), shrink: Shrink | None = None
@@ -99,12 +91,11 @@ class Exchange:
                 if not first_error or first_error.retryable or error.retryable or self.partial:
                     first_error = error
                 amendment = None
+                if shrink and error.category == "too_long" and recoveries < _MOST_SUMMARIES:
+                    amendment = await shrink(trial)
                 # The API names one bad block at a time, and each entry may hold one.
-                if recoveries < _MOST_SUMMARIES + len(self.journal.history.entries):
-                    is_too_long = error.category == "too_long" and recoveries < _MOST_SUMMARIES
-                    amendment = (shrink and is_too_long and await shrink(trial)) or self._recover(
-                        state, error
-                    )
+                if not amendment and recoveries < _MOST_SUMMARIES + len(state["history"].entries):
+                    amendment = self._recover(state, error)
                 if not amendment:
                     raise first_error from None
                 trial.append(self._dated(amendment))

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from turnkeep.agent import edits, upkeep, views
 from turnkeep.agent.assets import Assets
 from turnkeep.agent.context import TokenCount, context_tokens
-from turnkeep.agent.edits import checked_id as checked_id
-from turnkeep.agent.edits import new_session_id as new_session_id
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
 from turnkeep.agent.orders import Order

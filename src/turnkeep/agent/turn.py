@@ -39,11 +39,11 @@ class Turn:
         self._order = order
         self._run = run
         self._reader = reader
+        self._converter = runtime.converter(journal.row.overrides)
         self._exchange: Exchange | None = None
 
     async def perform(self) -> Reply[Any]:
         journal, order = self._journal, self._order
-        self._converter = self._runtime.converter(journal.row.overrides)
         prompt = None
         if order.attachments:  # Slow work, which must not hold up the store's thread.
             config = self._runtime.config(journal.row.overrides, order.config)
