@@ -9,7 +9,6 @@ import traceback
 from collections import Counter
 
 from bench import scratch_folder
-
 from reliability.machine import explore
 
 SESSIONS_A_SEED = 50
