@@ -67,15 +67,18 @@ def _offers(
         yield _amendment("plain_reply", _PLAIN, target, entries=sources[named])
     # What no reply ever followed was never shown to be acceptable.
     suspects = sources[named] if named is not None else [e.id for e in state["history"].unanswered]
-    if earlier := _from_earlier_turns(state, suspects):
+    earlier = _from_earlier_turns(state, suspects)
+    # Compatible endpoints seldom say which message they mean.
+    is_a_guess = named is None and error.category == "invalid_request"
+    unusual = _unusual_replies(state, messages, sources) if is_a_guess else []
+    if is_a_guess and (earlier or unusual):
+        # If the refusal was a passing one, no content must get the blame.
+        notice = "The endpoint refused the request without saying what in it. Trying once more."
+        yield {"type": "unchanged", "notice": notice, "lasting": False}
+    if earlier:
         notice = "The endpoint refused an earlier message or tool result, so that is left out."
         yield _amendment("leave_out", notice, target, entries=earlier)
-    # Compatible endpoints seldom say which message they mean.
-    if (
-        named is None
-        and error.category == "invalid_request"
-        and (unusual := _unusual_replies(state, messages, sources))
-    ):
+    if unusual:
         yield _amendment("plain_reply", _PLAIN, target, entries=unusual)
 
 

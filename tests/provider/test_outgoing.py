@@ -185,7 +185,7 @@ def test_tool_result_that_the_endpoint_rejects_does_not_jam_the_session(endpoint
 def test_recovery_that_does_not_help_changes_nothing(endpoint, make_session):
     session = make_session(tools=[get_weather], max_rounds=1)
     endpoint.reply(weather("Lima")).fail(400, "invalid_request_error", "Bad setting")
-    endpoint.fail(400, "invalid_request_error", "Something else").reply("Ok")
+    endpoint.play(*[Raw.error(400, "invalid_request_error", "Something else")] * 2).reply("Ok")
     session.send("1")
 
     with pytest.raises(ProviderError, match="Bad setting"):
@@ -208,3 +208,13 @@ def test_endpoint_with_no_room_for_the_default_max_tokens_is_asked_for_fewer(
     session.send("Two")
 
     assert [body["max_tokens"] for body in endpoint.bodies] == [8192, 4096, 2048, 2048]
+
+
+def test_passing_refusal_is_not_blamed_on_an_earlier_result(endpoint, make_session):
+    session = make_session(tools=[get_weather], max_rounds=1)
+    endpoint.reply(weather("Lima")).fail(400, "invalid_request_error", "Hiccup").reply("Ok")
+
+    session.send("1")
+    session.send("2")
+
+    assert results_in(endpoint.bodies[-1])[0]["content"] == "18 °C in Lima"
