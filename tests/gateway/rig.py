@@ -5,7 +5,7 @@ import select
 import socket
 import threading
 from collections import deque
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -97,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.hung_up = upstream.hung_up  # This test's, though the handler may outlive it.
         upstream.asked.set()
         self.close_connection = True
-        with suppress(OSError):
+        try:
             if script.before_headers and not self._take(script.before_headers):
                 return
             self.send_response(script.status)
@@ -107,6 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
             if all(map(self._take, script.steps)):
                 self.wfile.write(b"0\r\n\r\n")
                 self.close_connection = False
+        except OSError:  # It had hung up before the script came to wait for that.
+            self.hung_up.set()
 
     do_GET = do_POST
 

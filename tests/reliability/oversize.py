@@ -108,6 +108,10 @@ CASES = {
     "import": lambda agent, _, folder: agent.sessions.import_(
         sparse_file(folder, MAX_IMPORT_BYTES + 1)
     ),
+    "nested import": lambda agent, *_: agent.sessions.import_('{"a":' + "[" * 1_000_000),
+    "import of one line": lambda agent, _, folder: agent.sessions.import_(
+        sparse_file(folder, MAX_IMPORT_BYTES - 1)
+    ),
     "nested history": lambda agent, *_: agent.session().extend(
         [{"role": "user", "content": [{"type": "x", "x": nested(100_000)}]}]
     ),

@@ -30,6 +30,8 @@ EXPECTED = {
     "prompt": "ConfigError: The prompt is over 128 MiB",
     "attachment": "ConfigError: .* 128 MiB",
     "import": r"ConfigError: .*(1,?024 MiB|1 GiB)",
+    "nested import": "ConfigError: .*nests deeper than 128",
+    "import of one line": "ConfigError: .*line 1 is longer than",
     "nested history": "ConfigError: .*nests deeper than 128",
 }
 

@@ -223,9 +223,12 @@ def test_key_is_in_no_export(endpoint, make_agent, monkeypatch, format):
     assert ("Fine" in exported, holding(KEY, [exported])) == (True, [])
 
 
-def test_imported_session_cannot_send_the_key_to_its_own_url(endpoint, other, make_agent):
+def test_imported_session_cannot_send_the_key_to_its_own_url(
+    endpoint, other, make_agent, monkeypatch
+):
+    monkeypatch.setenv("OTHER_KEY", "sk-from-the-environment")
     agent = make_agent()
-    agent.session("s").configure(base_url=other.url, api_key_env="PATH")
+    agent.session("s").configure(base_url=other.url, api_key_env="OTHER_KEY")
     endpoint.reply("Hello")
 
     agent.sessions.import_(agent.sessions.export("s"), id="imported").send("Hi")
