@@ -71,7 +71,7 @@ class Ledger:
     def _check_nothing_withheld(self, sent, earlier):
         on_the_wire = [block for _, block in sent.blocks if block["type"] == "thinking"]
         for request, message in earlier:
-            if request.target.profile != sent.target.profile or request.move.kind == "refusal":
+            if request.target.signer != sent.target.signer or request.move.kind == "refusal":
                 continue
             # A model that replaces its setup signs over a prefix that no other model is sent.
             is_foreign = request.target.appends != sent.target.appends

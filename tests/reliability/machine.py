@@ -3,10 +3,12 @@
 import asyncio
 import base64
 import re
+import sys
 from collections import Counter
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from hypothesis.stateful import (
 )
 from reliability.ledger import Ledger
 from reliability.world import ERRORS, KINDS, STREAM_FAULTS, TARGETS, Move, World
+from support import ROOT
 
 from turnkeep import (
     Agent,
@@ -29,6 +32,7 @@ from turnkeep import (
     Tool,
     ToolContext,
 )
+from turnkeep.toolsets import McpTools
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgYGAAAAAEAAH2FzhVAAAAAElFTkSuQmCC"
@@ -82,7 +86,7 @@ SYSTEMS = (None, "Be brief.", ["Be brief.", "Answer in French."], "Be thorough."
 CALLS = (
     *[()] * 4,
     *[("plain",)] * 3,
-    *[(name,) for name in (*TOOLS, "unknown", "final_answer")],
+    *[(name,) for name in (*TOOLS, "mcp__remote__echo", "unknown", "final_answer")],
     ("plain", "failing", "plain"),
     ("guarded", "plain", "guarded"),
     ("outside", "guarded"),
@@ -91,7 +95,12 @@ CALLS = (
     ("guarded", "crashing"),
     ("guarded", "final_answer"),
 )
-PRICES = {model: {"input": 1, "output": 5} for model in ("lax", "strict")}
+MCP_SERVER = {
+    "command": sys.executable,
+    "args": [str(ROOT / "tests" / "toolsets" / "plain_server.py")],
+    "env": {"TOOLS": '[{"name": "echo"}]'},
+}
+PRICES = {model: {"input": 1, "output": 5} for model in ("lax", "strict", "claude-opus-5-6")}
 PLACES = ("message_start", "content_block_stop", "message_delta", "message_stop")
 STORED_SETTINGS = (
     *({"streaming": each} for each in (False, True)),
@@ -99,6 +108,10 @@ STORED_SETTINGS = (
     *({"prompt_cache_ttl": each} for each in ("1h", "5m")),
     *({"anthropic_reasoning_effort": each} for each in ("low", None)),
     *({"speed": each} for each in ("fast", None)),
+    *({"telemetry": each, "telemetry_content": each} for each in (True, None)),
+    *({"anthropic_citations": each} for each in (True, None)),
+    *({"anthropic_context_editing": each} for each in ("both", None)),
+    *({"service_tier": each} for each in ("standard_only", None)),
     *({"max_rounds": each} for each in (1, None)),
     *({"max_cost": each} for each in (1e-9, None)),
     *({"context_window": each} for each in (2000, None)),
@@ -121,14 +134,15 @@ ways = st.sampled_from(("send", "stream", "asend"))
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, world, store, runner, tally):
+    def __init__(self, world, store, runner, tally, remote_tools):
         super().__init__()
+        self.remote_tools = remote_tools
         self.world, self.store, self.runner = world, store, runner
         self.tally = tally
         self.ledger = Ledger(world, self.tally)
         self.target, self.survivor = TARGETS[0], None
         self.searches = self.has_image = self.has_output = False
-        self.parts = {"system": None, "tools": list(TOOLS.values()), "approve": None}
+        self.parts = {"system": None, "tools": [*TOOLS.values(), *remote_tools], "approve": None}
         self.agent = self.first_agent = self._new_agent()
         self.session = self.agent.session(f"s{next(world.clock)}")
 
@@ -184,7 +198,10 @@ class Machine(RuleBasedStateMachine):
     def compact(self, fault):
         self._begin("compact", [Move(fault=fault)])
         try:
-            self.session.compact(request_id=self.request_id)
+            keyed = self.agent.derive(
+                **self.world.settings(self.target), api_key="sk-not-a-real-key"
+            )
+            keyed.session(self.session.id).compact(request_id=self.request_id)
         except (ProviderError, ProviderRequestCancelled):
             assert self.world.faults
         self.ledger.check(self.session)
@@ -205,7 +222,8 @@ class Machine(RuleBasedStateMachine):
     @rule(names=st.sampled_from(TOOL_SETS))
     def change_tools(self, names):
         self.ledger.note("setup")
-        self._derive("tools", tools=[TOOLS[name] for name in names])
+        remote = self.remote_tools if "plain" in names else []
+        self._derive("tools", tools=[*(TOOLS[name] for name in names), *remote])
 
     @rule(policy=st.sampled_from(("pause", "allow", "deny")))
     def change_approver(self, policy):
@@ -290,7 +308,9 @@ class Machine(RuleBasedStateMachine):
         # Said at each turn, since a resume would otherwise keep the setting of its prompt.
         searches = self.searches and self.target.profile == "anthropic"
         tags = {"server_tools": searches, "server_tools.web_search": searches}
-        options |= {"web_search": searches, "capabilities": tags}
+        for tool in ("web_fetch", "code_execution"):
+            options[tool] = tags[f"server_tools.{tool}"] = searches
+        options |= {"web_search": searches, "capabilities": tags, "api_key": "sk-not-a-real-key"}
         try:
             with suppress(OutputError):
                 self._ask(prompt, way, options)
@@ -324,7 +344,9 @@ def explore(store, sessions, first_seed=0, shrink=False):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    with World() as world, asyncio.Runner() as runner:
-        machine = seed(first_seed)(partial(Machine, world, store, runner, tally))
+    servers = {"remote": MCP_SERVER | {"cwd": str(Path(store).parent)}}
+    with World() as world, asyncio.Runner() as runner, McpTools(servers) as mcp:
+        assert [tool.name for tool in mcp.tools] == ["mcp__remote__echo"]
+        machine = seed(first_seed)(partial(Machine, world, store, runner, tally, mcp.tools))
         run_state_machine_as_test(machine, settings=options)
     return tally

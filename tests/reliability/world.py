@@ -28,11 +28,17 @@ class Target(NamedTuple):
     appends: bool = False
     """Whether it takes a change of system prompt or tools as a new message."""
 
+    @property
+    def signer(self):
+        return "claude" if self.profile in CLAUDE_PROFILES else self.profile
 
+
+CLAUDE_PROFILES = ("anthropic", "foundry")
 TARGETS = (
     Target("anthropic", "claude-sonnet-5-6", appends=True),
     Target("anthropic", "claude-opus-5-5", appends=True),
     Target("anthropic", "claude-sonnet-4-6"),
+    Target("foundry", "claude-opus-5-6", appends=True),
     Target("generic", "lax"),
     Target("strict", "strict"),
 )
@@ -80,8 +86,8 @@ class World(ExitStack):
         super().__init__()
         self.clock = count(1)
         self.servers = {}
-        for profile in ("anthropic", "generic", "strict"):
-            server = self.enter_context(ScriptedEndpoint(checks=profile == "anthropic"))
+        for profile in (*CLAUDE_PROFILES, "generic", "strict"):
+            server = self.enter_context(ScriptedEndpoint(checks=profile in CLAUDE_PROFILES))
             server.cautious, server.responder = True, partial(self._respond, profile)
             self.servers[profile] = server
         self.begin([], None)
@@ -104,7 +110,7 @@ class World(ExitStack):
     def _respond(self, profile, request):
         body, number = request.body, next(self.clock)
         try:
-            if profile != "anthropic":
+            if profile not in CLAUDE_PROFILES:
                 _check_foreign(body, profile)
         except Refusal as refusal:
             self.servers[profile].refusals.append(str(refusal))
@@ -131,8 +137,8 @@ class World(ExitStack):
 
 def _reply(move, number, profile, body):
     """Each call's `n` is unique. Foreign ids are illegal on Claude, empty or repeated."""
-    is_claude, tools = profile == "anthropic", {each["name"] for each in body.get("tools", ())}
-    signature = {"anthropic": None, "generic": f"foreign{number}", "strict": ""}[profile]
+    is_claude, tools = profile in CLAUDE_PROFILES, {each["name"] for each in body.get("tools", ())}
+    signature = {"generic": f"foreign{number}", "strict": ""}.get(profile)
     blocks = [_search_result(call_id) for call_id in _open_searches(flat(body))]
     blocks += [thinking(f"Thought {number}", signature)] if move.thinks else []
     if move.kind in ("search", "pause") and "web_search" in tools:
