@@ -168,6 +168,8 @@ def test_turn_with_its_own_key_never_resumes_under_another(endpoint, session, ma
 
     with pytest.raises(ConfigError, match="own api_key"):
         make_session().resume()
+    with pytest.raises(ConfigError, match="own api_key"):
+        session.resume(base_url=f"{endpoint.url}/elsewhere")
 
     assert session.resume().output == 7
     assert endpoint.requests[1].headers["authorization"] == "Bearer sk-tenant-1234"

@@ -177,7 +177,7 @@ class Machine(RuleBasedStateMachine):
         with self._output_tool():
             self._turn("output", "A number.", moves, way, output=Answer)
 
-    @precondition(lambda self: self.target.profile == "anthropic")
+    @precondition(lambda self: self.target.signer == "claude")
     @rule(moves=moves, way=ways)
     def prompt_with_an_image(self, moves, way):
         self.has_image = True
@@ -306,7 +306,7 @@ class Machine(RuleBasedStateMachine):
         max_retries = int(all(move.fault not in STREAM_FAULTS for move in moves))
         options |= {"request_id": self.request_id, "context": self, "max_retries": max_retries}
         # Said at each turn, since a resume would otherwise keep the setting of its prompt.
-        searches = self.searches and self.target.profile == "anthropic"
+        searches = self.searches and self.target.signer == "claude"
         tags = {"server_tools": searches, "server_tools.web_search": searches}
         for tool in ("web_fetch", "code_execution"):
             options[tool] = tags[f"server_tools.{tool}"] = searches

@@ -63,28 +63,27 @@ class Order:
 
 
 def notes_for_a_resume(order: Order, runtime: Runtime, journal: Journal, config: Config) -> Json:
-    """What the prompt's entry keeps of the order: its settings, and the names of its secrets."""
+    """What the prompt's entry keeps of the order: its settings, and where its secrets went."""
     secrets = [key for key, value in order.config.items() if isinstance(value, Secret)]
     own = {
         key: value
         for key, value in order.config.items()
         if key not in secrets and value != journal.row.overrides.get(key)
     }
-    for key in secrets:  # A key must still go only where it was given for.
-        if url_key := runtime.registry.schema.settings[key].bound_to:
-            own[url_key] = config[url_key]
     notes: Json = {}
     if own:
         below = [level for level in config.levels if level.source != "turn"]
         notes["config"] = copy(runtime.registry.schema.revise(below, {}, own))
     if secrets:
-        notes["secrets"] = secrets
+        notes["secrets"] = {key: _endpoint_of(key, runtime, config) for key in secrets}
     if secrets or order.output or order.context is not None:
         notes["order"] = order.id
     return notes
 
 
-def resumed(order: Order, remembered: Order | None, journal: Journal) -> tuple[Order, Json]:
+def resumed(
+    order: Order, remembered: Order | None, runtime: Runtime, journal: Journal
+) -> tuple[Order, Json]:
     """The order with what its turn began with, and those of that turn's settings that still hold.
 
     What cannot be stored is known only to the Session object that sent the prompt.
@@ -92,14 +91,23 @@ def resumed(order: Order, remembered: Order | None, journal: Journal) -> tuple[O
     history = journal.history
     prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
     notes = prompt.meta if prompt else {}
-    began_with = notes.get("config", {})
-    if remembered and remembered.id == notes.get("order"):
-        secrets = {key: remembered.config[key] for key in notes.get("secrets", ())}
-        began_with = began_with | secrets
+    unset = {key for key, value in order.config.items() if value is None}
+    began_with = {key: value for key, value in notes.get("config", {}).items() if key not in unset}
+    if remembered and remembered.id != notes.get("order"):
+        remembered = None
+    if remembered:
         context = remembered.context if order.context is None else order.context
         order = replace(order, context=context, output=order.output or remembered.output)
-    for key in notes.get("secrets", ()):
-        if key not in began_with and key not in order.config:
-            raise ConfigError(f"This turn was sent with its own {key}. Give it again to resume.")
-    unset = {key for key, value in order.config.items() if value is None}
-    return order, {key: value for key, value in began_with.items() if key not in unset}
+    for key, endpoint in notes.get("secrets", {}).items():
+        if key in order.config:
+            continue
+        config = runtime.config(journal.row.overrides, began_with, order.config)
+        if not remembered or endpoint != _endpoint_of(key, runtime, config):
+            raise ConfigError(f"This turn was sent with its own {key}. Give one again to resume.")
+        order = replace(order, config=order.config | {key: remembered.config[key]})
+    return order, began_with
+
+
+def _endpoint_of(key: str, runtime: Runtime, config: Config) -> str | None:
+    url_key = runtime.registry.schema.settings[key].bound_to
+    return config[url_key] if url_key else None

@@ -81,7 +81,7 @@ class Turn:
                 return earlier
             began_with: Json = {}
             if order.prompt is None:
-                order, began_with = resumed(order, self._remembered, journal)
+                order, began_with = resumed(order, self._remembered, self._runtime, journal)
                 self._order = order
             self._config = self._runtime.config(journal.row.overrides, began_with, order.config)
             self._converter.provider.check_ready(self._config)
