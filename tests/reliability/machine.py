@@ -198,13 +198,20 @@ class Machine(RuleBasedStateMachine):
     def compact(self, fault):
         self._begin("compact", [Move(fault=fault)])
         try:
-            keyed = self.agent.derive(
-                **self.world.settings(self.target), api_key="sk-not-a-real-key"
-            )
-            keyed.session(self.session.id).compact(request_id=self.request_id)
+            self._keyed().session(self.session.id).compact(request_id=self.request_id)
         except (ProviderError, ProviderRequestCancelled):
             assert self.world.faults
         self.ledger.check(self.session)
+
+    @rule(kind=st.sampled_from(KINDS), fault=st.sampled_from((None, "400", "too_long")))
+    def map_beside_the_session(self, kind, fault):
+        self._begin("map", [Move(kind, fault=fault)])
+        job, inputs = f"job{next(self.world.clock)}", {"a": "One", "b": "Two"}
+
+        runs = [list(self._keyed().map(inputs, concurrency=1, job=job)) for _ in range(2)]
+
+        assert [sorted(key for key, _ in run) for run in runs] == [["a", "b"]] * 2
+        assert len(self.world.sent) <= 2 + bool(fault) and not self.world.refusals
 
     # Changes
 
@@ -277,6 +284,9 @@ class Machine(RuleBasedStateMachine):
     def _new_agent(self):
         claude = self.world.settings(TARGETS[0]) | {"prices": PRICES}
         return Agent(store=self.store, api_key="sk-not-a-real-key", **claude, **self.parts)
+
+    def _keyed(self):
+        return self.agent.derive(**self.world.settings(self.target), api_key="sk-not-a-real-key")
 
     def _derive(self, step, **changes):
         self.tally[f"step: {step}"] += 1
