@@ -134,7 +134,7 @@ ways = st.sampled_from(("send", "stream", "asend"))
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, world, store, runner, tally, remote_tools):
+    def __init__(self, world, store, runner, tally, remote_tools=()):
         super().__init__()
         self.remote_tools = remote_tools
         self.world, self.store, self.runner = world, store, runner
