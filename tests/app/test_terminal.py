@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 from support import WEATHER_TOOLS, run_turnkeep, turnkeep_command
@@ -52,7 +53,8 @@ class Tmux:
 @pytest.fixture
 def tmux(folder):
     yield (terminal := Tmux(folder))
-    terminal("kill-server")
+    with suppress(subprocess.CalledProcessError):  # A test that was skipped started none.
+        terminal("kill-server")
 
 
 @needs_tmux

@@ -1,6 +1,7 @@
 """Nothing is mixed up under load, and nothing piles up over time."""
 
 import gc
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -30,9 +31,10 @@ def test_turns_leave_no_object_and_no_descriptor_behind(endpoint, make_agent):
         return len(gc.get_objects())
 
     before, descriptors = objects_after(range(5)), process.num_fds()
-    after = objects_after(range(5, 20))
+    # Idle connections and timers come and go by the hundred. A leak would show in every batch.
+    counts = [before, *(objects_after(range(first, first + 15)) for first in (5, 20, 35, 50))]
 
-    assert after - before < 150  # Less than one a turn.
+    assert min(b - a for a, b in pairwise(counts)) < 150  # Less than one a turn.
     assert eventually(lambda: process.num_fds() <= descriptors)
 
 
