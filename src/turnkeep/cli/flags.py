@@ -41,9 +41,7 @@ endpoint_options = _options(
     click.option("--no-stream", is_flag=True, help="Ask for each reply in one piece."),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any setting."),
 )
-session_options = _options(
-    click.option("--session", "session_id", metavar="ID", help="Open this session, or create it."),
-    click.option("-c", "--continue", "latest", is_flag=True, help="This folder's latest session."),
+agent_options = _options(
     click.option("-s", "--system", help="The system prompt."),
     click.option(
         "--tools",
@@ -53,6 +51,11 @@ session_options = _options(
         type=click.Path(path_type=Path),
         help="Offer the public functions of this file as tools.",
     ),
+)
+session_options = _options(
+    click.option("--session", "session_id", metavar="ID", help="Open this session, or create it."),
+    click.option("-c", "--continue", "latest", is_flag=True, help="This folder's latest session."),
+    agent_options,
     click.option(
         "--workspace",
         "workspace_folder",

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import click
 
 from turnkeep.cli.commands.ask import read_schema
-from turnkeep.cli.flags import Flags, endpoint_options, store_option
+from turnkeep.cli.flags import Flags, agent_options, endpoint_options, store_option
 from turnkeep.cli.output import FAILED, NO_ANSWER
 from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 
@@ -19,15 +19,7 @@ from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 @click.command("map")
 @click.argument("source", metavar="[FILE]", type=click.File("rb"), default="-")
 @endpoint_options
-@click.option("-s", "--system", help="The system prompt.")
-@click.option(
-    "--tools",
-    "tool_files",
-    multiple=True,
-    metavar="FILE.py",
-    type=click.Path(path_type=Path),
-    help="Offer the public functions of this file as tools.",
-)
+@agent_options
 @click.option(
     "--schema",
     metavar="FILE",
