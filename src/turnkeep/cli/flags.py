@@ -32,6 +32,12 @@ store_option = click.option(
     metavar="PATH|URL",
     help="A SQLite file or a postgresql:// URL. By default, sessions.db in the data folder.",
 )
+schema_option = click.option(
+    "--schema",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Answer with JSON that fits this JSON schema.",
+)
 endpoint_options = _options(
     click.option("-m", "--model", help="The model's id; with --local, a .gguf file."),
     click.option("--base-url", metavar="URL", help="A compatible endpoint, such as Ollama."),

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from turnkeep.cli.flags import Flags, endpoint_options, session_options
+from turnkeep.cli.flags import Flags, endpoint_options, schema_option, session_options
 from turnkeep.cli.output import NO_ANSWER, json_option, print_json
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
@@ -43,12 +43,7 @@ attach_option = click.option(
 @endpoint_options
 @session_options
 @attach_option
-@click.option(
-    "--schema",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Answer with JSON that fits this JSON schema.",
-)
+@schema_option
 @json_option
 def command(
     words: tuple[str, ...],

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import click
 
 from turnkeep.cli.commands.ask import read_schema
-from turnkeep.cli.flags import Flags, agent_options, endpoint_options, store_option
+from turnkeep.cli.flags import Flags, agent_options, endpoint_options, schema_option, store_option
 from turnkeep.cli.output import FAILED, NO_ANSWER
 from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 
@@ -20,12 +20,7 @@ from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 @click.argument("source", metavar="[FILE]", type=click.File("rb"), default="-")
 @endpoint_options
 @agent_options
-@click.option(
-    "--schema",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Answer with JSON that fits this JSON schema.",
-)
+@schema_option
 @click.option(
     "-n",
     "--concurrency",
