@@ -7,7 +7,7 @@ from turnkeep.core import paths
 from turnkeep.core.config import Level, Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
-from turnkeep.core.limits import MIB
+from turnkeep.core.limits import MIB, read_within
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
@@ -20,9 +20,8 @@ def read_text() -> str:
     """The file as it was saved, with its line endings and any byte-order mark."""
     path = paths.config_file()
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
+        data = read_within(path, _MAX_BYTES)
+        if data is None:
             raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
         return data.decode()
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean_text
-from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
+from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_within
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +59,9 @@ def _read(path: Path) -> Attachment:
     try:
         if path.exists() and not path.is_file():
             raise ConfigError(f"Cannot attach {path}: it is not a regular file.")
-        with path.open("rb") as file:
-            data = file.read(MAX_PROMPT_BYTES + 1)
+        data = read_within(path, MAX_PROMPT_BYTES)
     except OSError as error:
         raise ConfigError(f"Cannot attach {path}: {error.strerror}.") from None
-    if len(data) > MAX_PROMPT_BYTES:
+    if data is None:
         raise ConfigError(f"Cannot attach {path}: it is over {MAX_PROMPT_BYTES // MIB} MiB.")
     return Attachment(clean_text(path.name), data)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from turnkeep.agent.tools import ToolError
-from turnkeep.core.limits import MIB
+from turnkeep.core.limits import MIB, read_within
 
 MAX_FILE_BYTES = 16 * MIB
 
@@ -38,9 +38,8 @@ def read_bytes(path: Path) -> bytes:
         raise ValueError("it is a folder")
     if not stat.S_ISREG(mode):  # Opening a pipe would block for good.
         raise ValueError("it is not an ordinary file")
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
+    data = read_within(path, MAX_FILE_BYTES)
+    if data is None:
         raise ValueError(f"it is over {MAX_FILE_BYTES // MIB} MiB")
     return data
 
