@@ -1,14 +1,19 @@
 """We send ready bytes through the SDK's `post`. That must be what `messages.create` would send."""
 
 import asyncio
+import gzip
 import subprocess
 import sys
+from dataclasses import replace
 
 import anthropic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import get_weather
 
 from anthropic_plugins.transport.pool import _WithoutCookies
+from anthropic_plugins.transport.reading import Reading
 from turnkeep.testing import Raw, Script, stream_events
 
 
@@ -55,9 +60,12 @@ async def test_neither_of_the_sdks_jars_keeps_a_cookie(endpoint, by_proxy):
     assert [each.headers.get("cookie") for each in endpoint.other_requests] == [None, None]
 
 
-async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session):
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session, is_packed):
     script = Script(["x" * 2000], delta_size=1)
-    endpoint.play(Raw.events(list(stream_events(script.message(endpoint.model), script.cut))))
+    raw = Raw.events(list(stream_events(script.message(endpoint.model), script.cut)))
+    packed = replace(raw, body=gzip.compress(raw.body), headers={"content-encoding": "gzip"})
+    endpoint.play(packed if is_packed else raw)
     stream, read, stretches = session.astream("Hi"), [], []
 
     async def read_all():
@@ -72,6 +80,16 @@ async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session):
 
     assert sum(stretches) > 2000
     assert max(stretches) < 200
+
+
+@given(st.lists(st.lists(st.sampled_from([b"\r", b"\n", b"a", b"\xc3", b"\x0c"]), min_size=1)))
+def test_line_ending_that_is_split_between_reads_ends_one_line(pieces):
+    chunks = [*map(b"".join, pieces), b"end\n"]
+    reading = Reading(None, None, 1)
+
+    lines = [line for chunk in chunks for line in reading.lines(chunk)]
+
+    assert lines == b"".join(chunks).splitlines()
 
 
 def test_sdk_is_not_imported_before_the_first_request():

@@ -91,6 +91,7 @@ def document(size):
 CASES = {
     "line": endless(SSE, chain([b"data: "], repeat(FILLER))),
     "event": endless(SSE, repeat(b"data: " + FILLER[:1000] + b"\n")),
+    "event of tiny lines": endless(SSE, repeat(b"ab\n" * 100_000)),
     "reply": endless(SSE, chain(OPENING, repeat(delta(FILLER.decode())))),
     "ordinary reply": endless("200 OK\r\ncontent-type: application/json", repeat(FILLER)),
     "compressed reply": endless(SSE + GZIP, gzipped_for_ever()),

@@ -17,6 +17,7 @@ TOO_MUCH = "ProtocolError: .*limit of"
 EXPECTED = {
     "line": TOO_MUCH,
     "event": TOO_MUCH,
+    "event of tiny lines": TOO_MUCH,
     "reply": TOO_MUCH,
     "ordinary reply": TOO_MUCH,
     "compressed reply": TOO_MUCH,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import anthropic
@@ -10,8 +10,9 @@ import httpx2
 
 from anthropic_plugins import failures
 from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.transport.frames import Feed, feed_reply
 from anthropic_plugins.transport.pool import pools
-from anthropic_plugins.transport.reading import Feed, Reading, feed_frames, feed_whole
+from anthropic_plugins.transport.reading import Reading
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
 from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB
@@ -24,14 +25,7 @@ async def post_message(
     endpoint: Endpoint, body: bytes, headers: Mapping[str, str], timeout: float, feed: Feed
 ) -> str | None:
     """Send ready bytes and feed the reply, streamed or whole. Returns the request id."""
-
-    async def read(reading: Reading) -> None:
-        assert reading.response
-        if "event-stream" in reading.response.headers.get("content-type", "").lower():
-            await feed_frames(reading, feed)
-        else:
-            feed_whole(reading, await reading.json(), feed)
-
+    read = partial(feed_reply, feed=feed)
     call = {"content": body, "options": {"headers": headers}}
     return (await _exchange(endpoint, timeout, "post", "/v1/messages", call, read)).request_id
 
@@ -63,15 +57,11 @@ async def request_json(
 
 
 async def download(endpoint: Endpoint, path: str, timeout: float) -> bytes:
-    pieces: list[bytes] = []
-
     async def read(reading: Reading) -> None:
         reading.event_bytes = -reading.most_bytes  # A file has no events, so only the total counts.
-        async with aclosing(reading.aiter_bytes()) as chunks:
-            pieces.extend([chunk async for chunk in chunks])
+        reading.value = await reading.whole()
 
-    await _exchange(endpoint, timeout, "get", path, _BINARY, read)
-    return b"".join(pieces)
+    return bytes((await _exchange(endpoint, timeout, "get", path, _BINARY, read)).value)
 
 
 async def read_lines(
@@ -80,15 +70,14 @@ async def read_lines(
     """Hand over each line of a long answer as it arrives."""
 
     async def read(reading: Reading) -> None:
-        reading.most_bytes, rest = _MOST_BYTES_OF_LINES, b""
-        async with aclosing(reading.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                *lines, rest = (rest + chunk).split(b"\n")
-                reading.event_bytes = len(rest)
-                for line in filter(bytes.strip, lines):
-                    take(line)
-        if rest.strip():
-            take(rest)
+        def take_lines(chunk: bytes) -> None:
+            for line in filter(bytes.strip, reading.lines(chunk)):
+                reading.event_bytes = 0
+                take(line)
+
+        reading.most_bytes = _MOST_BYTES_OF_LINES
+        await reading.pour(take_lines)
+        take_lines(b"\n")
 
     await _exchange(endpoint, timeout, "get", path, _BINARY, read)
 
