@@ -1,7 +1,7 @@
 """Looking a Claude model up in a table of patterns."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from anthropic_plugins.profiles import load_table
 from turnkeep.core.jsonio import Json
@@ -17,6 +17,7 @@ def _rows(table: str) -> list[tuple[re.Pattern[str], Json]]:
     ]
 
 
+@lru_cache(maxsize=256)
 def look_up(table: str, model_id: str) -> Json:
     """The model's row, or nothing: a model that is not listed is not guessed at."""
     return next((row for pattern, row in _rows(table) if pattern.fullmatch(model_id)), {})

@@ -6,14 +6,15 @@ same path. Deltas collect in lists and are joined once.
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.events import Emit, Event, TextEvent
+from turnkeep.core.events import Emit, TextEvent
 from turnkeep.core.jsonio import Json, clean_text, loads
 from turnkeep.core.messages import Native
+from turnkeep.core.plugins import Extension
 
 EVENT_TYPES = frozenset(
     {
@@ -27,8 +28,8 @@ EVENT_TYPES = frozenset(
 )
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 
-Observers = Mapping[str, Sequence[Callable[[Native], Iterable[Event]]]]
-"""By type of event or delta, the functions that say what a reader should see of one."""
+Observers = Mapping[str, Sequence[Extension]]
+"""By type of event or delta, the extensions that say what a reader should see of one."""
 
 # The deltas that append, with the key that holds the piece.
 _PIECE_KEYS = {
@@ -84,13 +85,16 @@ class _Block:
 
 
 class Reducer:
-    def __init__(self, emit: Emit | None = None, observers: Observers | None = None) -> None:
+    def __init__(
+        self, emit: Emit | None = None, observers: Observers | None = None, state: Any = None
+    ) -> None:
         self.fields: Json = {}
         """All that the message says of itself, such as `stop_reason` and `model`."""
         self.usage: Json | None = None
         self.stopped = False
         self._emit = emit
         self._observers = observers or {}
+        self._state = state
         self._started = False
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
@@ -135,8 +139,8 @@ class Reducer:
                 f"The endpoint sent a malformed or misplaced {name} event."
             ) from None
         if kind in self._observers and self._emit:
-            for observe in self._observers[kind]:
-                for shown in observe(event):
+            for observer in self._observers[kind]:
+                for shown in observer.on_event(self._state, event):
                     self._emit(shown)
         return self.stopped
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import count
 
 from anthropic_plugins import completion, request, sdk_loader
@@ -14,9 +13,8 @@ from anthropic_plugins.retries import delay_before_retry
 from anthropic_plugins.truncation import Windows
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
-from turnkeep.core.events import Emit, Event, NoticeEvent
+from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.jsonio import Json
-from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Extension, RequestState
 
 
@@ -33,7 +31,7 @@ class Sender:
         observers = _observers(state, extensions)
         await sdk_loader.load()
         for retries_made in count():
-            reducer = Reducer(emit, observers)
+            reducer = Reducer(emit, observers, state)
             try:
                 await self._attempt(state, body, headers, reducer)
                 return
@@ -100,8 +98,8 @@ def _is_left_to_others(error: ProviderError, state: RequestState) -> bool:
 
 
 def _observers(state: RequestState, extensions: Sequence[Extension]) -> Observers:
-    observers: dict[str, list[Callable[[Native], Iterable[Event]]]] = {}
+    observers: dict[str, list[Extension]] = {}
     for extension in extensions:
         for kind in extension.get_events(state):
-            observers.setdefault(kind, []).append(partial(extension.on_event, state))
+            observers.setdefault(kind, []).append(extension)
     return observers
