@@ -20,17 +20,17 @@ COMMITS = 2 + ROUNDS * (1 + CALLS)
 
 def victim(agent, session_id, prompt, pipe):
     """Reports that it is about to write, then the ids of each commit as soon as it is made."""
-    write, claim = Store.write, Store.claim
+    write, claim = Store.writing, Store.claiming
 
     def reporting_claim(*arguments):
         os.write(pipe, b"\n")
         return claim(*arguments)
 
     def reporting_write(store, claim, row, added, changes):
-        write(store, claim, row, added, changes)
+        yield from write(store, claim, row, added, changes)
         os.write(pipe, f"{' '.join(entry.id for entry in added)}\n".encode())
 
-    Store.write, Store.claim = reporting_write, reporting_claim
+    Store.writing, Store.claiming = reporting_write, reporting_claim
     agent.session(session_id).send(prompt)
 
 

@@ -90,7 +90,7 @@ def test_worker_paused_inside_a_transaction_does_not_hold_its_session(
 ):
     journal = talk("s", "Hi")._journal
     monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
-    journal.claim()
+    journal.perform(journal.claiming())
     query("UPDATE turnkeep_claims SET holder = '1 0 another-machine', expires = 0")
     monkeypatch.setattr(claims, "LEASE_SECONDS", 1)
 
@@ -101,7 +101,7 @@ def test_worker_paused_inside_a_transaction_does_not_hold_its_session(
 
     with pytest.raises(SessionBusy):
         journal.rewind(0)
-    journal.release()
+    journal.perform(journal.releasing())
     assert len(make_agent().session("s").messages) == 2
 
 

@@ -27,6 +27,7 @@ from turnkeep.core.registry import Registry
 from turnkeep.core.settings import Setting
 from turnkeep.core.text import checked_name
 from turnkeep.core.threads import in_thread
+from turnkeep.store.commits import Steps, without_a_store
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import open_store
 
@@ -88,26 +89,18 @@ class Agent:
         self, id: str | None = None, *, create: bool = True, owner: str | None = None
     ) -> Session:
         """With an id, a durable session, opened or created. Without, one in memory."""
-        if owner is not None:
-            checked_name(owner, "owner")
+        steps = self._opening(id, create, owner)
         if id is None:
-            return Session(self._runtime, Journal(None, SessionRow(id="", owner=owner)))
-        store = self._runtime.required_store()
-        row = store.find(checked_id(id))
-        if row is None and create:
-            row = SessionRow(id=id, owner=owner, folder=_working_folder())
-            row = row if store.create(row) else store.find(id)
-        if row is None or row.owner != owner:
-            raise not_found(id)
-        return Session(self._runtime, Journal(store, row))
+            return without_a_store(steps)
+        return self._runtime.required_store().commits.perform(steps)
 
     async def asession(
         self, id: str | None = None, *, create: bool = True, owner: str | None = None
     ) -> Session:
-        opening = partial(self.session, id, create=create, owner=owner)
-        return (
-            opening() if id is None else await self._runtime.required_store().workers.run(opening)
-        )
+        steps = self._opening(id, create, owner)
+        if id is None:
+            return without_a_store(steps)
+        return await self._runtime.required_store().commits.aperform(steps, steps)
 
     def models(self) -> list[Model]:
         """The endpoint's models, or `[]` if they cannot be listed."""
@@ -202,6 +195,18 @@ class Agent:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _opening(self, id: str | None, create: bool, owner: str | None) -> Steps[Session]:
+        if owner is not None:
+            checked_name(owner, "owner")
+        if id is None:
+            return Session(self._runtime, Journal(None, SessionRow(id="", owner=owner)))
+        store = self._runtime.required_store()
+        fresh = SessionRow(id=checked_id(id), owner=owner, folder=_working_folder())
+        row = yield from store.opening(fresh, create=create)
+        if row is None or row.owner != owner:
+            raise not_found(id)
+        return Session(self._runtime, Journal(store, row))
 
     async def _disconnect(self) -> None:
         for provider in self._runtime.registry.providers.values():

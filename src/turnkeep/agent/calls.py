@@ -112,7 +112,7 @@ class CallRunner:
             # A reason is a truthy string, so only True itself allows.
             reason = clean_text(answer) if isinstance(answer, str) else None
             entry = decision_entry(each.call.call_id, answer is True, reason)
-            await self.journal.run(self.journal.append, [entry])
+            await self.journal.aappend([entry])
             each.decision = entry.meta
 
     async def _run_together(
@@ -140,7 +140,7 @@ class CallRunner:
         if outcome is None:
             if each.held:
                 started = Entry("started", meta={"call_id": each.call.call_id})
-                await self.journal.run(self.journal.append, [started])
+                await self.journal.aappend([started])
                 each.held = None
                 await checkpoint()
             begun.add(each.position)
@@ -197,7 +197,7 @@ class CallRunner:
             entry = self._entry(each, outcome)
         else:  # It may hold an image to shrink.
             entry = await to_the_end(in_thread(self._entry, each, outcome))
-        await self.journal.run(self.journal.append, [entry])
+        await self.journal.aappend([entry])
         call, stored = each.call, self.converter.of(entry)
         content, is_error = copy(stored["content"]), stored["metadata"]["is_error"]
         self.emit(ToolResultEvent(call.call_id, call.name, copy(call.input), content, is_error))

@@ -1,6 +1,7 @@
 """A session's branch in memory, kept in step with its store if it has one.
 
-The methods block. On an event loop, call them through `run`.
+The plain methods block: on an event loop, call them through `run`. Those that end in "-ing" are
+steps, for `perform` or `aperform`.
 """
 
 import threading
@@ -14,6 +15,7 @@ from turnkeep.core.errors import SessionBusy
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json
 from turnkeep.store.claims import Claim
+from turnkeep.store.commits import Steps, without_a_store
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import Snapshot, Store
 
@@ -38,6 +40,14 @@ class Journal:
             return function(*arguments)
         return await self.store.workers.run_to_the_end(function, *arguments)
 
+    def perform(self, steps: Steps[T]) -> T:
+        return self.store.commits.perform(steps) if self.store else without_a_store(steps)
+
+    async def aperform(self, steps: Steps[T]) -> T:
+        if self.store is None:
+            return without_a_store(steps)
+        return await self.store.commits.aperform(steps, self)
+
     def refresh(self) -> History:
         """The history, with whatever other writers have added."""
         with self._lock:
@@ -45,46 +55,56 @@ class Journal:
                 self._catch_up(self.store.read(self.row, self.history.head))
             return self.history
 
-    def claim(
+    def claiming(
         self, request_id: str | None = None, cancel: Callable[[], object] | None = None
-    ) -> None:
+    ) -> Steps[None]:
         with self._lock:
             if self._claim:
                 raise SessionBusy("This session is in the middle of a turn. Wait, or cancel it.")
             claim = Claim(self.row.key, self.row.id, request_id, cancel)
             if self.store:
-                self._catch_up(self.store.claim(claim, self.row, self.history.head))
+                self._catch_up((yield from self.store.claiming(claim, self.row, self.history.head)))
             self._claim, self._used = claim, 0.0
 
-    def release(self) -> None:
+    def releasing(self) -> Steps[None]:
         with self._lock:
             claim, self._claim = self._claim, None
             if self.store and claim:
-                self.store.claims.release(claim)
+                yield from self.store.claims.releasing(claim)
 
     @contextmanager
     def claimed(self) -> Iterator[History]:
-        self.claim()
+        self.perform(self.claiming())
         try:
             yield self.history
         finally:
-            self.release()
+            self.perform(self.releasing())
 
-    def append(self, entries: Sequence[Entry], title: str | None = None) -> None:
+    def append(self, entries: Sequence[Entry]) -> None:
+        self.perform(self.appending(entries))
+
+    async def aappend(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            await self.aperform(self.appending(entries))
+
+    def appending(self, entries: Sequence[Entry], title: str | None = None) -> Steps[None]:
         """Commit the entries together. `title` names a session that has no title yet."""
         if not entries:
             return
         with self._lock:
             named = {"title": title} if title and not self.row.title else {}
-            self._write(entries, {"head": entries[-1].id, "aside": None, **named})
+            yield from self._writing(entries, {"head": entries[-1].id, "aside": None, **named})
             self.history.extend(entries)
 
-    def rewind(self, position: int, failure: Entry | None = None) -> None:
+    def rewind(self, position: int) -> None:
+        self.perform(self.rewinding(position))
+
+    def rewinding(self, position: int, failure: Entry | None = None) -> Steps[None]:
         """Move the head to just before an entry. After a failure, a resume takes that entry up."""
         with self._lock:
             kept, dropped = self.history.entries[:position], self.history.entries[position]
             head, aside = kept[-1].id if kept else None, dropped.id if failure else None
-            self._write([failure] if failure else [], {"head": head, "aside": aside})
+            yield from self._writing([failure] if failure else [], {"head": head, "aside": aside})
             self._aside = dropped
             self._start_over(kept)
 
@@ -107,13 +127,13 @@ class Journal:
             revised = store.revise_overrides(row, revise) if store else revise(row.overrides)
             self.row = replace(row, overrides=revised)
 
-    def _write(self, entries: Sequence[Entry], changes: Json) -> None:
+    def _writing(self, entries: Sequence[Entry], changes: Json) -> Steps[None]:
         assert self._claim, "a writer claims the session first"
         # The time of last use is in two indexes, which would double the cost of each commit.
         if abs((now := time.time()) - self._used) > _USE_RESOLUTION:
             changes["updated"] = self._used = now
         if self.store:
-            self.store.write(self._claim, self.row, entries, changes)
+            yield from self.store.writing(self._claim, self.row, entries, changes)
         self.row = replace(self.row, **changes)
 
     def _catch_up(self, snapshot: Snapshot) -> None:

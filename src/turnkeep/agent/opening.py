@@ -19,18 +19,19 @@ from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.secrets import redact, redact_content
 from turnkeep.core.text import one_line
+from turnkeep.store.commits import Steps
 
 _TITLE_WIDTH = 60
 
 
-def open_turn(
+def opening_turn(
     order: Order,
     prompt: Entry | None,
     runtime: Runtime,
     journal: Journal,
     converter: Converter,
     config: Config,
-) -> None:
+) -> Steps[None]:
     history, title = journal.history, None
     if prompt and order.idempotency_key not in history.turn_by_key:
         prompt.meta.update(notes_for_a_resume(order, runtime, journal, config))
@@ -47,7 +48,7 @@ def open_turn(
     # It saves a commit. With `output`, the tools are known only once the model is.
     if entries and order.output is None:
         entries += setup_change(runtime, history, config)
-    journal.append(entries, title)
+    yield from journal.appending(entries, title)
 
 
 def close_calls(history: History, converter: Converter) -> list[Entry]:

@@ -55,7 +55,7 @@ class Rounds:
             self._emit(NoticeEvent("setting", words))
         if not await self._runner.settle(open_calls(history, self._converter)):
             return
-        await self._store(setup_change(self._runtime, history, config))
+        await self._journal.aappend(setup_change(self._runtime, history, config))
         for _ in range(config["max_rounds"]):
             entries = await exchange.request(
                 await compactor.near_the_limit(), compactor.after_too_long
@@ -74,7 +74,7 @@ class Rounds:
         if waiting := self._runner.holds(calls):
             reply.meta["waiting"] = waiting
         problem = self._judge(reply, calls)
-        await self._store(entries)
+        await self._journal.aappend(entries)
         for each in calls if self._exchange.reader else ():
             self._emit(ToolCallEvent(each.call.call_id, each.call.name, copy(each.call.input)))
         if not await self._runner.settle(calls):
@@ -86,7 +86,7 @@ class Rounds:
             how = f"Call {OUTPUT_TOOL}." if self._answers_by_tool else "Reply with the JSON alone."
             words = f"That is not a valid answer: {problem}. {how}"
             native = self._converter.to_native({"role": "user", "content": words, "metadata": {}})
-            await self._store([Entry("nudge", native)])
+            await self._journal.aappend([Entry("nudge", native)])
         return self._tries_left >= 0
 
     def _judge(self, reply: Entry, calls: list[OpenCall]) -> str | None:
@@ -115,10 +115,6 @@ class Rounds:
 
     def _cost(self) -> float:
         return self._journal.history.usage("turn_usage").cost or 0.0
-
-    async def _store(self, entries: list[Entry]) -> None:
-        if entries:
-            await self._journal.run(self._journal.append, entries)
 
     def _emit(self, event: Event) -> None:
         if self._exchange.reader:

@@ -8,7 +8,7 @@ from turnkeep.agent import views
 from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
-from turnkeep.agent.opening import open_turn, prompt_entry
+from turnkeep.agent.opening import opening_turn, prompt_entry
 from turnkeep.agent.orders import Order, resumed
 from turnkeep.agent.rounds import Rounds, goes_on
 from turnkeep.agent.runs import Run
@@ -19,6 +19,7 @@ from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json, clean_text, dumps
 from turnkeep.core.messages import OUTPUT_TOOL, Reply
 from turnkeep.core.threads import checkpoint, in_thread
+from turnkeep.store.commits import Steps
 
 log = logging.getLogger("turnkeep")
 
@@ -49,7 +50,7 @@ class Turn:
             config = self._runtime.config(journal.row.overrides, order.config)
             prompt = await in_thread(prompt_entry, order, self._converter, config)
         await self._runtime.runs.outwait(journal.row.key, self._run)
-        earlier = await journal.run(self._begin, prompt)
+        earlier = await journal.aperform(self._beginning(prompt))
         return self._with_output(earlier or await self._go_on())
 
     async def _go_on(self) -> Reply[Any]:
@@ -65,19 +66,19 @@ class Turn:
                 await self._exchange.trace.turn(rounds.run())
             return self._reply(journal.history.last_prompt)
         except BaseException as error:
-            await journal.run(self._record_failure, error)
+            await journal.aperform(self._recording_failure(error))
             raise
         finally:
-            await journal.run(journal.release)
+            await journal.aperform(journal.releasing())
 
-    def _begin(self, prompt: Entry | None) -> Reply[Any] | None:
+    def _beginning(self, prompt: Entry | None) -> Steps[Reply[Any] | None]:
         """Claim the session and store the prompt, unless this turn has had its answer already."""
         journal, order = self._journal, self._order
-        journal.claim(self._run.request_id, self._run.cancel)
+        yield from journal.claiming(self._run.request_id, self._run.cancel)
         try:
             self._inherited = len(journal.history.entries)
             if earlier := self._earlier_reply():
-                journal.release()
+                yield from journal.releasing()
                 return earlier
             began_with: Json = {}
             if order.prompt is None:
@@ -87,9 +88,11 @@ class Turn:
             self._converter.provider.check_ready(self._config)
             if order.prompt is not None and prompt is None:
                 prompt = prompt_entry(order, self._converter, self._config)
-            open_turn(order, prompt, self._runtime, journal, self._converter, self._config)
+            yield from opening_turn(
+                order, prompt, self._runtime, journal, self._converter, self._config
+            )
         except BaseException:
-            journal.release()
+            yield from journal.releasing()
             raise
         return None
 
@@ -136,7 +139,7 @@ class Turn:
             stop_reason="approval" if is_paused else "end_turn",
         )
 
-    def _record_failure(self, error: BaseException) -> None:
+    def _recording_failure(self, error: BaseException) -> Steps[None]:
         """A cancelled turn keeps its prompt. One that failed before any reply is set aside."""
         journal, history = self._journal, self._journal.history
         cancelled = not isinstance(error, Exception)
@@ -149,9 +152,9 @@ class Turn:
         failure = Entry("failure", (self._exchange and self._exchange.partial) or {}, meta)
         try:
             if not cancelled and history.last_prompt > history.last_reply:
-                journal.rewind(history.last_prompt, failure)
+                yield from journal.rewinding(history.last_prompt, failure)
             else:
-                journal.append([failure])
+                yield from journal.appending([failure])
         except TurnkeepError as trouble:  # The first error is the one that the caller needs.
             log.warning(
                 "The failure of request %s was not stored. %s", self._run.request_id, trouble

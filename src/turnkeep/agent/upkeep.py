@@ -14,7 +14,7 @@ from turnkeep.core.usage import Usage
 
 async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
     await runtime.runs.outwait(journal.row.key, run)
-    await journal.run(journal.claim, run.request_id, run.cancel)
+    await journal.aperform(journal.claiming(run.request_id, run.cancel))
     try:
         converter = runtime.converter(journal.row.overrides)
         converter.provider.check_ready(config := runtime.config(journal.row.overrides))
@@ -23,10 +23,10 @@ async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
             return None
         total = journal.history.usage("session_usage") + Usage.from_dict(summary["usage"])
         entry = Entry("amendment", meta=summary | {"session_usage": total.known()})
-        await journal.run(journal.append, [entry])
+        await journal.aappend([entry])
         return str(summary["text"])
     finally:
-        await journal.run(journal.release)
+        await journal.aperform(journal.releasing())
 
 
 async def count_tokens(runtime: Runtime, journal: Journal, prompt: str | None) -> TokenCount:

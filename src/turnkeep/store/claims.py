@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from turnkeep.core.errors import SessionBusy, StoreError
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.history import new_id
+from turnkeep.store.commits import Step, Steps
 from turnkeep.store.database import Database, Sql, batches
 
 LEASE_SECONDS = 15.0
@@ -76,11 +77,9 @@ class Claims:
                 f"Another writer took over session {claim.session_id!r} while this one was stalled."
             )
 
-    def release(self, claim: Claim) -> None:
+    def releasing(self, claim: Claim) -> Steps[None]:
         try:
-            self._database.write(
-                lambda sql: _drop(sql, claim.session_key, claim.token), durable=False
-            )
+            yield Step(lambda sql: _drop(sql, claim.session_key, claim.token), durable=False)
         except StoreError as error:
             log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
         finally:

@@ -1,6 +1,8 @@
 """The narrow seam between the store's logic, written once, and a database engine."""
 
+import atexit
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -46,20 +48,25 @@ class Database(ABC):
     """A condition on a row of `turnkeep_words`. Its parameter comes from `word_query`."""
     connections: ClassVar[int]
     """How many transactions can usefully run at once."""
+    most_grouped: ClassVar[int] = 1
+    """How many transactions may be joined into one. More than 1 only with one connection."""
 
     _down_since: float | None = None
 
-    def read(self, work: Callable[[Sql], T]) -> T:
-        return self._persist(work, write=False)
+    def __init__(self) -> None:
+        open_databases.add(self)
 
-    def write(self, work: Callable[[Sql], T], *, durable: bool = True) -> T:
+    def read(self, work: Callable[[Sql], T]) -> T:
+        return self.run(work, write=False)
+
+    def write(self, work: Callable[[Sql], T]) -> T:
+        return self.run(work, write=True)
+
+    def run(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T:
         """`work` is repeated if the server goes away, so it must recognize its own commit.
 
         What is not `durable` need not outlast a power cut, until a durable write follows it.
         """
-        return self._persist(work, write=True, durable=durable)
-
-    def _persist(self, work: Callable[[Sql], T], *, write: bool, durable: bool = True) -> T:
         # One outage has one allowance, however many calls meet it. Each call gets a second try,
         # since its first may only have found a connection that died long ago.
         is_first = True
@@ -101,6 +108,16 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Disconnect. The next transaction connects again."""
+
+
+open_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """SQLite then folds its log into the file, and a pool can still stop its threads."""
+    for database in list(open_databases):
+        database.close()
 
 
 def batches(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:

@@ -23,8 +23,7 @@ class SessionInfo(TypedDict):
 def find(database: Database, session_id: str) -> SessionRow | None:
     if not (isinstance(session_id, str) and session_id.isprintable() and database.exists()):
         return None
-    found = database.read(lambda sql: sessions.select(sql, "WHERE id = ?", [session_id]))
-    return found[0] if found else None
+    return database.read(lambda sql: sessions.by_id(sql, session_id))
 
 
 def require(database: Database, session_id: str, owner: str | None = None) -> SessionRow:

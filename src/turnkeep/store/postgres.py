@@ -1,6 +1,5 @@
 """PostgreSQL: a pool of connections, made anew after the server has been away or after a fork."""
 
-import atexit
 import os
 import threading
 import weakref
@@ -57,7 +56,7 @@ class Postgres(Database):
         """Whether this store has answered. Until then a failure is a mistake, not an outage."""
         self.reset()
         reset_after_fork(self)
-        _open.add(self)
+        super().__init__()
 
     def reset(self) -> None:
         self._lock = threading.Lock()
@@ -196,13 +195,3 @@ def _name_of(url: Secret) -> str:
         "The store's URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with %40 for @, %2F for / and %25 for % in the password."
     )
-
-
-_open: "weakref.WeakSet[Postgres]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    """A pool cannot stop its threads once the interpreter is going down."""
-    for database in list(_open):
-        database.close()

@@ -43,6 +43,10 @@ def by_key(sql: Sql, key: str) -> SessionRow | None:
     return next(iter(select(sql, "WHERE key = ?", [key])), None)
 
 
+def by_id(sql: Sql, session_id: str) -> SessionRow | None:
+    return next(iter(select(sql, "WHERE id = ?", [session_id])), None)
+
+
 def update(sql: Sql, key: str, changes: Json) -> None:
     assignments = ", ".join(f"{name} = ?" for name in changes)
     values = [*map(_stored, changes.values()), key]

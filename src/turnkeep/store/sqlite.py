@@ -1,19 +1,17 @@
 """SQLite: one connection, in WAL mode, to a file that only its owner can read."""
 
-import atexit
 import errno
 import os
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from turnkeep.core.errors import StoreError
 from turnkeep.core.text import one_line
-from turnkeep.store.database import Database, Sql
+from turnkeep.store.database import Database, Sql, open_databases
 from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
 
 _BUSY_SECONDS = 30
@@ -33,13 +31,14 @@ class SQLite(Database):
     holding = ""
     has_word = "number IN (SELECT rowid FROM turnkeep_search WHERE turnkeep_search MATCH ?)"
     connections = 1
+    most_grouped = 64
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._is_durable = True
-        _open.add(self)
+        super().__init__()
 
     def exists(self) -> bool:
         try:
@@ -131,21 +130,14 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
 
 # A connection that crosses a fork believes in locks that the child does not hold, and so does
 # each later connection to that file. So none is open during a fork; both sides connect again.
-_open: "weakref.WeakSet[SQLite]" = weakref.WeakSet()
 _during_fork = ExitStack()
 
 
 def _before_fork() -> None:
-    for database in list(_open):
-        _during_fork.enter_context(database._lock)
-        database.close()
-
-
-@atexit.register
-def _close_all() -> None:
-    """The last to close folds the log into the file, which can then be copied by itself."""
-    for database in list(_open):
-        database.close()
+    for database in list(open_databases):
+        if isinstance(database, SQLite):
+            _during_fork.enter_context(database._lock)
+            database.close()
 
 
 if hasattr(os, "register_at_fork"):

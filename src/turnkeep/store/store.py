@@ -1,4 +1,4 @@
-"""What can be done to stored sessions. Each method is one blocking transaction."""
+"""What can be done to stored sessions. Each method blocks for a transaction, or yields steps."""
 
 import logging
 import os
@@ -10,8 +10,9 @@ from turnkeep.core.errors import SessionBusy, SessionNotFound, StoreError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.threads import Workers
-from turnkeep.store import entries, listing, search, sessions, totals
+from turnkeep.store import entries, search, sessions, totals
 from turnkeep.store.claims import Claim, Claims
+from turnkeep.store.commits import Commits, Step, Steps
 from turnkeep.store.database import Database, Sql
 from turnkeep.store.entries import Node
 from turnkeep.store.location import database_at
@@ -37,9 +38,17 @@ class Store:
         self.database = database
         self.claims = Claims(database)
         self.workers = Workers("turnkeep-store", database.connections)
+        self.commits = Commits(database, self.workers)
 
-    def find(self, session_id: str) -> SessionRow | None:
-        return listing.find(self.database, session_id)
+    def opening(self, fresh: SessionRow, *, create: bool = True) -> Steps[SessionRow | None]:
+        """The session with the id of `fresh`, which is added if there is none."""
+        finding = Step(lambda sql: sessions.by_id(sql, fresh.id), write=False)
+        row: SessionRow | None = (yield finding) if self.database.exists() else None
+        if row or not create:
+            return row
+        # It holds nothing yet, and its first entry makes it durable.
+        is_added = yield Step(lambda sql: _add(sql, fresh, ()), durable=False)
+        return fresh if is_added else (yield finding)
 
     def create(self, row: SessionRow, nodes: Sequence[Node] = ()) -> bool:
         """Add a session, with a whole tree of entries if given. False if the id is taken."""
@@ -64,18 +73,21 @@ class Store:
             lambda sql: (now := _current(sql, row), entries.held_by(sql, now))
         )
 
-    def claim(self, claim: Claim, row: SessionRow, known: str | None) -> Snapshot:
+    def claiming(self, claim: Claim, row: SessionRow, known: str | None) -> Steps[Snapshot]:
         def work(sql: Sql) -> Snapshot:
             self.claims.take(sql, claim)
             return _snapshot(sql, row, known)
 
         try:
-            return self.database.write(work, durable=False)
+            snapshot: Snapshot = yield Step(work, durable=False)
         except BaseException:
             self.claims.forget(claim)
             raise
+        return snapshot
 
-    def write(self, claim: Claim, row: SessionRow, added: Sequence[Entry], changes: Json) -> None:
+    def writing(
+        self, claim: Claim, row: SessionRow, added: Sequence[Entry], changes: Json
+    ) -> Steps[None]:
         """Add entries below the row's head, and change the row, all or nothing."""
         tries = count()
 
@@ -87,7 +99,7 @@ class Store:
             entries.insert(sql, row, entries.chain(row.head, added))
             sessions.update(sql, row.key, {**changes, "stale": 1})
 
-        self.database.write(work)
+        yield Step(work)
 
     def update(self, row: SessionRow, changes: Json) -> None:
         """Change what needs no claim, such as the title."""

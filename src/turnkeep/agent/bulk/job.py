@@ -32,13 +32,13 @@ class Job:
         """Two runs of one job would each pay for what neither had finished."""
         self._ledger = ledger = await self.journal("ledger", f"Job {self.name}")
         try:
-            await ledger.run(ledger.claim)
+            await ledger.aperform(ledger.claiming())
         except SessionBusy:
             raise SessionBusy(f"Job {self.name!r} is running already. Wait, or stop it.") from None
         try:
             yield
         finally:
-            await ledger.run(ledger.release)
+            await ledger.aperform(ledger.releasing())
 
     async def journal(self, part: str, title: str | None = None) -> Journal:
         """A session of this job, with all that earlier runs left in it."""
@@ -46,17 +46,13 @@ class Job:
             return Journal(None, SessionRow(id=""))
         owner = f"job:{self.name}"
         fresh = SessionRow(id=f"{owner}:{part}", owner=owner, title=title)
-
-        def find_or_create() -> Journal:
-            if (row := store.find(fresh.id)) is None and store.create(fresh):
-                return Journal(store, fresh)
-            if row is None or row.owner != owner:
-                raise ConfigError(f"Session {fresh.id!r} is not this job's. Rename the job.")
-            journal = Journal(store, row)
-            journal.refresh()
-            return journal
-
-        return await store.workers.run(find_or_create)
+        row = await store.commits.aperform(store.opening(fresh), fresh.id)
+        if row is None or row.owner != owner:
+            raise ConfigError(f"Session {fresh.id!r} is not this job's. Rename the job.")
+        journal = Journal(store, row)
+        if row is not fresh:
+            await journal.run(journal.refresh)
+        return journal
 
     @property
     def notes(self) -> list[Json]:
@@ -64,4 +60,4 @@ class Job:
 
     async def note(self, **facts: object) -> None:
         entry = Entry("amendment", meta={"type": _NOTE, "notice": "A note of the job.", **facts})
-        await self._ledger.run(self._ledger.append, [entry])
+        await self._ledger.aappend([entry])
