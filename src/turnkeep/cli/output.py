@@ -34,6 +34,10 @@ def exit_status(error: TurnkeepError) -> int:
     return _STATUS_BY_CATEGORY.get(error.category, FAILED)
 
 
+def reply_status(stop_reason: str) -> int:
+    return 0 if stop_reason in ("end_turn", "stop_sequence") else NO_ANSWER
+
+
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value))  # ASCII, so no terminal obeys it and no encoding mangles it.
 

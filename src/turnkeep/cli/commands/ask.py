@@ -1,6 +1,5 @@
 """`turnkeep ask`: one turn."""
 
-import json
 import select
 import sys
 from contextlib import redirect_stdout, suppress
@@ -9,33 +8,15 @@ from typing import Any
 
 import click
 
-from turnkeep.cli.flags import Flags, endpoint_options, schema_option, session_options
-from turnkeep.cli.output import NO_ANSWER, json_option, print_json
+from turnkeep.cli.chosen_session import open_chosen
+from turnkeep.cli.flags import Flags
+from turnkeep.cli.options import attach_option, endpoint_options, schema_option, session_options
+from turnkeep.cli.output import json_option, print_json, reply_status
+from turnkeep.cli.schema_file import read_schema
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
-from turnkeep.core.paths import expanded
 
 _SILENT_INPUT_SECONDS = 3
-
-
-def _paths_and_urls(
-    _: click.Context, __: click.Parameter, given: tuple[str, ...]
-) -> list[Path | str]:
-    return [
-        each if each.lower().startswith(("http://", "https://")) else expanded(each)
-        for each in given
-    ]
-
-
-attach_option = click.option(
-    "-a",
-    "--attach",
-    "attachments",
-    multiple=True,
-    metavar="FILE",
-    callback=_paths_and_urls,
-    help="Send an image, a PDF or a text file along; for the first two, a URL will do.",
-)
 
 
 @click.command("ask")
@@ -60,7 +41,7 @@ def command(
     from turnkeep.cli.printer import Printer
     from turnkeep.core.attachments import load
 
-    flags = Flags.take(options)
+    flags = Flags(**options)
     prompt = "\n\n".join(part for part in (" ".join(words), _piped_input()) if part.strip())
     if not prompt and not attachments and not (flags.latest or flags.session_id):
         raise ConfigError('There is no prompt. Try: turnkeep ask "What is a turnkey?"')
@@ -71,11 +52,9 @@ def command(
     agent = flags.agent(approve=flags.approver())
     if flags.session_id and not prompt and not attachments:
         agent.sessions.get(flags.session_id)  # To be resumed, it must not be created.
-    agent, session = flags.session(agent)
+    agent, session = open_chosen(flags, agent)
     # Given for this turn too, a wrong value is refused, where a stored one would give way.
-    turn |= {
-        key: value for key, value in flags.values(agent).items() if not agent.settings[key].trusted
-    }
+    turn |= {key: value for key, value in flags.values().items() if not agent.settings[key].trusted}
     printer = Printer(sys.stdout, is_json=as_json, is_structured=bool(schema))
     try:
         # What a tool prints is no part of the answer.
@@ -91,20 +70,7 @@ def command(
     printer.finish(event.reply, session.id)
     if as_json:
         print_json({"session": session.id, **event.reply.to_dict()})
-    if event.reply.stop_reason not in ("end_turn", "stop_sequence"):
-        raise click.exceptions.Exit(NO_ANSWER)
-
-
-def read_schema(path: Path) -> dict[str, Any]:
-    try:
-        schema = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(schema, dict) or not schema:
-        raise ConfigError(f'{path} must hold a JSON schema, such as {{"type": "object", ...}}.')
-    return schema
+    raise click.exceptions.Exit(reply_status(event.reply.stop_reason))
 
 
 def _piped_input() -> str:

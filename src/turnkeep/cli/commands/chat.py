@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from turnkeep.cli.commands.ask import attach_option
-from turnkeep.cli.flags import Flags, endpoint_options, session_options
+from turnkeep.cli.chosen_session import open_chosen
+from turnkeep.cli.flags import Flags
+from turnkeep.cli.options import attach_option, endpoint_options, session_options
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.text import printable
 
@@ -27,10 +28,10 @@ def command(words: tuple[str, ...], attachments: list[Path | str], **options: An
     from turnkeep.app.chat_app import ChatApp
     from turnkeep.app.launch import run
 
-    flags = Flags.take(options)
+    flags = Flags(**options)
 
     def make_app() -> ChatApp:
-        agent, session = flags.session(flags.agent(), must_be_ready=False)
+        agent, session = open_chosen(flags, flags.agent(), must_be_ready=False)
         return ChatApp(
             agent,
             session,

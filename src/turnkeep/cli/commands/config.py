@@ -6,7 +6,8 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from turnkeep.cli.flags import Flags, endpoint_options
+from turnkeep.cli.flags import Flags, setting_named
+from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
 
@@ -40,7 +41,7 @@ def show(as_json: bool, **options: Any) -> None:
     """Print each setting, with where its value came from. Keys are hidden."""
     from turnkeep.core.secrets import Secret, redact
 
-    config, rows = Flags.take(options).endpoint_agent().config, {}
+    config, rows = Flags(**options).endpoint_agent().config, {}
     for key in sorted(config):
         value = repr(config[key]) if isinstance(config[key], Secret) else config[key]
         source = "flag" if config.sources[key] == "agent" else config.sources[key]
@@ -63,15 +64,13 @@ def set_values(words: tuple[str, ...], preset: str | None, make_default: bool) -
     Lists and mappings are JSON. The value - is asked for, which keeps a key out of the shell's
     history.
     """
-    from turnkeep.core.registry import Registry
-
     if len(words) == 2 and "=" not in words[0]:
         words = ("=".join(words),)
     if not all("=" in word for word in words):
         raise ConfigError("Give KEY VALUE, or KEY=VALUE for each of several settings.")
-    schema, values = Registry().schema, {}
+    values = {}
     for key, _, text in (word.partition("=") for word in words):
-        setting = schema.setting(_spelled(key))
+        setting = setting_named(key)
         if text == "-":
             text = click.prompt(setting.key, hide_input=setting.secret, err=True)
         values[setting.key] = setting.parse(text) if text else None
@@ -90,10 +89,6 @@ def _save(values: dict[str, Any], preset: str | None, make_default: bool = False
     from turnkeep.agent.config_edit import save_settings
 
     click.echo(f"Saved in {save_settings(values, preset, make_default)}.", err=True)
-
-
-def _spelled(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
 
 
 def _written(value: Any) -> str | None:

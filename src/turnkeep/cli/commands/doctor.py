@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnkeep.cli.flags import Flags, endpoint_options
+from turnkeep.cli.flags import Flags
+from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import FAILED, json_option, print_json
 from turnkeep.core.text import printable
 
@@ -30,8 +31,7 @@ def command(yes: bool, as_json: bool, **options: Any) -> None:
     from turnkeep.core.paths import config_file
     from turnkeep.doctor import Checkup
 
-    flags = Flags.take(options)
-    values = flags.values(flags.agent())
+    values = Flags(**options).values()
     with Checkup(values.pop("preset", None) or "default", **values) as checkup:
         click.echo(checkup.plan, err=True)
         if not yes and sys.stdin and sys.stdin.isatty():

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 
 import click
 
-from turnkeep.cli.commands.ask import read_schema
-from turnkeep.cli.flags import Flags, agent_options, endpoint_options, schema_option, store_option
-from turnkeep.cli.output import FAILED, NO_ANSWER
+from turnkeep.cli.flags import Flags
+from turnkeep.cli.options import agent_options, endpoint_options, schema_option, store_option
+from turnkeep.cli.output import FAILED, NO_ANSWER, reply_status
+from turnkeep.cli.schema_file import read_schema
 from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 
 
@@ -55,7 +56,7 @@ def command(
     if source.isatty():
         raise ConfigError("There is no input. Try: turnkeep map prompts.jsonl > results.jsonl")
     inputs = read_prompts(source)
-    agent = Flags.take(options | {"no_store": job is None}).endpoint_agent()
+    agent = Flags(**options, no_store=job is None).endpoint_agent()
     output = read_schema(schema) if schema else None
     results = agent.map(inputs, output=output, concurrency=concurrency, job=job, batch=batch)
     logging.getLogger("turnkeep.batches").setLevel(logging.INFO)  # Else hours pass in silence.
@@ -84,7 +85,7 @@ def command(
 def _status(result: Any) -> int:
     if isinstance(result, TurnkeepError):
         return NO_ANSWER if isinstance(result, OutputError) else FAILED
-    return 0 if result.stop_reason in ("end_turn", "stop_sequence") else NO_ANSWER
+    return reply_status(result.stop_reason)
 
 
 def _shown(result: Any) -> dict[str, Any]:

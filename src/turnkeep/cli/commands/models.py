@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from turnkeep.cli.flags import Flags, endpoint_options
+from turnkeep.cli.flags import Flags
+from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import FAILED, json_option, print_json, print_table
 
 _INPUTS = ("images", "documents")
@@ -15,7 +16,7 @@ _INPUTS = ("images", "documents")
 @json_option
 def command(as_json: bool, **options: Any) -> None:
     """List the endpoint's models, with their limits, thinking modes and effort levels."""
-    with Flags.take(options).endpoint_agent() as agent:
+    with Flags(**options).endpoint_agent() as agent:
         agent.session().check_ready()
         models = agent.models()
     if as_json:

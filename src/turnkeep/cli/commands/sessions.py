@@ -8,8 +8,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from turnkeep.cli.flags import open_stored, store_option
-from turnkeep.cli.output import Command, json_option, print_json, print_table
+from turnkeep.cli.chosen_session import open_stored
+from turnkeep.cli.options import store_option, together
+from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -23,24 +24,25 @@ _FORMAT_BY_SUFFIX: dict[str, Format] = {
     ".html": "html",
     ".htm": "html",
 }
+_listing_options = together(
+    click.option("--owner", help="Only this owner's."),
+    click.option(
+        "--limit",
+        type=click.IntRange(min=1),
+        default=50,
+        show_default=True,
+        help="The most listed.",
+    ),
+    click.option("--after", metavar="ID", help="Begin after this session, for the next page."),
+    store_option,
+    json_option,
+)
 
 
 def _agent(store: str) -> Agent:
     from turnkeep import Agent
 
     return Agent(store=store)
-
-
-def _listing_options(function: Command) -> Command:
-    for option in (
-        json_option,
-        store_option,
-        click.option("--after", metavar="ID", help="Begin after this session, for the next page."),
-        click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True),
-        click.option("--owner", help="Only this owner's."),
-    ):
-        function = option(function)
-    return function
 
 
 @click.group("sessions")
@@ -102,7 +104,14 @@ def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_jso
     type=click.Choice(["jsonl", "markdown", "html"], case_sensitive=False),
     help="By default, as the file's suffix says, or else jsonl: the one that can be imported.",
 )
-@click.option("-o", "--output", type=click.Path(dir_okay=False), default="-", metavar="FILE")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    default="-",
+    metavar="FILE",
+    help="By default, standard output.",
+)
 @store_option
 def export(session_id: str, chosen: Format | None, output: str, store: str) -> None:
     """Write a session as lossless JSON lines, as Markdown or as one HTML page."""
@@ -156,7 +165,10 @@ def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> 
 
 def _print_new(agent: Agent, session_id: str | None, as_json: bool) -> None:
     assert session_id
-    print_json(agent.sessions.get(session_id)) if as_json else click.echo(session_id)
+    if as_json:
+        print_json(agent.sessions.get(session_id))
+    else:
+        click.echo(session_id)
 
 
 def _local_time(moment: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from turnkeep.cli.flags import store_option
+from turnkeep.cli.options import store_option
 from turnkeep.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:

@@ -1,0 +1,100 @@
+"""The options that several commands take. `Flags` holds what most of them were given."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+
+from turnkeep.cli.output import Command
+from turnkeep.core.paths import expanded
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
+
+
+def _paths_and_urls(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> list[Path | str]:
+    return [
+        each if each.lower().startswith(("http://", "https://")) else expanded(each)
+        for each in given
+    ]
+
+
+attach_option = click.option(
+    "-a",
+    "--attach",
+    "attachments",
+    multiple=True,
+    metavar="FILE",
+    callback=_paths_and_urls,
+    help="Send an image, a PDF or a text file along; for the first two, a URL will do.",
+)
+store_option = click.option(
+    "--store",
+    default="default",
+    metavar="PATH|URL",
+    help="A SQLite file or a postgresql:// URL. By default, sessions.db in the data folder.",
+)
+schema_option = click.option(
+    "--schema",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Answer with JSON that fits this JSON schema.",
+)
+endpoint_options = together(
+    click.option("-m", "--model", help="The model's id; with --local, a .gguf file."),
+    click.option("--base-url", metavar="URL", help="A compatible endpoint, such as Ollama."),
+    click.option("--profile", help="The kind of endpoint: anthropic, ollama, llama-server..."),
+    click.option("--preset", help="A preset of config.toml."),
+    click.option("--local", is_flag=True, help="Run a small model on this machine; needs no key."),
+    click.option("--no-stream", is_flag=True, help="Ask for each reply in one piece."),
+    click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any setting."),
+)
+agent_options = together(
+    click.option("-s", "--system", help="The system prompt."),
+    click.option(
+        "--tools",
+        "tool_files",
+        multiple=True,
+        metavar="FILE.py",
+        type=click.Path(path_type=Path),
+        help="Offer the public functions of this file as tools.",
+    ),
+)
+session_options = together(
+    click.option("--session", "session_id", metavar="ID", help="Open this session, or create it."),
+    click.option("-c", "--continue", "latest", is_flag=True, help="This folder's latest session."),
+    agent_options,
+    click.option(
+        "--workspace",
+        "workspace_folder",
+        metavar="DIR",
+        type=click.Path(),
+        help="Offer tools that read and edit this folder, and a shell.",
+    ),
+    click.option(
+        "--mcp",
+        "mcp_files",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="Start the MCP servers of this .mcp.json, and offer their tools.",
+    ),
+    click.option(
+        "--trust-mcp", is_flag=True, help="Use the workspace's .mcp.json, until it changes."
+    ),
+    click.option("--read-only", is_flag=True, help="Refuse edits, the shell and the like."),
+    click.option(
+        "--allow",
+        "allowed",
+        multiple=True,
+        metavar="TOOL",
+        help="Run this tool without asking. Takes commas and *.",
+    ),
+    store_option,
+    click.option("--no-store", is_flag=True, help="Keep nothing."),
+)
