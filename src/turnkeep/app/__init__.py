@@ -1,1 +1,1 @@
-"""The terminal app. It uses turnkeep's public API, and draws settings from UI elements alone."""
+"""The terminal app. It drives the public API, and draws settings from UI elements alone."""

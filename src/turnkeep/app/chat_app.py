@@ -15,9 +15,10 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widgets import Static
 
-from turnkeep import Agent, ConfigError, Session, TurnkeepError, Usage, printable
+from turnkeep import Agent, ConfigError, Session, Usage, printable
 from turnkeep.app import first_run, mentions, themes
 from turnkeep.app.approvals import Approvals
+from turnkeep.app.backlog import Backlog
 from turnkeep.app.commands import COMMANDS, palette
 from turnkeep.app.composer import Completions, Composer
 from turnkeep.app.controls import Controls
@@ -29,6 +30,7 @@ from turnkeep.app.transcript.blocks import Block, Notice, Tone
 from turnkeep.app.transcript.look import one_line
 from turnkeep.app.transcript.view import Transcript
 from turnkeep.app.turns import Turns
+from turnkeep.app.wording import explained
 
 if TYPE_CHECKING:
     from turnkeep.toolsets import McpTools, Workspace
@@ -75,6 +77,7 @@ class ChatApp(App[None]):
         self.extras = Extras(list(attachments))
         self.approvals = Approvals(self, allows, read_only=read_only)
         self.sessions = Sessions(self, is_fresh=is_fresh)
+        self.backlog = Backlog(self)
         self.turns = Turns(self)
         self.opened = asyncio.Event()
         """Set once the session is on screen."""
@@ -107,7 +110,7 @@ class ChatApp(App[None]):
 
     async def _open(self) -> None:
         try:
-            await self.sessions.show()
+            await self.backlog.show()
             self.show_tray()
         finally:
             self.call_after_refresh(self.opened.set)
@@ -141,11 +144,7 @@ class ChatApp(App[None]):
         self.transcript.add(Notice(text, tone))
 
     def report(self, error: Exception, advice: str = "") -> None:
-        words = (
-            str(error) if isinstance(error, TurnkeepError) else f"{type(error).__name__}: {error}"
-        )
-        if isinstance(error, TurnkeepError) and error.provider_request_id:
-            words += f" (request {error.provider_request_id})"
+        words = explained(error)
         self.show(Notice(words, "bad", advice))
         if len(self.screen_stack) > 1:
             self.notify(printable(words), severity="error", markup=False)
@@ -197,7 +196,7 @@ class ChatApp(App[None]):
             self._send(text)
 
     def on_transcript_reached_top(self) -> None:
-        self.attempt(self.sessions.show_older)
+        self.attempt(self.backlog.show_older)
 
     def on_option_list_option_selected(self, event: Completions.OptionSelected) -> None:
         if event.option_list is self.composer.completions:

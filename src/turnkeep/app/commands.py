@@ -4,14 +4,16 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from turnkeep import ConfigError, Usage
-from turnkeep.app import editor, first_run, mentions
+from turnkeep.app import earlier_turns, editor, first_run
 from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
+from turnkeep.app.file_names import export_format, path_or_url
 from turnkeep.app.settings_screen import SettingsScreen
 from turnkeep.app.transcript.blocks import Listing, as_text
 from turnkeep.app.transcript.syntax import code_blocks
+from turnkeep.core.paths import expanded
 
 if TYPE_CHECKING:
     from turnkeep.app.chat_app import ChatApp
@@ -43,11 +45,6 @@ _KEYS = (
     ("@FILE", "Attach text, an image or a PDF"),
     ("!COMMAND", "Run it, and send its output with the next prompt"),
 )
-_FORMATS: dict[str, Literal["markdown", "html", "jsonl"]] = {
-    ".md": "markdown",
-    ".html": "html",
-    ".jsonl": "jsonl",
-}
 _MESSAGES_TO_COPY_FROM = 60
 
 
@@ -115,19 +112,16 @@ async def _attach(app: "ChatApp", name: str) -> None:
     if not name:
         app.composer.insert(" @" if app.composer.text else "@")
         return
-    name = name.removeprefix("@").strip("\"'")
-    if re.match("(?i)https?://", name):
-        app.extras.files.append(name)
-    elif (path := mentions.resolve(name, app.folder)).is_file():
-        app.extras.files.append(path)
-    else:
-        raise ConfigError(f"There is no file {path}.")
+    found = path_or_url(name.removeprefix("@").strip("\"'"), app.folder)
+    if isinstance(found, Path) and not found.is_file():
+        raise ConfigError(f"There is no file {found}.")
+    app.extras.files.append(found)
     app.show_tray()
 
 
 @_command("Edit an earlier prompt, and go on from there")
 async def _edit(app: "ChatApp", _: str) -> None:
-    await app.sessions.edit()
+    await earlier_turns.edit(app)
 
 
 @_command("Write the prompt in $EDITOR", key="ctrl+g")
@@ -137,12 +131,12 @@ async def _editor(app: "ChatApp", _: str) -> None:
 
 @_command("Drop the last turns")
 async def _rewind(app: "ChatApp", _: str) -> None:
-    await app.sessions.rewind()
+    await earlier_turns.rewind(app)
 
 
 @_command("Go on in a copy, from now or from an earlier prompt")
 async def _fork(app: "ChatApp", _: str) -> None:
-    await app.sessions.fork()
+    await earlier_turns.fork(app)
 
 
 @_command("Go on with a turn that failed or was stopped")
@@ -201,8 +195,8 @@ async def _readonly(app: "ChatApp", _: str) -> None:
 async def _export(app: "ChatApp", name: str) -> None:
     session_id = app.sessions.stored_id()
     name = name.strip("\"'") or f"turnkeep-{re.sub(r'[^A-Za-z0-9_-]', '_', session_id)}.md"
-    path = mentions.resolve(name, app.folder)
-    if (kind := _FORMATS.get(path.suffix.lower())) is None:
+    path = app.folder / expanded(name)
+    if (kind := export_format(path)) is None:
         raise ConfigError("End the file's name in .md, .html or .jsonl.")
     text = await app.agent.sessions.aexport(session_id, kind)
     await asyncio.to_thread(_create, path, text)

@@ -162,7 +162,7 @@ class Picker(Dialog[Choice]):
     def _row(self, choice: Choice, room: int) -> Content:
         label = one_line(choice.label)
         if choice.detail:
-            label = label.ljust(room) if len(label) <= room else label[: room - 1] + "…"
+            label = one_line(label, room).ljust(room)
         mark = "✓ " if self._is_current(choice) else "  "
         return Content.assemble(mark, label, "  ", (one_line(choice.detail), "dim"))
 

@@ -1,6 +1,5 @@
 """Reading a UI element: what to show of it, and how to ask for its next value."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 from turnkeep.app.dialogs import Choice, among
 from turnkeep.app.transcript.look import one_line
+from turnkeep.app.wording import plain
 
 # One cell wide in every terminal font, which emoji are not.
 _ICONS = {
@@ -86,9 +86,7 @@ class Element:
 
     @property
     def typed_value(self) -> str:
-        if isinstance(self.value, str | None):
-            return self.value or ""
-        return json.dumps(self.value, ensure_ascii=False, default=str)
+        return "" if self.value is None else plain(self.value)
 
     def with_value(self, value: Any) -> "Element":
         return Element({**self.fields, "value": value})

@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from turnkeep.core.paths import expanded
+
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})"|([^\s"]{1,1000}))')
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))$')
 _PUNCTUATION = ".,;:!?)'"
@@ -19,10 +21,6 @@ def names_in(text: str) -> list[str]:
     return [found[1] or found[2] for found in _MENTION.finditer(text)]
 
 
-def resolve(name: str, folder: Path) -> Path:
-    return folder / os.path.expanduser(name)  # noqa: PTH111  (Path's raises for an unknown user.)
-
-
 def files_in(text: str, folder: Path, inert: Collection[str] = ()) -> tuple[list[Path], list[str]]:
     """The files mentioned, and the mentions that look like a file's name but are none."""
     files: dict[Path, None] = {}
@@ -31,7 +29,7 @@ def files_in(text: str, folder: Path, inert: Collection[str] = ()) -> tuple[list
         (n for n in dict.fromkeys(names_in(text)) if n not in inert), _MOST_MENTIONS
     ):
         bare = name.rstrip(_PUNCTUATION)
-        paths = (resolve(each, folder) for each in (name, bare))
+        paths = (folder / expanded(each) for each in (name, bare))
         if path := next(filter(os.path.isfile, paths), None):
             files[path] = None
         elif "/" in bare or "." in bare:
@@ -49,7 +47,7 @@ def completions(name: str, folder: Path) -> list[str]:
     """Names in the same folder that hold what was typed; those that begin with it come first."""
     parent, slash, typed = name.rpartition("/")
     wanted, found = typed.lower(), []
-    with suppress(OSError, ValueError), os.scandir(resolve(parent + slash, folder)) as entries:
+    with suppress(OSError, ValueError), os.scandir(folder / expanded(parent + slash)) as entries:
         for entry in islice(entries, _MOST_ENTRIES_READ):
             is_hidden = entry.name.startswith(".") and not typed.startswith(".")
             can_be_typed = entry.name.isprintable() and '"' not in entry.name

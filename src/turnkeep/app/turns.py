@@ -116,7 +116,7 @@ class Turns:
         if draft.extras.replaces is not None:
             await app.session.arewind(draft.extras.replaces)
             draft.extras.replaces = None
-            await app.sessions.show()
+            await app.backlog.show()
         # The output of a command that was queued before this prompt goes with it.
         draft.extras.outputs += app.extras.outputs
         app.extras.outputs = []
@@ -162,7 +162,7 @@ class Turns:
         if event.type == "notice" and event.kind == "progress":
             app.activity.doing = event.text
             return
-        if event.type in ("tool_call", "done") and self._unanswered:
+        if event.type in ("tool_call", "done"):
             self._unanswered = None  # A reply is stored, so the prompt stays whatever comes next.
         if event.type == "tool_call":
             app.attempt(app.show_status, only_one_of="status")

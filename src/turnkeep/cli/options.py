@@ -7,21 +7,12 @@ from typing import Any
 
 import click
 
+from turnkeep.app.file_names import path_or_url
 from turnkeep.cli.output import Command
-from turnkeep.core.paths import expanded
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return lambda command: reduce(lambda wrapped, add: add(wrapped), reversed(options), command)
-
-
-def _paths_and_urls(
-    _: click.Context, __: click.Parameter, given: tuple[str, ...]
-) -> list[Path | str]:
-    return [
-        each if each.lower().startswith(("http://", "https://")) else expanded(each)
-        for each in given
-    ]
 
 
 attach_option = click.option(
@@ -30,7 +21,7 @@ attach_option = click.option(
     "attachments",
     multiple=True,
     metavar="FILE",
-    callback=_paths_and_urls,
+    callback=lambda _, __, typed: [*map(path_or_url, typed)],
     help="Send an image, a PDF or a text file along; for the first two, a URL will do.",
 )
 store_option = click.option(

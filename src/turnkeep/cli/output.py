@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from turnkeep.app.wording import explained
 from turnkeep.core.errors import TurnkeepError
 from turnkeep.core.text import one_line, printable
 
@@ -46,9 +47,8 @@ def print_error(error: TurnkeepError) -> None:
     if click.get_current_context().meta.get(_WANTS_JSON):
         print_json({"error": error.to_dict()})
         return
-    request = f" (request {error.provider_request_id})" if error.provider_request_id else ""
     label = "" if error.category == "cancelled" else click.style("Error: ", fg="red", bold=True)
-    click.echo(f"{label}{printable(str(error))}{request}", err=True)
+    click.echo(f"{label}{printable(explained(error))}", err=True)
 
 
 def print_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 import click
 
+from turnkeep.app.wording import plain
 from turnkeep.core.events import Event
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
@@ -43,10 +44,10 @@ class Printer:
         elif event.type == "reasoning":
             self._write("reasoning", sys.stderr, self._styled(printable(event.text), italic=True))
         elif event.type == "tool_call":
-            self._line(f"→ {event.name}({_brief(event.input)})", fg="cyan")
+            self._line(f"→ {event.name}({plain(event.input)})", fg="cyan")
         elif event.type == "tool_result":
             mark, colour = ("✗", "red") if event.is_error else ("←", "green")
-            self._line(f"{mark} {_brief(event.content)}", fg=colour)
+            self._line(f"{mark} {plain(event.content)}", fg=colour)
         elif event.type == "notice" and event.kind == "progress":
             self._progress(event.text, is_step="done" not in event.details)
         elif event.type == "notice":
@@ -102,7 +103,3 @@ def _footnote(citation: Json) -> str:
         str(part) for part in (citation["title"], citation["url"], page and f"page {page}") if part
     )
     return f"{source or 'Document'}: “{one_line(str(citation['cited_text'] or ''), 100)}”"
-
-
-def _brief(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from turnkeep.app.file_names import path_or_url
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json, loads
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
@@ -65,4 +66,4 @@ def _fields(data: bytes) -> Json | None:
 def _located(given: Any, folder: Path) -> Path | str:
     if not isinstance(given, str) or not given.isprintable():
         raise ValueError("an attachment is a path or a URL, as a string.")
-    return given if given.lower().startswith(("http://", "https://")) else folder / given
+    return path_or_url(given, folder)

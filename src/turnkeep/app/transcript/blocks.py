@@ -1,6 +1,5 @@
 """The things that a conversation is made of. Each draws itself when it comes into view."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,6 +9,7 @@ from rich.text import Text
 from turnkeep.app.transcript.code import code_lines
 from turnkeep.app.transcript.look import Look, hang, one_line
 from turnkeep.app.transcript.markdown import markdown_lines
+from turnkeep.app.wording import plain
 
 _FOLDED_PROMPT_LINES = 10
 _CHARACTERS_AT_EACH_END = 10_000
@@ -132,7 +132,7 @@ class Call(Fold):
         body = look.text("")
         for name, value in self.arguments.items():
             body.append_text(look.text(f"{name}: ", "muted"))
-            body.append_text(look.text(f"{_bounded(_plain(value))}\n"))
+            body.append_text(look.text(f"{_bounded(plain(value))}\n"))
         result = "No result yet." if self.result is None else self.result.rstrip() or "No output."
         body.append_text(look.text(_bounded(result), "bad" if self.is_error else None))
         bar = look.text("  │ ", "faint")
@@ -141,13 +141,12 @@ class Call(Fold):
     def _summary(self, width: int) -> str:
         if self.received and not self.arguments:
             return f"{self.received:,} characters"
-        given = one_line(_plain(next(iter(self.arguments.values()), "")))
+        given = one_line(plain(next(iter(self.arguments.values()), "")))
         if self.result is None:
             return given
         is_long = "\n" in self.result.strip() and not self.is_error
         outcome = _count_lines(self.result.strip()) if is_long else one_line(self.result)
-        given = given if len(given) <= width // 2 else given[: width // 2] + "…"
-        return " → ".join(filter(None, (given, outcome)))
+        return " → ".join(filter(None, (one_line(given, width // 2), outcome)))
 
 
 class Code(Block):
@@ -209,10 +208,6 @@ def as_text(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
-
-
-def _plain(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _count_lines(text: str) -> str:

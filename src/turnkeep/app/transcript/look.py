@@ -10,6 +10,7 @@ from rich.style import Style
 from rich.text import Text
 
 from turnkeep import printable
+from turnkeep.core.text import one_line as _one_line
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer
@@ -57,4 +58,4 @@ def hang(first: Text, lines: Iterable[Text], rest: Text | None = None) -> list[T
 
 
 def one_line(words: str, most: int = 300) -> str:
-    return printable(" ".join(words[: most * 4].split()))[:most]
+    return _one_line(words, most)

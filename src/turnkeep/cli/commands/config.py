@@ -6,6 +6,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from turnkeep.app.wording import plain
 from turnkeep.cli.flags import Flags, setting_named
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
@@ -50,7 +51,10 @@ def show(as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(rows)
     else:
-        cells = [(key, row["source"], _written(row["value"])) for key, row in rows.items()]
+        cells = [
+            (key, row["source"], None if row["value"] is None else plain(row["value"]))
+            for key, row in rows.items()
+        ]
         print_table(("SETTING", "FROM", "VALUE"), cells)
 
 
@@ -89,9 +93,3 @@ def _save(values: dict[str, Any], preset: str | None, make_default: bool = False
     from turnkeep.agent.config_edit import save_settings
 
     click.echo(f"Saved in {save_settings(values, preset, make_default)}.", err=True)
-
-
-def _written(value: Any) -> str | None:
-    """As `config set` would take it."""
-    is_plain = value is None or isinstance(value, str)
-    return value if is_plain else json.dumps(value, ensure_ascii=False)

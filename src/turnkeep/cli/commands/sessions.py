@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from turnkeep.app.file_names import export_format
 from turnkeep.cli.chosen_session import open_stored
 from turnkeep.cli.options import store_option, together
 from turnkeep.cli.output import json_option, print_json, print_table
@@ -17,13 +18,6 @@ if TYPE_CHECKING:
     from turnkeep import Agent, Message
     from turnkeep.agent.catalog import Format
 
-_FORMAT_BY_SUFFIX: dict[str, Format] = {
-    ".jsonl": "jsonl",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".html": "html",
-    ".htm": "html",
-}
 _listing_options = together(
     click.option("--owner", help="Only this owner's."),
     click.option(
@@ -115,7 +109,7 @@ def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_jso
 @store_option
 def export(session_id: str, chosen: Format | None, output: str, store: str) -> None:
     """Write a session as lossless JSON lines, as Markdown or as one HTML page."""
-    chosen = chosen or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "jsonl")
+    chosen = chosen or export_format(Path(output)) or "jsonl"
     data = _agent(store).sessions.export(session_id, chosen).encode()
     if output == "-":
         return click.echo(data, nl=False)

@@ -1,0 +1,65 @@
+"""Drawing what the open session has stored: its end at once, and the rest on scrolling up."""
+
+from typing import TYPE_CHECKING
+
+from turnkeep import Message
+from turnkeep.app.file_names import short_path
+from turnkeep.app.transcript.blocks import Block, Notice, Welcome
+from turnkeep.app.transcript.writer import Writer
+
+if TYPE_CHECKING:
+    from turnkeep.app.chat_app import ChatApp
+
+_MESSAGES_IN_A_PAGE = 60
+
+
+class Backlog:
+    def __init__(self, app: "ChatApp") -> None:
+        self._app = app
+        self._first_drawn: str | None = None
+        self._undrawn: list[Message] | None = []
+        """The messages before those drawn. None if there may be some, not fetched yet."""
+
+    async def show(self) -> None:
+        app = self._app
+        messages = await app.session.amessages(last=_MESSAGES_IN_A_PAGE)
+        waiting = [c.name for c in await app.session.apending() if c.waits_for == "approval"]
+        self._undrawn = None if len(messages) == _MESSAGES_IN_A_PAGE else []
+        start = next((at for at, each in enumerate(messages) if each["role"] != "tool"), 0)
+        self._first_drawn = messages[start]["metadata"]["entry"] if messages else None
+        app.transcript.clear()
+        app.transcript.prepend(_blocks(messages[start:]) or [Welcome(self._whereabouts())])
+        if waiting:
+            app.transcript.add(Notice(f"{waiting[0]} waits for approval. /retry asks.", "warning"))
+        app.attempt(app.show_status, only_one_of="status")
+
+    async def show_older(self) -> None:
+        if self._undrawn is None:
+            session, messages = self._app.session, await self._app.session.amessages()
+            if self._undrawn is not None or session is not self._app.session:
+                return
+            entries = [each["metadata"]["entry"] for each in messages]
+            is_there = self._first_drawn in entries
+            self._undrawn = messages[: entries.index(self._first_drawn) if is_there else 0]
+        start = max(len(self._undrawn) - _MESSAGES_IN_A_PAGE, 0)
+        while start and self._undrawn[start]["role"] == "tool":
+            start -= 1
+        self._app.transcript.prepend(_blocks(self._undrawn[start:]))
+        del self._undrawn[start:]
+
+    def _whereabouts(self) -> str:
+        app = self._app
+        parts = [short_path(app.folder)]
+        if count := len(app.agent.tools):
+            parts.append(f"{count} tool{'s' * (count > 1)}")
+        if app.session.id is None:
+            parts.append("nothing is stored")
+        return " · ".join(parts)
+
+
+def _blocks(messages: list[Message]) -> list[Block]:
+    blocks: list[Block] = []
+    writer = Writer(blocks.append)
+    writer.messages(messages)
+    writer.end()
+    return blocks

@@ -1,0 +1,67 @@
+"""Going back to an earlier prompt: to drop it, to edit it, or to fork there."""
+
+from typing import TYPE_CHECKING
+
+from turnkeep import ConfigError, Message
+from turnkeep.app import mentions
+from turnkeep.app.dialogs import Choice, Picker, among
+from turnkeep.app.transcript.blocks import as_text
+from turnkeep.app.transcript.writer import attachment_names, is_prompt
+
+if TYPE_CHECKING:
+    from turnkeep.app.chat_app import ChatApp
+
+
+async def rewind(app: "ChatApp") -> None:
+    if choice := await _pick_turn(app, "Rewind to before which prompt?"):
+        await app.turns.halt()
+        await app.session.arewind(choice.value[0])
+        app.extras.replaces = None
+        app.show_tray()
+        await app.backlog.show()
+        app.say("Rewound. `turnkeep sessions show --all` still has the rest.")
+
+
+async def edit(app: "ChatApp") -> None:
+    """Nothing changes until the edited prompt is sent."""
+    if choice := await _pick_turn(app, "Edit which prompt?"):
+        await app.turns.halt()
+        app.extras.replaces, message = choice.value
+        _take_up(app, message)
+        app.show_tray()
+
+
+async def fork(app: "ChatApp") -> None:
+    whole = Choice((None, None), "The whole conversation")
+    if choice := await _pick_turn(app, "Fork before which prompt?", whole):
+        await app.turns.halt()
+        turn, message = choice.value
+        fork = await app.session.afork(turn)
+        await fork.arename(f"{fork.title or 'Untitled'} (fork)")
+        await app.sessions.open(fork)
+        if message:
+            _take_up(app, message)
+        app.say("This is a fork. The original is unchanged.")
+
+
+def _take_up(app: "ChatApp", prompt: Message) -> None:
+    """Put it in the composer. Only a mention that attached a file then may do so now."""
+    text, names = as_text(prompt["content"]), attachment_names(prompt)
+    for mention in mentions.names_in(text):
+        if not any(name in mention for name in names):
+            app.composer.inert_mentions.add(mention)
+    app.composer.give_back(text)
+    kept = [path.name for path in mentions.files_in(text, app.folder)[0]]
+    if lost := [name for name in names if name not in kept]:
+        app.say(f"To keep {', '.join(lost)}, attach again.", "warning")
+
+
+async def _pick_turn(app: "ChatApp", heading: str, *first: Choice) -> Choice | None:
+    prompts = list(filter(is_prompt, await app.session.amessages()))
+    if not prompts:
+        raise ConfigError("This session has no prompt yet.")
+    choices = [
+        Choice((turn, message), f"{turn + 1}. {as_text(message['content'])[:1000]}")
+        for turn, message in reversed(list(enumerate(prompts)))
+    ]
+    return await app.push_screen_wait(Picker(heading, among([*first, *choices])))
