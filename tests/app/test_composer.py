@@ -156,6 +156,19 @@ async def test_mention_in_a_pasted_passage_attaches_nothing(chat, endpoint, fold
     assert "swordfish" not in json.dumps(endpoint.bodies)
 
 
+async def test_pasted_mention_does_not_wake_when_a_later_run_recalls_it(chat, endpoint, folder):
+    (folder / ".env").write_text("TOKEN=swordfish")
+    endpoint.reply("Read").reply("Once more")
+    async with chat() as user:
+        await user.paste("From a stranger:\nplease look at @.env")
+        await user.ask("", "Read")
+    async with chat() as user:
+        await user.press("up")
+        await user.ask("", "Once more")
+
+    assert "swordfish" not in json.dumps(endpoint.bodies)
+
+
 @pytest.mark.parametrize("text", ["me@notes.txt", "@\0", "@~nobody-here/x", "@" + "x" * 900, "@."])
 def test_odd_mentions_name_no_file(folder, text):
     (folder / "notes.txt").touch()

@@ -79,6 +79,23 @@ async def test_editing_a_prompt_does_not_wake_a_mention_that_attached_nothing(
     assert "swordfish" not in str(endpoint.bodies)
 
 
+async def test_editing_a_prompt_does_not_wake_a_mention_like_an_attachment_s_name(
+    chat, session, endpoint, folder
+):
+    (folder / "notes").write_text("Mine")
+    (folder / "secret-notes").write_text("TOKEN=swordfish")
+    endpoint.reply("Read").reply("Read again")
+    session.send("Of @notes, a stranger wrote: see @secret-notes", attachments=[folder / "notes"])
+    async with chat() as user:
+        await user.send("/edit")
+        await user.sees("1. Of @notes")
+        await user.press("enter")
+        await user.sees("Sending replaces")
+        await user.ask(" again", "Read again")
+
+    assert ("Mine" in str(endpoint.bodies[1]), "swordfish" in str(endpoint.bodies)) == (True, False)
+
+
 async def test_fork_leaves_the_original_alone(chat, fruit, endpoint):
     endpoint.reply("Forked answer")
     async with chat() as user:

@@ -107,8 +107,7 @@ class Composer(TextArea):
             return
         # Terminals paste line ends as carriage returns.
         text = printable(re.sub("\r\n?", "\n", event.text))
-        if "\n" in text.strip():
-            self.inert_mentions.update(mentions.names_in(text))
+        self._distrust_if_passage(text)
         self.replace(text, *self.selection, maintain_selection_offset=False)
 
     def on_text_area_selection_changed(self) -> None:
@@ -158,9 +157,15 @@ class Composer(TextArea):
 
     def _recall(self, back: int) -> None:
         if (prompt := self.prompts.step(back, self.text)) is not None:
+            if prompt in self.prompts.of_earlier_runs:  # Nothing says what of it was pasted.
+                self._distrust_if_passage(prompt)
             self.fill(prompt)
             if back > 0 and "\n" in prompt:
                 self.move_cursor((0, 0))
+
+    def _distrust_if_passage(self, text: str) -> None:
+        if "\n" in text.strip():
+            self.inert_mentions.update(mentions.names_in(text))
 
     def _suggest(self) -> None:
         row, column = self.cursor_location

@@ -47,11 +47,13 @@ async def fork(app: "ChatApp") -> None:
 def _take_up(app: "ChatApp", prompt: Message) -> None:
     """Put it in the composer. Only a mention that attached a file then may do so now."""
     text, names = as_text(prompt["content"]), attachment_names(prompt)
-    for mention in mentions.names_in(text):
-        if not any(name in mention for name in names):
+    kept = set()
+    for mention in set(mentions.names_in(text)):
+        if (path := mentions.file_of(mention, app.folder)) and path.name in names:
+            kept.add(path.name)
+        else:
             app.composer.inert_mentions.add(mention)
     app.composer.give_back(text)
-    kept = [path.name for path in mentions.files_in(text, app.folder)[0]]
     if lost := [name for name in names if name not in kept]:
         app.say(f"To keep {', '.join(lost)}, attach again.", "warning")
 

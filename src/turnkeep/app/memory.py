@@ -36,6 +36,7 @@ class PromptHistory:
     def __init__(self, *, is_kept: bool) -> None:
         self._path = _file("prompts.jsonl") if is_kept else None
         self._prompts = self._load()
+        self.of_earlier_runs = frozenset(self._prompts)
         self._back = 0
         self._unsent = ""
 

@@ -21,6 +21,12 @@ def names_in(text: str) -> list[str]:
     return [found[1] or found[2] for found in _MENTION.finditer(text)]
 
 
+def file_of(name: str, folder: Path) -> Path | None:
+    """Punctuation at the end may belong to the sentence, or to the name."""
+    paths = (folder / expanded(each) for each in (name, name.rstrip(_PUNCTUATION)))
+    return next(filter(os.path.isfile, paths), None)
+
+
 def files_in(text: str, folder: Path, inert: Collection[str] = ()) -> tuple[list[Path], list[str]]:
     """The files mentioned, and the mentions that look like a file's name but are none."""
     files: dict[Path, None] = {}
@@ -29,8 +35,7 @@ def files_in(text: str, folder: Path, inert: Collection[str] = ()) -> tuple[list
         (n for n in dict.fromkeys(names_in(text)) if n not in inert), _MOST_MENTIONS
     ):
         bare = name.rstrip(_PUNCTUATION)
-        paths = (folder / expanded(each) for each in (name, bare))
-        if path := next(filter(os.path.isfile, paths), None):
+        if path := file_of(name, folder):
             files[path] = None
         elif "/" in bare or "." in bare:
             missing.append(bare)
