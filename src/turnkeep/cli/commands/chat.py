@@ -1,5 +1,6 @@
 """`turnkeep chat`: the terminal app."""
 
+import shlex
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -46,5 +47,12 @@ def command(words: tuple[str, ...], attachments: list[Path | str], **options: An
 
     app = run(make_app)
     if app.session.id and app.session.title:
-        click.echo(f"To go on: turnkeep chat --session {printable(app.session.id)}", err=True)
+        click.echo(f"To go on: {_reopening(app.session.id, flags.store)}", err=True)
     raise click.exceptions.Exit(app.return_code or 0)
+
+
+def _reopening(session_id: str, store: str) -> str:
+    words = ["turnkeep", "chat", "--session", session_id]
+    if store != "default":
+        words += ["--store", "URL" if "://" in store else store]  # A URL may hold a password.
+    return printable(shlex.join(words))
