@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from support import WEATHER_TOOLS, assert_append_only, flat, run_turnkeep, turnkeep_command
 
+from turnkeep.local.server import BUILT_IN
 from turnkeep.testing import ScriptedEndpoint, thinking, tool_use
 
 
@@ -223,3 +224,52 @@ def test_preset_given_now_beats_the_endpoint_that_the_session_stored(endpoint, a
         assert cli("ask", "--continue", "--preset", "two", "Again").stdout == "Second\n"
 
     assert other.bodies[0].keys() == {"model", "max_tokens", "messages", "stream"}
+
+
+def test_structured_answer_is_not_altered_on_its_way_through_a_pipe(endpoint, tmp_path):
+    (file := tmp_path / "schema.json").write_text('{"type": "string"}')
+    value = "Zürich \u202e \x9b2J"
+    endpoint.reply(json.dumps(value))
+    flags = "--base-url", endpoint.url, "--model", endpoint.model, "--profile", "anthropic"
+
+    printed = run_turnkeep("ask", *flags, "--schema", file, "Where?").stdout
+
+    assert (json.loads(printed), printed.isascii()) == (value, True)
+
+
+def test_endless_schema_file_is_refused(ask, tmp_path):
+    with (file := tmp_path / "schema.json").open("wb") as opened:
+        opened.truncate(2**25)
+
+    result = ask("--schema", file, "Hi")
+
+    assert (result.exit_code, "is over" in result.stderr) == (2, True)
+
+
+def test_failure_of_the_system_is_json_too_and_stays_text(ask):
+    name = "\x1b]0;title\x07" + "a" * 5000
+
+    assert "too long" in json.loads(ask("--json", "--tools", name, "Hi").stdout)["error"]["message"]
+    assert "\x1b" not in ask("--tools", name, "Hi").stderr
+
+
+def test_logged_words_cannot_drive_the_terminal(endpoint, tmp_path):
+    (file := tmp_path / "tools.py").write_text(
+        "import logging\nlogging.warning('Logged \\x1b]0;title\\x07')\ndef size(): ..."
+    )
+    endpoint.reply("Ok")
+
+    result = run_turnkeep("ask", "--base-url", endpoint.url, "--tools", file, "Hi")
+
+    assert ("Logged" in result.stderr, "\x1b" in result.stderr) == (True, False)
+
+
+def test_built_in_model_s_name_is_not_taken_for_a_path(cli, tmp_path, monkeypatch):
+    def model(name):
+        shown = cli("config", "show", "--json", "--local", "--model", name).stdout
+        return json.loads(shown)["model"]["value"]
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.gguf").touch()
+
+    assert [model(BUILT_IN), model("own.gguf")] == [BUILT_IN, str(tmp_path / "own.gguf")]

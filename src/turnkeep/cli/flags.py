@@ -120,8 +120,8 @@ class Flags:
             values[setting.key] = setting.parse(text) if text else None
         if values.get("local") and values.get("base_url"):
             raise ConfigError("--local starts its own server. Leave out it or --base-url.")
-        if values.get("local") and values.get("model"):
-            values["model"] = str(paths.expanded(values["model"]).absolute())
+        if values.get("local") and (file := paths.expanded(values.get("model") or "")).is_file():
+            values["model"] = str(file.absolute())  # The session may go on in another folder.
         return values
 
     @property

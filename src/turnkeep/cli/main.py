@@ -5,13 +5,14 @@ import logging
 import pkgutil
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
 from turnkeep.cli import commands
-from turnkeep.cli.output import CANCELLED, exit_status, print_error
+from turnkeep.cli.output import CANCELLED, FAILED, exit_status, print_error
 from turnkeep.core.errors import ProviderRequestCancelled, TurnkeepError
+from turnkeep.core.text import printable
 
 
 class _Turnkeep(click.Group):
@@ -29,12 +30,9 @@ class _Turnkeep(click.Group):
         first = args[0] if args else "-"
         has_no_command = first.startswith("-") and first not in ("-h", "--help", "--version")
         is_interactive = sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty()
-        return super().parse_args(
-            ctx,
-            ["chat", *args]
-            if has_no_command and is_interactive and not ctx.resilient_parsing
-            else args,
-        )
+        if has_no_command and is_interactive and not ctx.resilient_parsing:
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -46,17 +44,25 @@ class _Turnkeep(click.Group):
             raise  # Click ends quietly, as `head` expects.
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
-            raise click.ClickException(f"{error.strerror or error}{where}.") from None
+            print_error(TurnkeepError(f"{error.strerror or error}{where}."))
+            ctx.exit(FAILED)
         except KeyboardInterrupt:
             print_error(ProviderRequestCancelled("Cancelled."))
             ctx.exit(CANCELLED)
+
+
+class _PrintableLog(logging.StreamHandler[TextIO]):
+    """A record may quote an endpoint, a model or a tool."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 @click.group(cls=_Turnkeep, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="turnkeep")
 def main() -> None:
     """Agents on the Anthropic Messages protocol, in conversations that last."""
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", handlers=[_PrintableLog()])
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # If closed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.text import printable
 from turnkeep.toolsets import McpTools
 from turnkeep.toolsets.mcp import servers, trust
 
@@ -33,7 +32,7 @@ def _if_trusted(path: Path, from_now_on: bool) -> list[servers.Server]:
         logging.getLogger("turnkeep.mcp").warning(
             "%s is new or changed, so its servers were not started. "
             "Read it, then add --trust-mcp once.",
-            printable(str(path)),
+            path,
         )
         return []
     found = servers.from_file(path, data)

@@ -55,12 +55,12 @@ class Printer:
 
     def finish(self, reply: Reply[Any], session_id: str | None) -> None:
         self.end_line()
-        text = json.dumps(reply.output, ensure_ascii=False) if self._is_structured else reply.text
+        # ASCII, since a character that `printable` or the locale replaced would alter the data.
+        text = json.dumps(reply.output) if self._is_structured else reply.text
         if not self._streams and not self._is_json and text:
             # A file gets every byte. A pipe may still end on a terminal, through `tee` or `head`.
-            self._answer.write(
-                (text if self._answer.seekable() else printable(text)).removesuffix("\n") + "\n"
-            )
+            shown = text if self._answer.seekable() else printable(text)
+            self._answer.write(shown.removesuffix("\n") + "\n")
             self._answer.flush()
         for number, footnote in enumerate(dict.fromkeys(map(_footnote, reply.citations)), 1):
             self._line(f"[{number}] {footnote}", width=300)
