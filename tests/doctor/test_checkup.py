@@ -4,6 +4,7 @@ import json
 import socket
 import tomllib
 from dataclasses import replace
+from os.path import commonprefix
 
 import pytest
 from click.testing import CliRunner
@@ -140,6 +141,26 @@ def test_no_call_is_laid_at_the_right_door(server, model, verdict):
     server.responder = model
 
     assert examine(server)[0]["tools"].verdict == verdict
+
+
+@pytest.mark.parametrize("moves_text", [False, True])
+def test_text_that_the_endpoint_moves_before_a_result_shows_in_its_cache(server, moves_text):
+    prompts = [""]
+
+    def with_a_prefix_cache(script, request):
+        contents = [message["content"] for message in request.body["messages"]]
+        if moves_text:
+            contents = [sorted(each, key=lambda b: b["type"] == "tool_result") for each in contents]
+        prompts.append("".join(json.dumps(block) for each in contents for block in each))
+        read = len(commonprefix(prompts[-2:])) // 4  # noqa: RUF071
+        return replace(script, usage=script.usage | {"cache_read_input_tokens": read})
+
+    server.responder, server.checks = edited(with_a_prefix_cache), False
+
+    found, checkup = examine(server, profile="generic")
+
+    assert ("text_before_result" in found["tools"].quirks) == moves_text
+    assert ("results_apart = true" in checkup.preset) == moves_text
 
 
 def test_an_endpoint_that_checks_nothing_is_not_credited_with_it(server):

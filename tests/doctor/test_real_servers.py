@@ -15,6 +15,7 @@ QUIRKS = {
     "llama-server": {
         *("any_model_name", "overlapping_blocks", "empty_signature", "disabled_ignored"),
         *("effort_ignored", "tool_choice_ignored", "call_without_input", "cut_call_delivered"),
+        "text_before_result",
     },
 }
 

@@ -1,10 +1,12 @@
-"""A tool round, and what becomes of a call that is forbidden or cut off."""
+"""A tool round, and what becomes of a call that is forbidden or cut off, or of text after it."""
 
+from turnkeep.core.messages import Native
 from turnkeep.doctor.findings import Finding
 from turnkeep.doctor.subject import Subject, Trial
 
 _PROMPT = "What is the weather in Paris? Think it over, use the tool, then tell me the degrees."
 _TOKENS_TO_CUT = 3
+_WORDS_IN_A_LONG_RESULT = 60
 
 
 def get_weather(city: str) -> str:
@@ -31,6 +33,9 @@ def tools(subject: Subject) -> Finding:
         found.quirks["tool_choice_ignored"] = "It ignores tool_choice: none."
         subject.traits["honours_tool_choice"] = False
     found.quirks |= _cut_call(subject, trial)
+    if _moves_text(subject, trial):
+        found.quirks["text_before_result"] = "Text after a tool's result is moved before it."
+        subject.traits["results_apart"] = True
     return found
 
 
@@ -56,6 +61,26 @@ def _cut_call(subject: Subject, whole: Trial) -> dict[str, str]:
     if all(cut.words(kind) == whole.words(kind) for kind in ("thinking", "text")):
         return {"cut_call_dropped": "A call that max_tokens cut off vanishes from the reply."}
     return {}
+
+
+def _moves_text(subject: Subject, whole: Trial) -> bool:
+    """A cache is read up to the first change. So new text that is moved up uncaches the result."""
+    if not whole.usage(-1).cache_read_tokens:
+        return False
+    *before, last = whole.payloads[-1]["messages"]
+    long = "sunny " * _WORDS_IN_A_LONG_RESULT
+    results = [each | {"content": long} for each in last["content"] if "tool_use_id" in each]
+
+    def cached(*contents: list[Native]) -> int:
+        messages = [*before, *({"role": "user", "content": each} for each in contents)]
+        # Some chat templates drop thinking once a user has spoken, which would change it too.
+        trial = subject.replay(whole.payloads[-1] | {"messages": messages}, lambda _: None)
+        return trial.usage().cache_read_tokens or 0
+
+    one, two, three = ({"type": "text", "text": text} for text in ("Good.", "Fine.", "Thanks."))
+    cached(results, [one])
+    apart, together = cached(results, [two]), cached([*results, three])
+    return 0 < together <= apart - _WORDS_IN_A_LONG_RESULT
 
 
 def _why_no_call(subject: Subject, trial: Trial) -> Finding:
