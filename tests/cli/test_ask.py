@@ -173,10 +173,30 @@ def test_tools_file_offers_its_own_public_functions_however_it_was_saved(
     ]
 
 
+def test_proxy_in_a_tools_file_is_not_taken_for_a_decorated_function(endpoint, ask, tmp_path):
+    (file := tmp_path / "tools.py").write_text(
+        "import functools\n"
+        "class Proxy:\n"
+        "    def __call__(self): ...\n"
+        "    def __getattr__(self, name): return Proxy()\n"
+        "client = Proxy()\n"
+        "@functools.cache\n"
+        "def size(): ...\n"
+        "alias = size\n"
+    )
+    endpoint.reply("Ok")
+
+    ask("--tools", file, "Hi")
+
+    assert [tool["name"] for tool in endpoint.bodies[0]["tools"]] == ["size"]
+
+
 def test_broken_tools_file_is_reported_with_its_line(ask, tmp_path):
     (file := tmp_path / "tools.py").write_text("\nimport not_installed\n")
 
     assert "line 2: ModuleNotFoundError" in ask("--tools", file, "Hi").stderr
+    file.write_text("__all__ = 5")
+    assert "Cannot load" in ask("--tools", file, "Hi").stderr
 
 
 def test_attached_file_is_sent_and_citations_are_footnotes(endpoint, ask, tmp_path):
