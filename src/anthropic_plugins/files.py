@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from anthropic_plugins import disk_cache
-from anthropic_plugins.extensions import images
+from anthropic_plugins.extensions.attachments import images
 from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.resources import Resource, checked_id
 from turnkeep.core.attachments import Attachment, RemoteFile

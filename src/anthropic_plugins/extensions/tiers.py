@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from anthropic_plugins.extensions.server_tools_history import Trail, want_beta
+from anthropic_plugins.extensions.betas import want_beta
+from anthropic_plugins.extensions.trail import Trail
 from anthropic_plugins.model_table import look_up
 from anthropic_plugins.profiles import capabilities_of, profile_of
 from turnkeep.core import ui

@@ -7,7 +7,7 @@ from anthropic_plugins.profiles import signer_of
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
-from turnkeep.core.plugins import Request, RequestState
+from turnkeep.core.plugins import RequestState
 
 
 class Trail:
@@ -74,13 +74,6 @@ def container_of(meta: Json) -> str | None:
         case {"response": {"container": {"id": str(found)}}}:
             return found
     return None
-
-
-def want_beta(request: Request, beta: str) -> None:
-    """Add the beta, unless the user has named another edition of it."""
-    family = beta.rstrip("0123456789-")
-    if not any(each.rstrip("0123456789-") == family for each in request["betas"]):
-        request["betas"].append(beta)
 
 
 def _is_server_block(kind: str) -> bool:

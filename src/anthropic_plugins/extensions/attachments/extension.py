@@ -1,11 +1,12 @@
-"""Images, PDFs and text files in prompts and tool results, and the citations that come back."""
+"""Putting attachments into messages, and leaving out those that an endpoint cannot take."""
 
 import base64
 import re
 from collections.abc import Iterable
 
 from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.extensions.attachment_blocks import prompt_block, result_block
+from anthropic_plugins.extensions.attachments.blocks import prompt_block, result_block
+from anthropic_plugins.extensions.attachments.citations import citations_in
 from anthropic_plugins.media import asset_id, is_media, media_blocks, tags_needed
 from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.recovery import named_message
@@ -116,9 +117,7 @@ class AnthropicAttachmentsExtension(Extension):
     def from_native(self, native: Native, message: Message) -> None:
         if assets := _assets(native):
             message["metadata"]["attachments"] = assets
-        if native["role"] == "assistant" and (
-            citations := _citations(as_blocks(native["content"]))
-        ):
+        if native["role"] == "assistant" and (citations := citations_in(native["content"])):
             message["metadata"]["citations"] = citations
 
     def read_asset(self, native: Native, wanted: str) -> bytes | None:
@@ -169,24 +168,3 @@ def _describe(block: Native) -> Json:
         "size": size,
         "url": source.get("url"),
     }
-
-
-def _citations(blocks: list[Native]) -> list[Json]:
-    """`end` is where in the message's text the cited passage ends."""
-    found, end = [], 0
-    for block in (each for each in blocks if each["type"] == "text"):
-        end += len(block.get("text") or "")
-        given = block.get("citations")
-        for each in given if isinstance(given, list) else ():
-            if isinstance(each, dict):
-                title = each.get("title") or each.get("document_title")
-                found.append(
-                    {
-                        "cited_text": None,
-                        **each,
-                        "title": title,
-                        "url": each.get("url") or each.get("source"),
-                        "end": end,
-                    }
-                )
-    return found

@@ -4,7 +4,7 @@ import base64
 from contextlib import suppress
 
 from anthropic_plugins.blocks import text_block
-from anthropic_plugins.extensions import images
+from anthropic_plugins.extensions.attachments import images
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MIB

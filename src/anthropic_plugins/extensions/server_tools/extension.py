@@ -1,4 +1,4 @@
-"""Tools that the endpoint runs itself: search, fetch, code, tool search and remote MCP servers."""
+"""Declaring server tools in a request, and keeping a session going when they change or fail."""
 
 import os
 import re
@@ -7,18 +7,10 @@ from collections.abc import Iterable, Iterator
 from msgspec import Raw
 
 from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.extensions.server_tools_history import (
-    Trail,
-    container_of,
-    still_open,
-    want_beta,
-)
-from anthropic_plugins.extensions.server_tools_settings import (
-    SETTINGS,
-    TAG_OF_SETTING,
-    declaration,
-)
-from anthropic_plugins.extensions.server_tools_views import Progress, server_calls
+from anthropic_plugins.extensions.betas import want_beta
+from anthropic_plugins.extensions.server_tools.settings import SETTINGS, TAG_OF_SETTING, declaration
+from anthropic_plugins.extensions.server_tools.views import Progress, server_calls
+from anthropic_plugins.extensions.trail import Trail, container_of, still_open
 from anthropic_plugins.profiles import capabilities_of, profile_of, signer_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config

@@ -1,0 +1,23 @@
+"""A reply's citations in one shape, whether they are of documents or of web pages."""
+
+from typing import Any
+
+from anthropic_plugins.blocks import as_blocks
+from turnkeep.core.jsonio import Json
+
+
+def citations_in(content: Any) -> list[Json]:
+    found, end = [], 0
+    for block in as_blocks(content):
+        if block["type"] == "text":
+            end += len(block.get("text") or "")
+            if isinstance(given := block.get("citations"), list):
+                found += [_citation(each, end) for each in given if isinstance(each, dict)]
+    return found
+
+
+def _citation(given: Json, end: int) -> Json:
+    """`end` is where in the message's text the cited passage ends."""
+    title = given.get("title") or given.get("document_title")
+    url = given.get("url") or given.get("source")
+    return {"cited_text": None, **given, "title": title, "url": url, "end": end}
