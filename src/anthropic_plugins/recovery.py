@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from anthropic_plugins.blocks import THINKING_TYPES
 from anthropic_plugins.failures import ADVICE
 from anthropic_plugins.outgoing import Outgoing
+from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.repairs import Target
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.jsonio import Json
@@ -41,30 +42,24 @@ def _offers(
     named = named_message(error, len(messages))
     role = None if named is None else messages[named]["role"]
 
+    def omission(kind: str, notice: str, **fields: object) -> Json:
+        return amendment(state, kind, f"{notice} It stays stored.", **fields)
+
     limit = state["request"]["payload"]["max_tokens"]
     is_ours = not state["config"]["max_tokens"] and limit > _LEAST_MAX_TOKENS
-    if (
-        is_ours
-        and named is None
-        and _ABOUT_MAX_TOKENS.search(words.removesuffix(ADVICE["too_long"]))
-    ):
+    is_about_limit = _ABOUT_MAX_TOKENS.search(words.removesuffix(ADVICE["too_long"]))
+    if is_ours and is_about_limit and named is None:
         notice = f"The endpoint has no room for {limit:,} tokens of reply, so half are asked for."
-        yield {
-            "type": "max_tokens",
-            "notice": notice,
-            "signer": target.signer,
-            "model": target.model,
-            "limit": limit // 2,
-        }
+        yield amendment(state, "max_tokens", notice, model=target.model, limit=limit // 2)
     if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):
         notice = "The endpoint refused earlier thinking, so that is left out from now on."
-        yield _amendment("withhold_thinking", notice, target, entries=stale)
+        yield omission("withhold_thinking", notice, entries=stale)
     has_system_role = any(message["role"] == "system" for message in messages)
     if has_system_role and (role == "system" or _ABOUT_SYSTEM_ROLE.search(words)):
         notice = "The model takes no system messages, so changes replace its system prompt."
-        yield _amendment("no_system_messages", notice, target, model=target.model)
+        yield omission("no_system_messages", notice, model=target.model)
     if role == "assistant" and named is not None:
-        yield _amendment("plain_reply", _PLAIN, target, entries=sources[named])
+        yield omission("plain_reply", _PLAIN, entries=sources[named])
     # What no reply ever followed was never shown to be acceptable.
     suspects = sources[named] if named is not None else [e.id for e in state["history"].unanswered]
     earlier = _from_earlier_turns(state, suspects)
@@ -77,9 +72,9 @@ def _offers(
         yield {"type": "unchanged", "notice": notice, "lasting": False}
     if earlier:
         notice = "The endpoint refused an earlier message or tool result, so that is left out."
-        yield _amendment("leave_out", notice, target, entries=earlier)
+        yield omission("leave_out", notice, entries=earlier)
     if unusual:
-        yield _amendment("plain_reply", _PLAIN, target, entries=unusual)
+        yield omission("plain_reply", _PLAIN, entries=unusual)
 
 
 def named_message(error: ProviderError, count: int) -> int | None:
@@ -88,8 +83,15 @@ def named_message(error: ProviderError, count: int) -> int | None:
     return int(found[1]) if found and int(found[1]) < count else None
 
 
-def _amendment(kind: str, notice: str, target: Target, **fields: object) -> Json:
-    return {"type": kind, "notice": f"{notice} It stays stored.", "signer": target.signer, **fields}
+def amendment(state: RequestState, kind: str, notice: str, **fields: object) -> Json:
+    """One that holds only for the endpoints that share this request's signer."""
+    return {"type": kind, "notice": notice, "signer": signer_of(state["config"]), **fields}
+
+
+def in_force(state: RequestState, kind: str) -> list[Json]:
+    """The amendments of one type that this request is under. Another endpoint's do not count."""
+    signers = None, signer_of(state["config"])
+    return [a for a in state["amendments"] if a["type"] == kind and a.get("signer") in signers]
 
 
 def _with_thinking(messages: list[Json], sources: list[list[str]], named: int | None) -> list[str]:

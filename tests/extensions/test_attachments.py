@@ -7,7 +7,7 @@ import pytest
 from support import flat, needs_recordings, recorded_exchanges, results_in, types_in
 
 from turnkeep import Attachment, ConfigError, ProviderError, Tool
-from turnkeep.testing import Raw, Script, thinking, tool_use
+from turnkeep.testing import Raw, Script, ScriptedEndpoint, thinking, tool_use
 
 Image = pytest.importorskip("PIL.Image", reason="needs the `images` extra")
 PDF = b"%PDF-1.4\n%%EOF\n"
@@ -130,6 +130,28 @@ def test_image_that_the_endpoint_rejects_later_is_left_out_with_a_notice(endpoin
 
     assert (events[0].kind, events[-1].reply.text, len(endpoint.requests)) == ("recovery", "Ok", 4)
     assert session.native_messages[0]["content"][0]["type"] == "image"
+
+
+def test_image_that_one_endpoint_rejected_does_not_jam_the_session_at_the_next(endpoint, session):
+    refusal = Raw.error(400, "invalid_request_error", "Could not process image")
+    endpoint.reply("Seen").play(refusal).reply("Ok")
+    session.send("Look", attachments=[png()])
+    session.send("More")
+
+    with ScriptedEndpoint() as other:
+        other.responder = lambda sent: refusal if "image" in types_in(sent.body) else Script(["Ok"])
+        elsewhere = other.config | {"profile": "generic", "capabilities": {"images": True}}
+
+        assert session.send("Again", **elsewhere).text == "Ok"
+
+
+def test_removal_of_one_image_does_not_break_the_recovery_from_another(endpoint, session):
+    endpoint.reply("Seen").fail(400, "invalid_request_error", "Bad image").reply("Ok")
+    session.send("Look", attachments=[png(8), png(9)])
+    session.assets.remove(session.assets.list()[0]["id"])
+
+    assert session.send("More").text == "Ok"
+    assert "image" not in types_in(endpoint.bodies[-1])
 
 
 def test_image_that_is_rejected_at_once_is_the_callers_error(endpoint, session):

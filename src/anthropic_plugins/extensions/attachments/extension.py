@@ -3,13 +3,14 @@
 import base64
 import re
 from collections.abc import Iterable
+from itertools import product
 
 from anthropic_plugins.blocks import as_blocks
 from anthropic_plugins.extensions.attachments.blocks import prompt_block, result_block
 from anthropic_plugins.extensions.attachments.citations import citations_in
 from anthropic_plugins.media import asset_id, is_media, media_blocks, tags_needed
 from anthropic_plugins.profiles import signer_of
-from anthropic_plugins.recovery import named_message
+from anthropic_plugins.recovery import amendment, in_force, named_message
 from anthropic_plugins.request import outgoing_of
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.config import Config
@@ -20,6 +21,7 @@ from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Setting
 
+_REFUSALS = ("invalid_request", "not_found", "server")
 _ABOUT_MEDIA = re.compile(r"image|media|\bpdf|document|file_id|file not found", re.IGNORECASE)
 
 
@@ -80,20 +82,11 @@ class AnthropicAttachmentsExtension(Extension):
                     state["notices"].append(NoticeEvent("media", f"{problem} It is left out."))
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
-        if error.category not in (
-            "invalid_request",
-            "not_found",
-            "server",
-        ) or not _ABOUT_MEDIA.search(f"{error.code} {error}"):
+        if error.category not in _REFUSALS or not _ABOUT_MEDIA.search(f"{error.code} {error}"):
             return None
         history, sources = state["history"], outgoing_of(state).sources()
-        withheld = {
-            (e, a)
-            for each in state["amendments"]
-            if each["type"] == "withhold_media"
-            for e in each["entries"]
-            for a in each["assets"]
-        }
+        removals = in_force(state, "withhold_media")
+        withheld = {pair for each in removals for pair in product(each["entries"], each["assets"])}
         # This turn's prompt is the caller's to mend.
         held = [
             (entry.id, asset["id"])
@@ -105,14 +98,13 @@ class AnthropicAttachmentsExtension(Extension):
             held = [each for each in held if each[0] in sources[named]]
         if not held:
             return None
-        return {
-            "type": "withhold_media",
-            "notice": f"The endpoint refused {len(held)} stored attachment(s), which are left out.",
-            "signer": signer_of(state["config"]),
-            "entries": sorted({entry_id for entry_id, _ in held}),
-            "assets": sorted({asset for _, asset in held}),
-            "made_at": history.head,
-        }
+        return amendment(
+            state,
+            "withhold_media",
+            f"The endpoint refused {len(held)} stored attachment(s), which are left out.",
+            entries=sorted({entry_id for entry_id, _ in held}),
+            assets=sorted({asset for _, asset in held}),
+        )
 
     def from_native(self, native: Native, message: Message) -> None:
         if assets := _assets(native):
@@ -148,10 +140,10 @@ def _obstacle(state: RequestState, asset: Json, block: Native) -> str | None:
 
 
 def _assets(native: Native) -> list[Json]:
+    if native.get("role") != "user":
+        return []
     stored: list[Json] | None = native["_metadata"].get("assets")
-    if stored or native.get("role") != "user":
-        return stored or []
-    return [_describe(block) for block in media_blocks(native["content"])]
+    return stored or [_describe(block) for block in media_blocks(native["content"])]
 
 
 def _describe(block: Native) -> Json:

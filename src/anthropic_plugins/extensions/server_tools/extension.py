@@ -11,7 +11,8 @@ from anthropic_plugins.extensions.betas import want_beta
 from anthropic_plugins.extensions.server_tools.settings import SETTINGS, TAG_OF_SETTING, declaration
 from anthropic_plugins.extensions.server_tools.views import Progress, server_calls
 from anthropic_plugins.extensions.trail import Trail, container_of, still_open
-from anthropic_plugins.profiles import capabilities_of, profile_of, signer_of
+from anthropic_plugins.profiles import capabilities_of, profile_of
+from anthropic_plugins.recovery import amendment, in_force
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
@@ -66,7 +67,7 @@ class AnthropicServerToolsExtension(Extension):
         if not (stale := _not_yet(state, "withhold_thinking", stale)):
             return ()
         notice = "The server tools changed, so earlier thinking is left out from now on."
-        return (_amendment(state, "withhold_thinking", notice, entries=stale),)
+        return (amendment(state, "withhold_thinking", notice, entries=stale),)
 
     def prepare(self, state: RequestState) -> None:
         trail, request = Trail.of(state), state["request"]
@@ -95,14 +96,14 @@ class AnthropicServerToolsExtension(Extension):
         )
         if container and is_gone and not trail.open_calls:
             notice = "The code container is gone, with its files, so a new one is started."
-            return _amendment(state, "new_container", notice, container=container)
+            return amendment(state, "new_container", notice, container=container)
         if error.category == "invalid_request" and _ABOUT_SERVER_BLOCKS.search(words):
             history = state["history"]
             this_turn = {entry.id for entry in history.entries[history.last_prompt :]}
             earlier = [entry_id for entry_id in trail.holders if entry_id not in this_turn]
             if earlier := _not_yet(state, "plain_reply", earlier):
                 notice = "The endpoint refused the earlier work of server tools, so it is left out."
-                return _amendment(state, "plain_reply", notice, entries=earlier)
+                return amendment(state, "plain_reply", notice, entries=earlier)
         return None
 
     def get_events(self, state: RequestState) -> frozenset[str]:
@@ -198,21 +199,11 @@ def _mcp_servers(config: Config, declared: Json) -> Iterator[Json]:
 
 def _container(state: RequestState, trail: Trail, declared: Json) -> str | None:
     runs_code = any(tool.get("name") == "code_execution" for tool in declared["tools"])
-    gone = (each["container"] for each in state["amendments"] if each["type"] == "new_container")
+    gone = (each["container"] for each in in_force(state, "new_container"))
     is_wanted = trail.container and (runs_code or trail.open_calls)
     return trail.container if is_wanted and trail.container not in gone else None
 
 
 def _not_yet(state: RequestState, kind: str, entry_ids: list[str]) -> list[str]:
-    signer = signer_of(state["config"])
-    done = {
-        entry_id
-        for each in state["amendments"]
-        if each["type"] == kind and each.get("signer") in (None, signer)
-        for entry_id in each["entries"]
-    }
+    done = {entry_id for each in in_force(state, kind) for entry_id in each["entries"]}
     return [entry_id for entry_id in entry_ids if entry_id not in done]
-
-
-def _amendment(state: RequestState, kind: str, notice: str, **fields: object) -> Json:
-    return {"type": kind, "notice": notice, "signer": signer_of(state["config"]), **fields}
