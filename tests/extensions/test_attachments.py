@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import random
+import struct
 
 import pytest
 from support import flat, needs_recordings, recorded_exchanges, results_in, types_in
@@ -98,6 +99,40 @@ def test_wide_screenshot_is_shrunk_at_once_so_that_later_images_cannot_void_it(e
     session.send("Look", attachments=[png(2400)])
 
     assert Image.open(io.BytesIO(data_of(sent_blocks(endpoint)[0]))).size == (2000, 2000)
+
+
+def shrunk(endpoint, session, image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    endpoint.reply("Ok")
+    session.send("Look", attachments=[file.getvalue()])
+    return Image.open(io.BytesIO(data_of(sent_blocks(endpoint)[0])))
+
+
+@pytest.mark.parametrize("mode", ["1", "P"])
+def test_shrinking_a_scan_or_a_palette_image_keeps_its_thin_lines(endpoint, session, mode):
+    page = Image.new("L", (4000, 8), "white")
+    page.paste(0, (800, 0, 801, 8))
+
+    darkest, _ = shrunk(endpoint, session, page.convert(mode)).convert("L").getextrema()
+
+    assert darkest < 200
+
+
+@pytest.mark.parametrize("width", [3000, 9000])
+def test_shrinking_a_16_bit_image_does_not_turn_it_white(endpoint, session, width):
+    grey = Image.new("I;16", (width, 20), 100 * 256)
+
+    assert shrunk(endpoint, session, grey).convert("L").getextrema() == (100, 100)
+
+
+def test_photo_with_a_malformed_tag_is_still_turned_upright(endpoint, session):
+    orientation, text_for_a_number = (274, 3, 1, b"\6\0\0\0"), (296, 2, 4, b"abc\0")
+    tags = b"".join(struct.pack("<HHI4s", *tag) for tag in (orientation, text_for_a_number))
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4)
+
+    sent = shrunk(endpoint, session, Image.new("RGB", (4000, 16)), "JPEG", exif=exif)
+
+    assert sent.size == (8, 2000)
 
 
 def test_tool_may_return_an_attachment_and_a_path_is_only_text(endpoint, make_session, tmp_path):

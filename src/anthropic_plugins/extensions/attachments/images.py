@@ -1,10 +1,15 @@
 """Checking an image, and shrinking it to what the API takes, before it is stored."""
 
 import io
-import warnings
+import struct
+from contextlib import suppress
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from turnkeep.core.limits import MIB
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 MOST_ENCODED_BYTES = 10 * MIB
 # The API takes larger ones until a conversation holds twenty images, and then refuses them all.
@@ -40,16 +45,20 @@ def _fit_with_pillow(data: bytes, media_type: str) -> tuple[bytes, str]:
     from PIL import Image, ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as opened:
+        with Image.open(io.BytesIO(data)) as opened:
             if len(data) <= _MOST_BYTES and max(opened.size) <= MOST_PIXELS_A_SIDE:
                 opened.load()
                 return data, media_type
-            opened.thumbnail((MOST_PIXELS_A_SIDE, MOST_PIXELS_A_SIDE), Image.Resampling.LANCZOS)
-            image = ImageOps.exif_transpose(opened).convert("RGBA")
-    except Image.DecompressionBombError:
+            image = _in_smooth_tones(opened)
+            image.thumbnail((MOST_PIXELS_A_SIDE, MOST_PIXELS_A_SIDE), Image.Resampling.LANCZOS)
+            image = image.convert("RGBA")
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise ValueError("it has too many pixels to open safely. Shrink it first") from None
     except (OSError, SyntaxError, EOFError):
         raise ValueError("the image is damaged") from None
+    # Pillow turns the image first, and only then trips over a camera's malformed tags.
+    with suppress(struct.error, SyntaxError, TypeError, ValueError, AttributeError):
+        ImageOps.exif_transpose(image, in_place=True)
     if media_type != "image/jpeg":  # Screenshots stay sharp.
         image.save(lossless := io.BytesIO(), "PNG")
         if lossless.tell() <= _MOST_BYTES:
@@ -57,3 +66,12 @@ def _fit_with_pillow(data: bytes, media_type: str) -> tuple[bytes, str]:
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     flat.save(lossy := io.BytesIO(), "JPEG", quality=90)
     return lossy.getvalue(), "image/jpeg"
+
+
+def _in_smooth_tones(image: "Image.Image") -> "Image.Image":
+    """Pillow shrinks a palette by dropping pixels, thin lines too, and clips 16 bits to white."""
+    if image.mode == "I;16":
+        return image.point(lambda tone: tone / 256).convert("L")
+    if image.mode in ("1", "P"):
+        return image.convert("L" if image.mode == "1" else "RGBA")
+    return image
