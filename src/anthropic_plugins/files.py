@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from anthropic_plugins import disk_cache
-from anthropic_plugins.extensions.attachments import images
+from anthropic_plugins.media import media_type_of
 from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.resources import Resource, checked_id
 from turnkeep.core.attachments import Attachment, RemoteFile
@@ -103,11 +103,12 @@ class Files(Resource, FileService):
 
 def _media_type(data: bytes, name: str | None) -> str:
     """The content counts before the name. The API reads text only if it is called plain."""
-    if known := "application/pdf" if data.startswith(b"%PDF-") else images.media_type_of(data):
+    if known := media_type_of(data):
         return known
-    if by_name := mimetypes.guess_type(name or "")[0]:
-        return "text/plain" if by_name.startswith("text/") else by_name
-    return "application/octet-stream" if b"\0" in data[:8192] else "text/plain"
+    by_name, compression = mimetypes.guess_type(name or "")
+    if by_name and not compression and not by_name.startswith("text/"):
+        return by_name
+    return "application/octet-stream" if compression or b"\0" in data[:8192] else "text/plain"
 
 
 def _info(file: _File) -> FileInfo:

@@ -1,12 +1,28 @@
-"""Image and document blocks: finding them in a message, and naming each by its content."""
+"""Images and documents: telling their type, finding their blocks, and naming each by content."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from anthropic_plugins.blocks import as_blocks
 from turnkeep.core.jsonio import dumps
 from turnkeep.core.messages import Native
+
+PDF = "application/pdf"
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+    PDF: rb"%PDF-",
+}
+IMAGE_TYPES = _SIGNATURES.keys() - {PDF}
+
+
+def media_type_of(data: bytes) -> str | None:
+    """By content: the API refuses an image whose stated type is wrong, and names often lie."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data)), None)
 
 
 def is_media(block: Native) -> bool:

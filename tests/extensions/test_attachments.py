@@ -59,6 +59,7 @@ def test_each_kind_of_attachment_becomes_its_block_whatever_its_name_says(
         ("notes.txt", "never taken"),
         ("file:///etc/hosts", "never taken"),
         (b"", "empty"),
+        (b"\r\n", "empty"),
         (b"\0\1", "Convert"),
         (png()[:40], "damaged"),
     ],

@@ -113,6 +113,8 @@ def test_file_that_is_gone_or_about_to_expire_is_sent_again(api, make_agent):
         (b"\x89PNG\r\n\x1a\n...", "photo.jpg", "image/png", "photo.jpg"),
         (b"a,b\n1,2\n", "table.csv", "text/plain", "table.csv"),
         (b"notes", 'a/"b"\r\nc: d', "text/plain", "a__b___c_ d"),
+        (b"\x1f\x8b\x08", "table.csv.gz", "application/octet-stream", "table.csv.gz"),
+        ("notes".encode("utf-16"), "notes.txt", "application/octet-stream", "notes.txt"),
         (b"\x00\x01", None, "application/octet-stream", "upload.bin"),
     ],
 )
@@ -122,6 +124,18 @@ def test_type_follows_the_content_and_the_name_stays_a_name(
     stored = api.files[make_agent().files.upload(data, name=name).id]
 
     assert (stored["mime_type"], stored["filename"]) == (media_type, sent_name)
+
+
+def test_upload_of_an_image_type_that_no_model_sees_goes_to_code_execution(
+    api, endpoint, make_agent
+):
+    agent = make_agent()
+    drawing = agent.files.upload(b"<svg/>", name="logo.svg")
+    endpoint.reply("Ok")
+
+    agent.session().send("Look", attachments=[drawing])
+
+    assert flat(endpoint.bodies[0])[0][1] == {"type": "container_upload", "file_id": drawing.id}
 
 
 def test_list_has_every_page(api, make_agent):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from anthropic_plugins.media import IMAGE_TYPES, media_type_of
 from turnkeep.core.limits import MIB
 
 if TYPE_CHECKING:
@@ -15,21 +16,13 @@ MOST_ENCODED_BYTES = 10 * MIB
 # The API takes larger ones until a conversation holds twenty images, and then refuses them all.
 MOST_PIXELS_A_SIDE = 2000
 
-_MAGIC = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 _MOST_BYTES = MOST_ENCODED_BYTES // 4 * 3
-
-
-def media_type_of(data: bytes) -> str | None:
-    """By content: the API refuses an image whose stated type is wrong, and names often lie."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((kind for magic, kind in _MAGIC.items() if data.startswith(magic)), None)
 
 
 def fit(data: bytes) -> tuple[bytes, str]:
     """The image, unchanged if it can be, and its type. Raises ValueError if it cannot be sent."""
     media_type = media_type_of(data)
-    if media_type is None:
+    if media_type not in IMAGE_TYPES:
         raise ValueError("it is not a JPEG, PNG, GIF or WebP image")
     if find_spec("PIL"):
         return _fit_with_pillow(data, media_type)
