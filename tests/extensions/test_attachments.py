@@ -151,6 +151,15 @@ def test_tool_may_return_an_attachment_and_a_path_is_only_text(endpoint, make_se
     assert json.loads(name["content"]) == str(secret)
 
 
+def test_attachment_from_a_tool_keeps_its_name(endpoint, make_session):
+    session = make_session(tools=[Tool(lambda: Attachment("chart.png", png()), name="plot")])
+    endpoint.reply(tool_use("plot")).reply("Ok")
+
+    session.send("Go")
+
+    assert [asset["name"] for asset in session.assets.list()] == ["chart.png"]
+
+
 def test_image_that_the_endpoint_rejects_later_is_left_out_with_a_notice(endpoint, session):
     refusal = Raw.error(
         400, "invalid_request_error", "messages.0.content.0.image: dimensions exceed max"

@@ -8,7 +8,7 @@ from itertools import product
 from anthropic_plugins.blocks import as_blocks
 from anthropic_plugins.extensions.attachments.blocks import prompt_block, result_block
 from anthropic_plugins.extensions.attachments.citations import citations_in
-from anthropic_plugins.media import asset_id, is_media, media_blocks, tags_needed
+from anthropic_plugins.media import asset_id, media_blocks, tags_needed
 from anthropic_plugins.profiles import signer_of
 from anthropic_plugins.recovery import amendment, in_force, named_message
 from anthropic_plugins.request import outgoing_of
@@ -43,28 +43,17 @@ class AnthropicAttachmentsExtension(Extension):
         return ["citing"] if config["anthropic_citations"] else []
 
     def to_native(self, message: Message, native: Native) -> None:
-        attached: list[Attachment] = message["metadata"].pop("attachments", None) or []
-        attached = [each for each in attached if isinstance(each, Attachment)]
+        given = message["metadata"].pop("attachments", None) or []
+        attached = [each for each in given if isinstance(each, Attachment)]
         if message["role"] == "tool":
-            [result] = native["content"]
-            if attached or isinstance(result["content"], list):
-                given: list[Attachment | Native] = [
-                    *as_blocks(result["content"] or None),
-                    *attached,
-                ]
-                result["content"] = [result_block(each) for each in given]
-        elif attached:
-            native["content"] = [*map(prompt_block, attached), *native["content"]]
-        if assets := [_describe(block) for block in media_blocks(native["content"])]:
-            shown = (
-                each
-                for each, block in zip(attached, native["content"], strict=False)
-                if is_media(block)
-            )
-            for asset, each in zip(assets, shown, strict=False):
-                asset["name"] = each.name
-                if each.remote:
-                    asset["signer"] = each.remote.signer
+            [result], added = native["content"], [*map(result_block, attached)]
+            if added or isinstance(result["content"], list):
+                returned = as_blocks(result["content"] or None)
+                result["content"] = [*map(result_block, returned), *added]
+        elif added := [*map(prompt_block, attached)]:
+            native["content"] = [*added, *native["content"]]
+        made_from = dict(zip(map(id, added), attached, strict=True))
+        if assets := [_describe(b, made_from.get(id(b))) for b in media_blocks(native["content"])]:
             native.setdefault("_metadata", {})["assets"] = assets
 
     def prepare(self, state: RequestState) -> None:
@@ -146,17 +135,20 @@ def _assets(native: Native) -> list[Json]:
     return stored or [_describe(block) for block in media_blocks(native["content"])]
 
 
-def _describe(block: Native) -> Json:
+def _describe(block: Native, made_from: Attachment | None = None) -> Json:
     source = block["source"]
-    data = source.get("data") if isinstance(source.get("data"), str) else None
-    size = data and (
-        len(data.rstrip("=")) * 3 // 4 if source.get("type") == "base64" else len(data.encode())
-    )
-    return {
+    asset = {
         "id": asset_id(block),
         "type": block["type"],
-        "name": block.get("title"),
+        "name": made_from.name if made_from else block.get("title"),
         "media_type": source.get("media_type"),
-        "size": size,
+        "size": _size(source),
         "url": source.get("url"),
     }
+    return asset | ({"signer": made_from.remote.signer} if made_from and made_from.remote else {})
+
+
+def _size(source: Native) -> int | None:
+    if not isinstance(data := source.get("data"), str):
+        return None
+    return len(data.rstrip("=")) * 3 // 4 if source.get("type") == "base64" else len(data.encode())
