@@ -443,6 +443,18 @@ def test_a_token_goes_to_no_other_server_and_through_no_other_endpoint(endpoint,
     assert not any(TOKEN.encode() in each.data for each in (*endpoint.requests, *other.requests))
 
 
+def test_connectors_that_share_a_url_do_not_share_a_token(endpoint, make_session, monkeypatch):
+    monkeypatch.setenv("HOME_TOKEN", "token-of-home")
+    monkeypatch.setenv("WORK_TOKEN", "token-of-work")
+    accounts = {n: {"url": WIKI, "token_env": f"{n.upper()}_TOKEN"} for n in ("home", "work")}
+    endpoint.reply("Hi.")
+
+    make_session(mcp_connectors={**accounts, "guest": WIKI}).send("Go.")
+
+    sent = {s["name"]: s.get("authorization_token") for s in endpoint.bodies[0]["mcp_servers"]}
+    assert sent == {"home": "token-of-home", "work": "token-of-work", "guest": None}
+
+
 def test_a_token_variable_that_is_not_set_is_named(make_session):
     session = make_session(mcp_connectors={"wiki": {"url": WIKI, "token_env": "NO_SUCH_TOKEN"}})
 

@@ -35,15 +35,14 @@ class AnthropicServerToolsExtension(Extension):
     settings = SETTINGS
 
     def complete_config(self, config: Config) -> None:
-        """Tokens from the environment join the given ones, so that all are redacted alike."""
-        connectors = (config["mcp_connectors"] or {}).values()
-        named = {
-            each["url"]: token
-            for each in connectors
-            if (token := os.environ.get(each.get("token_env") or "", "").strip())
-        }
-        if named:
-            config["mcp_tokens"] = Secret(named | _tokens(config))
+        """Tokens from the environment join the given ones, so that all are redacted alike.
+
+        They go by their variable's name, since two accounts may use one URL.
+        """
+        variables = (each.get("token_env") for each in (config["mcp_connectors"] or {}).values())
+        named = {name: os.environ.get(name, "").strip() for name in variables if name}
+        if found := {name: token for name, token in named.items() if token}:
+            config["mcp_tokens"] = Secret(found | _tokens(config))
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
         """A switch that is on stays in sight, or nobody could turn it off."""
@@ -189,10 +188,12 @@ def _mcp_servers(config: Config, declared: Json) -> Iterator[Json]:
                 "to go on. Put it back in mcp_connectors, or send a new prompt."
             )
         server = {"type": "url", "name": name, "url": connector["url"]}
-        if connector["url"] in _tokens(config):
+        variable = connector.get("token_env")
+        key = connector["url"] if connector["url"] in _tokens(config) else variable
+        if key in _tokens(config):
             # Ready bytes have no repr, so a log of the request cannot show the token.
-            server["authorization_token"] = Raw(dumps(_tokens(config)[connector["url"]]))
-        elif variable := connector.get("token_env"):
+            server["authorization_token"] = Raw(dumps(_tokens(config)[key]))
+        elif variable:
             raise ConfigError(f"The token_env of {name} names {variable}, which is not set.")
         yield server
 
