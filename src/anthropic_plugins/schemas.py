@@ -1,6 +1,7 @@
 """JSON schemas in the subset that the API can enforce. The host still checks the whole schema."""
 
 import json
+from graphlib import TopologicalSorter
 from typing import Any
 
 from turnkeep.core.jsonio import Json
@@ -8,30 +9,20 @@ from turnkeep.core.jsonio import Json
 _KEPT = ("type", "enum", "const", "required", "title", "$ref")
 _NESTED_LISTS = {"anyOf": "anyOf", "oneOf": "anyOf", "allOf": "allOf"}
 _FORMATS = {
-    "date-time",
-    "time",
-    "date",
-    "duration",
-    "email",
-    "hostname",
-    "uri",
-    "ipv4",
-    "ipv6",
-    "uuid",
+    *("date-time", "time", "date", "duration"),
+    *("email", "hostname", "uri", "ipv4", "ipv6", "uuid"),
 }
-_SILENT = ("default", "discriminator", "additionalProperties", "$schema", "$id")
-
-
-class _Unenforceable(Exception):
-    pass
+_SILENT = ("description", "default", "discriminator", "additionalProperties", "$schema", "$id")
+_COMBINING = {"$ref", *_NESTED_LISTS}
 
 
 def enforceable(schema: Json) -> Json | None:
     """None for a schema that has no such form: it is recursive, or allows any key or value."""
     try:
-        _refuse_cycles(schema, schema, ())
+        graph = {each: _references(_target(each, schema)) for each in _references(schema)}
+        TopologicalSorter(graph).prepare()  # It raises at a cycle.
         return _narrow(schema)
-    except (_Unenforceable, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
@@ -44,14 +35,12 @@ def wire_tool(tool: Json, can_enforce: bool) -> Json:
 
 
 def _narrow(schema: Json) -> Json:
+    if not _can_narrow(schema):
+        raise ValueError("the API's subset would refuse values that the schema allows")
     narrowed: Json = {}
     spoken: Json = {}
     for key, value in schema.items():
-        if (
-            key in _KEPT
-            or (key == "format" and value in _FORMATS)
-            or (key == "minItems" and value <= 1)
-        ):
+        if _is_enforced(key, value):
             narrowed[key] = value
         elif key in ("properties", "$defs", "definitions"):
             narrowed[key] = {name: _narrow(each) for name, each in value.items()}
@@ -59,31 +48,42 @@ def _narrow(schema: Json) -> Json:
             narrowed[_NESTED_LISTS[key]] = [_narrow(each) for each in value]
         elif key == "items":
             narrowed[key] = _narrow(value)
-        elif key != "description" and key not in _SILENT:
+        elif key not in _SILENT:
             spoken[key] = value  # A bound that cannot be enforced can still be told.
-    if "object" in narrowed.get("type", ()):
-        if schema.get("additionalProperties", "properties" not in schema) is not False:
-            raise _Unenforceable
+    if "object" in schema.get("type", ()):
         narrowed["additionalProperties"] = False
-    if (
-        not narrowed.keys() & {"type", "enum", "const", "$ref", "anyOf", "allOf"}
-        or "prefixItems" in schema
-    ):
-        raise _Unenforceable
-    if words := " ".join(
-        filter(None, (schema.get("description"), json.dumps(spoken) if spoken else None))
-    ):
-        narrowed["description"] = words
+    told = schema.get("description"), json.dumps(spoken) if spoken else None
+    if any(told):
+        narrowed["description"] = " ".join(filter(None, told))
     return narrowed
 
 
-def _refuse_cycles(node: Any, root: Json, path: tuple[str, ...]) -> None:
-    if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
-        if reference in path:
-            raise _Unenforceable
-        _, section, name = reference.split("/", 2) if reference.count("/") == 2 else ("", "", "")
-        _refuse_cycles(root[section][name], root, (*path, reference))
-    for child in (
-        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    ):
-        _refuse_cycles(child, root, path)
+def _can_narrow(schema: Json) -> bool:
+    """The API closes every object, so all of an object's keys must be listed in one place."""
+    if schema.keys() & {"prefixItems", "patternProperties"} or len(schema.get("allOf", ())) > 1:
+        return False
+    if "object" not in schema.get("type", ()):
+        return bool(schema.keys() & {"type", "enum", "const", *_COMBINING})
+    return (
+        schema.get("additionalProperties", "properties" not in schema) is False
+        and set(schema.get("required", ())) <= set(schema.get("properties", ()))
+        and not schema.keys() & _COMBINING
+    )
+
+
+def _is_enforced(key: str, value: Any) -> bool:
+    if key == "format":
+        return value in _FORMATS
+    return key in _KEPT or (key == "minItems" and value <= 1)
+
+
+def _references(node: Any) -> set[str]:
+    if isinstance(node, dict):
+        own = {node["$ref"]} if isinstance(node.get("$ref"), str) else set()
+        return own.union(*map(_references, node.values()))
+    return set().union(*map(_references, node)) if isinstance(node, list) else set()
+
+
+def _target(reference: str, root: Json) -> Any:
+    section, name = reference.removeprefix("#/").split("/")
+    return root[section][name]
