@@ -230,6 +230,15 @@ def test_aliases_route_to_their_upstream_with_its_key_and_dialect(configure, sta
     assert (upstream.bodies[0]["model"], upstream.heads[0][1]["authorization"]) == ("tiny", None)
 
 
+def test_alias_that_renames_nothing_does_not_make_every_name_a_model(configure, start, upstream):
+    configure('[gateway.models]\nqwen3 = { upstream = "default" }')
+    gateway = start(upstream=upstream.url)
+    upstream.answer({"data": []})
+
+    assert gateway.http.get("/v1/models/qwen3").status_code == 200
+    assert gateway.http.get("/v1/models/other").status_code == 404
+
+
 def test_upstream_is_reached_through_its_proxy(configure, start, upstream):
     with Upstream() as proxy:
         address = proxy.url.removesuffix("/v1")

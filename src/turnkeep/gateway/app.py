@@ -142,9 +142,10 @@ class Gateway:
                 reply = Reply(request, Whole(message))
             await answer.relay(reply.feed, exchange.flush)
         exchange.facts |= reply.finish()
-        await (
-            exchange.flush(more=False) if request.is_streamed else exchange.respond(200, message)
-        )
+        if request.is_streamed:
+            await exchange.flush(more=False)
+        else:
+            await exchange.respond(200, message)
 
     async def _count_tokens(self, exchange: Exchange) -> None:
         tokens = estimate_tokens(await self._read(exchange, to_count=True))

@@ -54,7 +54,7 @@ async def offered(settings: Settings, upstreams: Upstreams) -> dict[str, Json]:
 
 
 async def one(name: str, settings: Settings, upstreams: Upstreams) -> Json:
-    if (route := settings.route(name)) and route in settings.aliases.values():
+    if route := settings.alias(name):
         return _describe(name, route.context_window)
     found = await offered(settings, upstreams)
     # Ollama lists `name:latest` for the model that it also serves as `name`.

@@ -84,7 +84,7 @@ def translate(body: bytes, settings: Settings, *, to_count: bool = False) -> Req
     fields = policy.check(parsed, "", _COUNTED if to_count else _SENT)
     if fields.get("max_tokens", 1) < 1:
         raise invalid("max_tokens", "expected 1 or more.")
-    route = find_route(fields["model"], settings)
+    route = _route(fields["model"], settings)
 
     named = route.upstream.reasoning_field
     conversation = Conversation(
@@ -111,7 +111,7 @@ def translate(body: bytes, settings: Settings, *, to_count: bool = False) -> Req
     return Request(fields["model"], route, chat, conversation.call_ids, policy.dropped)
 
 
-def find_route(model: str, settings: Settings) -> Route:
+def _route(model: str, settings: Settings) -> Route:
     if not 0 < len(model) <= _LONGEST_MODEL_NAME:
         raise invalid("model", f"expected 1 to {_LONGEST_MODEL_NAME} characters.")
     if route := settings.route(model):

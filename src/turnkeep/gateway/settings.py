@@ -16,15 +16,13 @@ from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Name, Positive
 
 KEY_VARIABLE = "TURNKEEP_GATEWAY_KEY"
 UPSTREAM_KEY_VARIABLE = "TURNKEEP_UPSTREAM_KEY"
 DEFAULT = "default"
 """The upstream that takes the model names which no alias covers."""
 
-Count = Annotated[int, Meta(gt=0)]
-Seconds = Annotated[float, Meta(gt=0, le=86400)]
-Name = Annotated[str, Meta(min_length=1)]
 _Table = TypeVar("_Table", bound=Struct)
 
 
@@ -34,9 +32,9 @@ class Options(Struct, frozen=True):
     workers: Annotated[int, Meta(gt=0, le=256)] = 1
     vendor: str = "turnkeep"
     tolerate: bool = False
-    max_requests: Count = 1024
-    max_body_mib: Count = 32
-    timeout: Seconds = 600.0
+    max_requests: Positive = 1024
+    max_body_mib: Positive = 32
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 600.0
     drain_seconds: Annotated[int, Meta(ge=0, le=86400)] = 25
 
     def __post_init__(self) -> None:
@@ -55,7 +53,7 @@ class Upstream(Struct, frozen=True):
 class _Alias(Struct, frozen=True):
     model: Name | None = None
     upstream: Name | None = None
-    context_window: Count | None = None
+    context_window: Positive | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +72,16 @@ class Settings:
     aliases: dict[str, Route]
     default: Upstream | None
 
-    def route(self, model: str) -> Route | None:
+    def alias(self, model: str) -> Route | None:
         if model in self.aliases:
             return self.aliases[model]
         for pattern, route in self.aliases.items():
             if "*" in pattern and fnmatchcase(model, pattern):
                 return route
-        return Route(self.default) if self.default else None
+        return None
+
+    def route(self, model: str) -> Route | None:
+        return self.alias(model) or (Route(self.default) if self.default else None)
 
 
 def load(flags: Json) -> Settings:
