@@ -79,7 +79,12 @@ def test_the_shell_dies_with_a_killed_turnkeep(folder, pids, assert_ended):
 
 async def test_the_shell_inherits_no_key(make_agent, folder, home, monkeypatch):
     home.mkdir(exist_ok=True)
-    (home / "config.toml").write_text('[presets.unused]\napi_key_env = "OF_A_PRESET"')
+    (home / "config.toml").write_text("""
+        gateway.upstreams.cluster.key_env = "OF_AN_UPSTREAM"
+        [presets.unused]
+        api_key_env = "OF_A_PRESET"
+        mcp_connectors.wiki.token_env = "OF_A_CONNECTOR"
+    """)
     variables = {
         "ANTHROPIC_API_KEY": "hidden-1-hidden-1-hidden",
         "A_COPY": "Bearer hidden-1-hidden-1-hidden",
@@ -87,6 +92,8 @@ async def test_the_shell_inherits_no_key(make_agent, folder, home, monkeypatch):
         "OF_A_PRESET": "hidden-3",
         "OF_A_SESSION": "hidden-4",
         "PASSED_BY_VALUE": "hidden-5",
+        "OF_AN_UPSTREAM": "hidden-6",
+        "OF_A_CONNECTOR": "hidden-7",
         "ORDINARY": "shown",
     }
     for name, value in variables.items():

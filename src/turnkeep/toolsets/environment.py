@@ -2,15 +2,17 @@
 
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
 
 from turnkeep.agent import config_file
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import is_secret
 
 _KEY_NAME = re.compile(
     r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK", re.IGNORECASE
 )
+_NAMING_SETTINGS = ("api_key_env", "key_env", "token_env")
 _SEPARATORS = re.compile(r"""[\s=:,;@&'"]+""")
 
 
@@ -30,9 +32,16 @@ def without_keys() -> dict[str, str]:
 
 
 def _named_in_config() -> set[str]:
-    """Those of every preset, in force or not."""
-    with suppress(ConfigError):  # A file that cannot be read has configured nothing.
-        top = config_file.parse()
-        tables = (top, *config_file.presets(top).values())
-        return {str(table["api_key_env"]) for table in tables if "api_key_env" in table}
-    return set()
+    try:
+        return set(_variables_in(config_file.parse()))
+    except ConfigError:  # A file that cannot be read has configured nothing.
+        return set()
+
+
+def _variables_in(table: Json) -> Iterator[str]:
+    """Those of every preset, connector and upstream, in force or not."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _variables_in(value)
+        elif key in _NAMING_SETTINGS:
+            yield str(value)
