@@ -68,3 +68,16 @@ def test_a_wrong_file_is_named(folder, data, cause):
 
     with pytest.raises(ConfigError, match=cause):
         McpTools(folder / "m.json")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        (["a.json", "b.json"], {}, "not a list"),
+        ({}, {"timeout": 0}, "timeout must be"),
+        ({}, {"start_timeout": None}, "start_timeout must be"),
+    ],
+)
+def test_a_wrong_argument_is_named_before_any_server_starts(source, options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        McpTools(source, **options)

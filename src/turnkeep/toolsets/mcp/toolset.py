@@ -51,6 +51,9 @@ class McpTools:
         """A source is the path of a `.mcp.json`, or a mapping of servers by name."""
         if find_spec("mcp") is None:
             raise ConfigError('MCP needs an extra. In turnkeep\'s folder: pip install ".[mcp]"')
+        for name, seconds in (("timeout", timeout), ("start_timeout", start_timeout)):
+            if not (isinstance(seconds, int | float) and seconds > 0):
+                raise ConfigError(f"{name} must be a positive number of seconds.")
         self._servers: dict[str, Server] = {}
         for server in (server for source in sources for server in _read(source)):
             if self._servers.setdefault(server.name, server) != server:
@@ -194,6 +197,11 @@ def _read(source: Source) -> list[Server]:
         return [source]
     if isinstance(source, Mapping):
         return servers.from_mapping(source, Path.cwd())
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(
+            f"An MCP source is a path or a mapping of servers, not a {type(source).__name__}. "
+            "Give several as separate arguments."
+        )
     path = paths.expanded(source)
     return servers.from_file(path, servers.read_file(path))
 
