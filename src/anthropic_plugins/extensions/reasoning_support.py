@@ -5,8 +5,9 @@ from typing import Literal
 import msgspec
 
 from anthropic_plugins.model_table import look_up
-from anthropic_plugins.profiles import profile_of
+from anthropic_plugins.profiles import Profile, profile_of
 from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Model
 
@@ -42,7 +43,9 @@ class Support(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def declared(given: Json) -> Json:
     """Support as a user or a profile writes it, where `modes` and `efforts` are short forms."""
     fields = dict(given)
-    if isinstance(modes := fields.pop("modes", None), list):
+    if (modes := fields.pop("modes", None)) is not None:
+        if not isinstance(modes, list):
+            raise ValueError("modes takes a list")
         fields["thinking_types"] = [MODES.get(str(mode), (mode,))[0] for mode in modes]
     if "efforts" in fields:
         fields["effort_levels"] = fields.pop("efforts")
@@ -61,8 +64,17 @@ def support_of(config: Config, model: Model) -> Support:
         inferred["thinks_by_default"] = "adaptive" in types and "disabled" not in types
     configured = config["anthropic_reasoning_capabilities"] or {}
     return msgspec.convert(
-        inferred | declared(profile.reasoning) | table | discovered | configured, Support
+        inferred | _of_profile(profile) | table | discovered | configured, Support
     )
+
+
+def _of_profile(profile: Profile) -> Json:
+    try:
+        return declared(profile.reasoning)
+    except ValueError as error:
+        raise ConfigError(
+            f"Bad value for reasoning in the profile {profile.name}: {error}."
+        ) from None
 
 
 def _discovered(model: Model) -> Json:
@@ -72,15 +84,13 @@ def _discovered(model: Model) -> Json:
     def rank(level: str) -> int:
         return _EFFORT_ORDER.index(level) if level in _EFFORT_ORDER else len(_EFFORT_ORDER)
 
-    mentioned = {tag.partition(".")[0] for tag in (*model["tags"], *model["lacks"])}
+    known = {*model["tags"], *model["lacks"]}
+    mentioned = {tag.partition(".")[0] for tag in known}
     found: Json = {"context_management": supported("context_management.")}
     if "thinking" in mentioned:
         types = supported("thinking.types.")
         # Descriptors that predate the `disabled` entry leave it out, though a budget is optional.
-        if "enabled" in types and "thinking.types.disabled" not in (
-            *model["tags"],
-            *model["lacks"],
-        ):
+        if "enabled" in types and "thinking.types.disabled" not in known:
             types.append("disabled")
         found["thinking_types"] = types
     if "effort" in mentioned:
