@@ -9,6 +9,7 @@ from support import results_in, types_in
 
 from turnkeep import Agent, ConfigError, OutputError, ProviderError, SessionBusy, ToolContext
 from turnkeep.agent.bulk import pacer
+from turnkeep.store.store import Store
 from turnkeep.testing import Raw, Script, tool_use
 
 PROMPTS = [f"prompt {number}" for number in range(12)]
@@ -144,6 +145,20 @@ async def test_cancelling_the_reader_frees_the_job(endpoint, echo, make_agent):
     await asyncio.wait([reader])
 
     assert texts([each async for each in agent.amap(["a"], job="j")]) == {0: "A"}
+
+
+def test_run_that_loses_the_race_to_make_the_job_is_not_told_to_rename_it(
+    echo, make_agent, monkeypatch
+):
+    create = Store.create
+
+    def after_a_rival(store, row):
+        create(store, row)
+        return create(store, row)
+
+    monkeypatch.setattr(Store, "create", after_a_rival)
+
+    assert texts(make_agent().map(["a"], job="j")) == {0: "A"}
 
 
 def test_error_of_the_callers_own_code_is_raised_as_it_is(endpoint, make_agent):

@@ -29,7 +29,7 @@ class Pacer:
         self._failures = 0
         self._last_error: ProviderError | None = None
         self._tickets = itertools.count()
-        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[int, asyncio.Future[None]]] = []
         self._timer: asyncio.TimerHandle | None = None
 
     async def send(
@@ -78,7 +78,7 @@ class Pacer:
 
     async def _enter(self, ticket: int) -> None:
         admitted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (ticket, id(admitted), admitted))
+        heapq.heappush(self._waiting, (ticket, admitted))
         self._admit()
         try:
             await admitted
@@ -98,7 +98,7 @@ class Pacer:
             self._timer = asyncio.get_running_loop().call_later(wait, self._admit)
             return
         while self._waiting and self._out < int(self._width):
-            if not (admitted := heapq.heappop(self._waiting)[2]).cancelled():
+            if not (admitted := heapq.heappop(self._waiting)[1]).cancelled():
                 self._out += 1
                 admitted.set_result(None)
 
