@@ -1,6 +1,7 @@
 """A scripted Messages server on loopback, for tests of turnkeep and of programs built on it."""
 
 from turnkeep.testing.bank import BankModel
+from turnkeep.testing.endpoint import ScriptedEndpoint
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.script import (
     Raw,
@@ -11,7 +12,7 @@ from turnkeep.testing.script import (
     thinking,
     tool_use,
 )
-from turnkeep.testing.server import Request, ScriptedEndpoint
+from turnkeep.testing.server import Request
 
 __all__ = [
     "BankModel",

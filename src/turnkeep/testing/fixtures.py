@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from turnkeep.testing.server import ScriptedEndpoint
+from turnkeep.testing.endpoint import ScriptedEndpoint
 
 
 @pytest.fixture

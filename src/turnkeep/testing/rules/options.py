@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
-from turnkeep.testing.claude_models import Rules
+from turnkeep.testing.rules.models import Rules
 
 _KEYS = {
     "thinking": {"type", "budget_tokens", "display", "block_binding"},

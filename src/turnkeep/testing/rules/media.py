@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks
-from turnkeep.testing.claude_models import Rules
 
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _MOST_ENCODED_BYTES = 10 * 2**20
@@ -15,7 +14,7 @@ _MANY_IMAGES = 20
 _LONGEST_SIDE, _LONGEST_SIDE_AMONG_MANY = 8000, 2000
 
 
-def media_problems(body: Json, _: Rules) -> Iterator[str]:
+def media_problems(body: Json) -> Iterator[str]:
     images = [(path, b["source"]) for path, b in all_blocks(body) if b["type"] == "image"]
     if len(images) > _MOST_IMAGES:
         yield f"too much media: {len(images)} images > {_MOST_IMAGES}"
