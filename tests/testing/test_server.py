@@ -152,11 +152,28 @@ def test_the_queue_comes_first_then_the_responder_then_a_404(scripted_endpoint, 
         client.messages.create(**HELLO)
 
 
-def test_a_responder_s_own_mistake_reaches_the_test(scripted_endpoint, client):
-    scripted_endpoint.responder = lambda request: request.body["nothing"]
+@pytest.mark.parametrize(
+    ("responder", "words"),
+    [
+        (lambda request: request.body["nothing"], "KeyError"),
+        (lambda _: "Hello", "a Script or a Raw, not a str"),
+        (lambda _: Script([tool_use("tag", {"names": {"a"}})]), "set is not JSON"),
+        (lambda _: Script(["Hello"], delta_size=0), "delta_size"),
+    ],
+)
+def test_a_responder_s_own_mistake_reaches_the_test(
+    scripted_endpoint, client, streaming, responder, words
+):
+    scripted_endpoint.responder = responder
 
-    with pytest.raises(anthropic.InternalServerError, match="KeyError"):
-        client.messages.create(**HELLO)
+    with pytest.raises(anthropic.InternalServerError, match=words):
+        client.messages.create(**HELLO, stream=streaming)
+
+
+def test_a_lone_string_is_one_block_and_not_one_for_each_letter(scripted_endpoint, client):
+    scripted_endpoint.play(Script("Hello"))
+
+    assert [block.text for block in client.messages.create(**HELLO).content] == ["Hello"]
 
 
 def test_key_and_window_are_enforced_once_set(scripted_endpoint, client):

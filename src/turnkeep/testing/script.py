@@ -45,7 +45,7 @@ class Script:
     hangs up, `error` sends an overloaded_error event, and `bad_frame` sends one that is not JSON.
     """
 
-    blocks: Sequence[Json | str] = ()
+    blocks: Sequence[Json | str] | Json = ()
     stop_reason: str | None = None
     usage: Json | None = field(default_factory=lambda: {"input_tokens": 10, "output_tokens": 5})
     fields: Json = field(default_factory=dict)
@@ -60,9 +60,12 @@ class Script:
     def __post_init__(self) -> None:
         if self.fault not in (None, *get_args(Fault)):
             raise ValueError(f"{self.fault!r} is no fault. Choose from {get_args(Fault)}.")
+        if self.delta_size < 1:
+            raise ValueError("delta_size is 1 or more.")
 
     def message(self, model: str) -> Json:
-        content = [text(block) if isinstance(block, str) else dict(block) for block in self.blocks]
+        blocks = [self.blocks] if isinstance(self.blocks, str | dict) else self.blocks
+        content = [text(block) if isinstance(block, str) else dict(block) for block in blocks]
         has_calls = any(block["type"] == "tool_use" for block in content)
         return {
             "id": f"msg_{os.urandom(8).hex()}",
@@ -143,15 +146,9 @@ def _opened(block: Json, cut: Cutter) -> tuple[Json, list[Json]]:
                 deltas.append({"type": "signature_delta", "signature": signature})
             return block | {"thinking": ""} | ({"signature": ""} if signature else {}), deltas
         case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use", "input": given}:
-            whole = (
-                given
-                if isinstance(given, str)
-                else json.dumps(given, ensure_ascii=False)
-                if given
-                else ""
-            )
-            deltas = [
-                {"type": "input_json_delta", "partial_json": piece} for piece in cut(whole) or [""]
-            ]
+            if not isinstance(given, str):
+                given = json.dumps(given, ensure_ascii=False) if given else ""
+            pieces = cut(given) or [""]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
             return block | {"input": {}}, deltas
     return block, []

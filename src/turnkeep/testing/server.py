@@ -71,74 +71,72 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers.get("content-length", 0))
         if len(data := self.rfile.read(length)) < length:
             raise ConnectionResetError
-        request = Request(
-            self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, data
-        )
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(self.command, self.path, headers, data)
         with suppress(ValueError):
             request.body = json.loads(data)
         try:
-            answer = self._answer(request)
-            self._send_raw(answer) if isinstance(answer, Raw) else self._play(answer, request)
-        except OSError:
+            self._respond(request)
+        except OSError:  # It is also a responder's way to drop the connection.
             request.hung_up.set()
             raise
+        except Exception as error:  # In this thread, the test would never hear of it.
+            words = f"The test's script or responder raised {error!r}"
+            self._send_raw(Raw.error(500, "api_error", words, {"x-should-retry": "false"}))
 
     do_GET = do_DELETE = do_POST
 
-    def _answer(self, request: Request) -> Script | Raw:
-        try:
-            return self.server.endpoint._answer(request)
-        except OSError:
-            raise  # A responder's way to drop the connection.
-        except Exception as error:  # In this thread, the test would never hear of it.
-            words = f"The test's responder raised {error!r}"
-            return Raw.error(500, "api_error", words, {"x-should-retry": "false"})
+    def _respond(self, request: Request) -> None:
+        match answer := self.server.endpoint._answer(request):
+            case Raw():
+                self._send_raw(answer)
+            case Script():
+                self._play(answer, request)
+            case _:
+                raise TypeError(f"an answer is a Script or a Raw, not a {type(answer).__name__}")
 
     def _send_raw(self, raw: Raw) -> None:
         data = raw.data()
-        self._send_head(
-            raw.status, raw.content_type, {"content-length": str(len(data)), **raw.headers}
-        )
+        headers = {"content-length": str(len(data)), **raw.headers}
+        self._send_head(raw.status, raw.content_type, headers)
         self.wfile.write(data)
 
     def _send_head(self, status: int, content_type: str, headers: dict[str, str]) -> None:
         self.send_response(status)
         request_id = f"req_{len(self.server.endpoint.requests)}"
-        for name, value in {
-            "content-type": content_type,
-            "request-id": request_id,
-            **headers,
-        }.items():
+        usual = {"content-type": content_type, "request-id": request_id}
+        for name, value in (usual | headers).items():
             self.send_header(name, value)
         self.end_headers()
 
     def _play(self, script: Script, request: Request) -> None:
         message = script.message(request.body["model"])
         signing.sign(request.body, message["content"], self.server.endpoint.signer)
+        data = Raw(message).data()  # Before the headers, while a mistake can still be told.
         if script.header_delay:
             self._wait(request, script.header_delay)
-        if not request.body.get("stream"):
-            return self._play_whole(script, message, request)
+        if request.body.get("stream"):
+            self._play_stream(script, message, request)
+        else:
+            self._play_whole(script, data, request)
+
+    def _play_stream(self, script: Script, message: Json, request: Request) -> None:
         self._send_head(200, "text/event-stream", {"transfer-encoding": "chunked"})
         for number, event in enumerate(stream_events(message, script.cut)):
-            if script.fault and script.at in (
-                number,
-                event["type"],
-                event.get("delta", {}).get("type"),
-            ):
+            names = number, event["type"], event.get("delta", {}).get("type")
+            if script.fault and script.at in names:
                 self._strike(script, request)
                 break
             if script.delta_delay and event["type"] == "content_block_delta":
                 self._wait(request, script.delta_delay)
             self._send_chunk(frame(event))
-        return self._send_chunk(b"")
+        self._send_chunk(b"")
 
-    def _play_whole(self, script: Script, message: Json, request: Request) -> None:
+    def _play_whole(self, script: Script, data: bytes, request: Request) -> None:
         if script.fault == "error":
             return self._send_raw(Raw(_OVERLOADED, 529))
         if script.fault in ("stall", "drop"):
             self._strike(script, request)
-        data = Raw(message).data()
         return self._send_raw(Raw(data[: len(data) // 2] if script.fault else data))
 
     def _strike(self, script: Script, request: Request) -> None:
