@@ -102,6 +102,24 @@ def test_a_search_is_bounded_in_output_and_in_time(call, folder, monkeypatch):
     assert "took too long" in call("grep", pattern="(a+)+$")
 
 
+def test_a_glob_may_begin_with_the_folders_whole_path(call, folder):
+    (folder / "sub").mkdir()
+    for name in ("a.txt", "sub/b.txt"):
+        (folder / name).touch()
+
+    assert call("list", glob=f"{folder}/*.txt") == "a.txt"
+    assert call("list", glob=f"{folder}/**/*.txt") == "a.txt\nsub/b.txt"
+
+
+def test_a_pattern_that_overflows_gives_no_traceback(call):
+    assert call("grep", pattern="a{99999999999}").startswith("error: The pattern is not a valid")
+
+
+def test_writing_to_a_folders_name_makes_no_file_in_its_way(call, folder):
+    assert "names a folder" in call("write", path="docs/", content="")
+    assert not (folder / "docs").exists()
+
+
 def test_a_search_imports_nothing_from_the_folder(call, folder, monkeypatch):
     put(folder, {"pathspec.py": "open('ran', 'w')", "json.py": "open('ran', 'w')"})
     monkeypatch.chdir(folder)

@@ -98,6 +98,8 @@ def main(
     root: str, start: str, glob: str | None, max_bytes: int, pattern: str | None = None
 ) -> None:
     os.chdir(root)
+    if glob and glob.startswith(f"{root}/"):  # The model is told the folder's whole path.
+        glob = glob.removeprefix(root)
     lines = _names(start, glob, deep=bool(glob) or pattern is not None)
     if pattern is not None:
         lines = _matches(lines, re.compile(pattern), max_bytes)
@@ -112,7 +114,7 @@ def main(
 if __name__ == "__main__":
     try:
         main(**json.loads(sys.argv[1]))
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         sys.exit(f"The pattern is not a valid regular expression: {error}.")
     except (OSError, ValueError, RecursionError) as error:
         sys.exit(f"The search failed: {error}.")

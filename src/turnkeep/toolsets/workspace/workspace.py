@@ -208,6 +208,8 @@ class Workspace:
             found = files.inside(self.folder, path)
             if ".git" in self._name(found).lower().split("/"):
                 raise ValueError("git runs what is written in .git, so it is left alone")
+            if path.endswith("/"):
+                raise ValueError("that names a folder. Write a file in it, and it is made too")
             if content is None:
                 text = files.read_text(found)
                 after = texts.edited(text, old_text, new_text, everywhere=replace_all)
