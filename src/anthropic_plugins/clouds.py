@@ -18,18 +18,27 @@ class _Conventions(NamedTuple):
     key: str | None = None
     regions: tuple[str, ...] = ()
     projects: tuple[str, ...] = ()
-    extra: tuple[str, str] | None = None
+    extra: str | None = None
+    module: str | None = None
+    """What the extra installs. It finds the machine's credentials."""
 
 
-_AWS = ("AWS_BEARER_TOKEN_BEDROCK", ("AWS_REGION", "AWS_DEFAULT_REGION"), (), ("bedrock", "boto3"))
+_BEDROCK = _Conventions(
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    regions=("AWS_REGION", "AWS_DEFAULT_REGION"),
+    extra="bedrock",
+    module="boto3",
+)
 _CLOUDS = {
-    "bedrock": _Conventions("ANTHROPIC_BEDROCK_BASE_URL", *_AWS),
-    "bedrock-mantle": _Conventions("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", *_AWS),
+    "bedrock": _BEDROCK,
+    "bedrock-mantle": _BEDROCK._replace(url="ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
     "vertex": _Conventions(
         "ANTHROPIC_VERTEX_BASE_URL",
         regions=("CLOUD_ML_REGION",),
         projects=("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"),
-        extra=("vertex", "google.auth"),
+        extra="vertex",
+        module="google.auth",
     ),
     "foundry": _Conventions("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_API_KEY"),
 }
@@ -66,14 +75,14 @@ def check(config: Config, profile: Profile) -> None:
     for key, variables in (("cloud_region", cloud.regions), ("cloud_project", cloud.projects)):
         if variables and not config[key]:
             raise ConfigError(f"The profile {profile.name} needs {key}. Set it, or {variables[0]}.")
-    if cloud.extra and not _is_installed(cloud.extra[1]):
+    if cloud.module and not _is_installed(cloud.module):
         raise ConfigError(
             f"The profile {profile.name} needs an extra. "
-            f'Run pip install ".[{cloud.extra[0]}]" in turnkeep\'s folder.'
+            f'Run pip install ".[{cloud.extra}]" in turnkeep\'s folder.'
         )
     if config["api_key"]:
         return
-    if not cloud.extra:
+    if not cloud.module:
         raise ConfigError(f"There is no key for {profile.name}. Set api_key, or {cloud.key}.")
     if not _is_trusted(config, profile):
         raise ConfigError(

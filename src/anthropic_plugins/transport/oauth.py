@@ -91,13 +91,12 @@ class _Login:
             event_hooks={"request": [_note_grant]},
         )
         source = _source(http)
-        is_profile = isinstance(source, sdk.CredentialsFile)
-        named = source.resolved_base_url if isinstance(source, sdk.CredentialsFile) else None
+        profile = source if isinstance(source, sdk.CredentialsFile) else None
+        named = profile.resolved_base_url if profile else None
         home = named or os.environ.get("ANTHROPIC_BASE_URL", "").strip() or OFFICIAL_URL
         if source and origin_of(home) == origin_of(endpoint.base_url):
             source.bind_base_url(endpoint.base_url)
-            if isinstance(source, sdk.CredentialsFile):
-                self._extra_headers = source.extra_headers()
+            self._extra_headers = profile.extra_headers() if profile else {}
             return sdk.TokenCache(source)
         http.close()
         if endpoint.login and not endpoint.login.is_required:
@@ -105,7 +104,7 @@ class _Login:
         if not source:
             raise ConfigError(f"There is no credential for {endpoint.base_url}. {_HOW}")
         raise ConfigError(
-            f"The {'profile' if is_profile else 'workload identity'} is for "
+            f"The {'profile' if profile else 'workload identity'} is for "
             f"{origin_of(home)[1]}, so its token is not sent to {endpoint.base_url}. "
             "Change base_url, or name this endpoint in the profile or in ANTHROPIC_BASE_URL."
         )
