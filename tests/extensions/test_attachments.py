@@ -3,6 +3,7 @@ import io
 import json
 import random
 import struct
+from pathlib import Path
 
 import pytest
 from support import flat, needs_recordings, recorded_exchanges, results_in, types_in
@@ -256,3 +257,29 @@ def test_recorded_citations_reach_the_reply_from_a_request_of_the_recorded_shape
     first = reply.citations[0]
     assert (first["title"], first["start_page_number"]) == ("sample.pdf", 1)
     assert reply.text[: first["end"]].endswith('"Sample PDF"')
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        Attachment("a.txt", "text, not bytes"),
+        Attachment(url="file:///etc/hosts"),
+        Attachment(),
+        Attachment("a.txt", b"both", "https://example.com/a.txt"),
+        Attachment(5, b"words"),
+        Path("nul\0.txt"),
+    ],
+)
+def test_malformed_attachment_is_a_config_error_before_any_request(endpoint, session, given):
+    with pytest.raises(ConfigError):
+        session.send("Read", attachments=[given])
+
+    assert (endpoint.requests, session.messages) == ([], [])
+
+
+def test_half_a_surrogate_pair_in_a_name_is_replaced(endpoint, session):
+    endpoint.reply("Ok")
+
+    session.send("Read", attachments=[Attachment("a\udcff.txt", b"words")])
+
+    assert session.assets.list()[0]["name"] == "a\ufffd.txt"

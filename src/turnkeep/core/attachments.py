@@ -9,6 +9,8 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean_text
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_within
 
+_BYTES = (bytes, bytearray, memoryview)
+
 
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
@@ -36,23 +38,38 @@ AttachmentLike = os.PathLike[str] | bytes | str | RemoteFile | Attachment
 def load(given: AttachmentLike) -> Attachment:
     """A string is never taken for a file's name: strings come from users and models."""
     if isinstance(given, Attachment):
-        return given
+        return _checked(given)
     if isinstance(given, RemoteFile):
-        return Attachment(given.name, remote=given)
-    if isinstance(given, bytes | bytearray | memoryview):
-        return Attachment(data=bytes(given))
+        return _checked(Attachment(given.name, remote=given))
+    if isinstance(given, _BYTES):
+        return _checked(Attachment(data=bytes(given)))
     if isinstance(given, os.PathLike):
-        return _read(Path(given))
-    if (
-        isinstance(given, str)
-        and given.lower().startswith(("http://", "https://"))
-        and given.isprintable()
-    ):
+        return _checked(_read(Path(os.fsdecode(given))))
+    if _is_url(given):
         return Attachment(re.split("[?#]", given)[0].rpartition("/")[2] or None, url=given)
     raise ConfigError(
         "An attachment is a pathlib.Path, bytes or an http(s) URL. A string is never taken for "
         "the name of a file: write Path(name)."
     )
+
+
+def _is_url(value: object) -> bool:
+    is_text = isinstance(value, str) and value.isprintable()
+    return is_text and str(value).lower().startswith(("http://", "https://"))
+
+
+def _checked(given: Attachment) -> Attachment:
+    name, data, url, remote = given.name, given.data, given.url, given.remote
+    has_one = sum(each is not None for each in (data, url, remote)) == 1
+    if not has_one or not (isinstance(data, _BYTES) or _is_url(url) or type(remote) is RemoteFile):
+        raise ConfigError("An Attachment has one of data (bytes), url (http or https) and remote.")
+    if not isinstance(name, str | None):
+        raise ConfigError("An attachment's name is a string.")
+    if data is not None and len(data := bytes(data)) > MAX_PROMPT_BYTES:
+        raise ConfigError(
+            f"Cannot attach {name or 'it'}: it is over {MAX_PROMPT_BYTES // MIB} MiB."
+        )
+    return Attachment(name and clean_text(name), data, url, remote)
 
 
 def _read(path: Path) -> Attachment:
@@ -62,6 +79,8 @@ def _read(path: Path) -> Attachment:
         data = read_within(path, MAX_PROMPT_BYTES)
     except OSError as error:
         raise ConfigError(f"Cannot attach {path}: {error.strerror}.") from None
+    except ValueError:
+        raise ConfigError(f"Cannot attach {str(path)!r}: no file can have that name.") from None
     if data is None:
         raise ConfigError(f"Cannot attach {path}: it is over {MAX_PROMPT_BYTES // MIB} MiB.")
-    return Attachment(clean_text(path.name), data)
+    return Attachment(path.name, data)
