@@ -125,13 +125,15 @@ class Runs:
 
     def reset(self) -> None:
         self._by_id: dict[str, Run] = {}
+        self._by_session: dict[str, tuple[Run, ...]] = {}
         self._lock = threading.Lock()
 
     def start(self, run: Run, work: Callable[[], Awaitable[Any]]) -> None:
         with self._lock:
             if self._by_id.setdefault(run.request_id, run) is not run:
                 raise ConfigError(f"Request id {run.request_id!r} is in use. Give each its own.")
-        run.start(work, lambda: self._by_id.pop(run.request_id, None))
+            self._by_session[run.session_key] = (*self._by_session.get(run.session_key, ()), run)
+        run.start(work, lambda: self._forget(run))
 
     def cancel(self, request_id: str) -> bool:
         run = self._by_id.get(request_id)
@@ -142,13 +144,22 @@ class Runs:
 
     def ending(self, session_key: str) -> list[Run]:
         """Cancelled runs that still hold the session, and that a new writer can simply outwait."""
-        return [run for run in self.active() if run.cancelled and run.session_key == session_key]
+        return [run for run in self._by_session.get(session_key, ()) if run.cancelled]
 
     async def outwait(self, session_key: str, own: Run | None = None) -> None:
         for run in self.ending(session_key):
             if run is own:
                 return  # Runs are in the order of their start, so two never wait for each other.
             await to_the_end(asyncio.ensure_future(run.over()))
+
+    def _forget(self, run: Run) -> None:
+        key = run.session_key
+        with self._lock:
+            self._by_id.pop(run.request_id, None)
+            if others := tuple(each for each in self._by_session.get(key, ()) if each is not run):
+                self._by_session[key] = others
+            else:
+                self._by_session.pop(key, None)
 
 
 _all: "weakref.WeakSet[Runs]" = weakref.WeakSet()
