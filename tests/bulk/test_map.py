@@ -2,14 +2,14 @@ import asyncio
 import contextvars
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from support import results_in, types_in
 
 from turnkeep import Agent, ConfigError, OutputError, ProviderError, SessionBusy, ToolContext
 from turnkeep.agent.bulk import pacer
-from turnkeep.store.store import Store
+from turnkeep.store import sessions
 from turnkeep.testing import Raw, Script, tool_use
 
 PROMPTS = [f"prompt {number}" for number in range(12)]
@@ -150,13 +150,13 @@ async def test_cancelling_the_reader_frees_the_job(endpoint, echo, make_agent):
 def test_run_that_loses_the_race_to_make_the_job_is_not_told_to_rename_it(
     echo, make_agent, monkeypatch
 ):
-    create = Store.create
+    insert = sessions.insert
 
-    def after_a_rival(store, row):
-        create(store, row)
-        return create(store, row)
+    def after_a_rival(sql, row):
+        insert(sql, replace(row, key=f"rival of {row.key}"))
+        return insert(sql, row)
 
-    monkeypatch.setattr(Store, "create", after_a_rival)
+    monkeypatch.setattr(sessions, "insert", after_a_rival)
 
     assert texts(make_agent().map(["a"], job="j")) == {0: "A"}
 

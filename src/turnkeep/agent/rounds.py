@@ -63,7 +63,7 @@ class Rounds:
             if not await self._take(entries) or self._is_too_dear():
                 return
         self._emit(
-            NoticeEvent("limit", f"Stopped after {config['max_rounds']} rounds (max_rounds).")
+            NoticeEvent("limit", f"Stopped after round {config['max_rounds']} (max_rounds).")
         )
 
     async def _take(self, entries: list[Entry]) -> bool:

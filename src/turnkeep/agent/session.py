@@ -1,39 +1,32 @@
 """A conversation. Each method that does I/O has an async twin, over the same code."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from turnkeep.agent import edits, upkeep, views
 from turnkeep.agent.assets import Assets
 from turnkeep.agent.context import TokenCount, context_tokens
+from turnkeep.agent.driver import Driver
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
-from turnkeep.agent.orders import Order
-from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
 from turnkeep.agent.sync_loop import background_loop, wait_for
-from turnkeep.agent.turn import Turn
-from turnkeep.core import ui
 from turnkeep.core.attachments import AttachmentLike
-from turnkeep.core.config import HOST_SETTINGS, Config
-from turnkeep.core.errors import SessionBusy
-from turnkeep.core.events import Emit, Event
-from turnkeep.core.history import History, new_id
+from turnkeep.core.config import Config
+from turnkeep.core.events import Event
+from turnkeep.core.history import History
 from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.messages import Message, Native, Reply, ToolCall
-from turnkeep.core.text import checked_name, one_line
+from turnkeep.core.text import one_line
 from turnkeep.core.usage import Usage
 
 if TYPE_CHECKING:
     import typing_extensions
 
     Out = typing_extensions.TypeVar("Out", default=Any)
-
-T = TypeVar("T")
 
 
 class Session:
@@ -42,8 +35,7 @@ class Session:
     def __init__(self, runtime: Runtime, journal: Journal) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._streamed: Run | None = None
-        self._last_order: Order | None = None
+        self._driver = Driver(runtime, journal)
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -62,14 +54,10 @@ class Session:
         **config: Any,
     ) -> "Reply[Out]":
         """Run one whole turn, tool rounds included. `config` holds for this turn alone."""
-        config.update(
-            request_id=request_id,
-            attachments=attachments,
-            output=output,
-            context=context,
-            idempotency_key=idempotency_key,
+        _add_options(config, request_id, attachments, output, context, idempotency_key)
+        return cast(
+            "Reply[Out]", self._driver.turn(background_loop(), prompt or "", config).result()
         )
-        return cast("Reply[Out]", self._start(background_loop(), prompt or "", config).result())
 
     async def asend(
         self,
@@ -82,14 +70,8 @@ class Session:
         idempotency_key: str | None = None,
         **config: Any,
     ) -> "Reply[Out]":
-        config.update(
-            request_id=request_id,
-            attachments=attachments,
-            output=output,
-            context=context,
-            idempotency_key=idempotency_key,
-        )
-        run = self._start(asyncio.get_running_loop(), prompt or "", config)
+        _add_options(config, request_id, attachments, output, context, idempotency_key)
+        run = self._driver.turn(asyncio.get_running_loop(), prompt or "", config)
         return cast("Reply[Out]", await run.aresult())
 
     def stream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> Stream:
@@ -98,28 +80,32 @@ class Session:
         With `detach`, it finishes without its reader.
         """
         queue: SimpleQueue[Event | None] = SimpleQueue()
-        return Stream(self._start(background_loop(), prompt, options, queue.put, detach), queue)
+        return Stream(
+            self._driver.turn(background_loop(), prompt, options, queue.put, detach), queue
+        )
 
     def astream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> AsyncStream:
         mailbox, loop = Mailbox(), asyncio.get_running_loop()
-        return AsyncStream(self._start(loop, prompt, options, mailbox.put, detach), mailbox)
+        return AsyncStream(self._driver.turn(loop, prompt, options, mailbox.put, detach), mailbox)
 
     def resume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
         """Go on with a turn that failed, was interrupted or is paused."""
         options["results"] = results
-        return cast(Reply[Any], self._start(background_loop(), None, options).result())
+        return cast(Reply[Any], self._driver.turn(background_loop(), None, options).result())
 
     async def aresume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
         options["results"] = results
-        run = self._start(asyncio.get_running_loop(), None, options)
+        run = self._driver.turn(asyncio.get_running_loop(), None, options)
         return cast(Reply[Any], await run.aresult())
 
     def decide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
         """Allow or deny a pending call. The next `resume` acts on it."""
-        self._blocking(edits.decide, self._runtime, self._journal, call_id, allow, reason)
+        self._driver.blocking(edits.decide, self._runtime, self._journal, call_id, allow, reason)
 
     async def adecide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
-        await self._awaiting(edits.decide, self._runtime, self._journal, call_id, allow, reason)
+        await self._driver.awaiting(
+            edits.decide, self._runtime, self._journal, call_id, allow, reason
+        )
 
     # What it holds
 
@@ -189,34 +175,21 @@ class Session:
 
     def last_messages(self, count: int) -> list[Message]:
         """The end of `messages`, at a cost that depends little on the rest."""
-        entries = self._history().entries
-        prompts = [
-            at for at, entry in enumerate(entries[: -count or None]) if entry.kind == "prompt"
-        ]
-        start = prompts[-1] if prompts else 0
-        while len(found := views.messages(entries, self._converter(), start)) < count and start:
-            start = max((at for at in prompts if at <= 2 * start - len(entries)), default=0)
-        return found[-count:] if count else []
+        return views.last_messages(self._history().entries, self._converter(), count)
 
     async def amessages(self, last: int | None = None) -> list[Message]:
-        return await self._awaiting(
+        return await self._driver.awaiting(
             lambda: self.messages if last is None else self.last_messages(last)
         )
 
     async def apending(self) -> list[ToolCall]:
-        return await self._awaiting(lambda: self.pending)
+        return await self._driver.awaiting(lambda: self.pending)
 
     def all_messages(self) -> list[Message]:
         """The messages, with failed and rewound ones (marked `set_aside`) among them."""
-        entries, store, converter = self._history().entries, self._journal.store, self._converter()
-        live = {m["metadata"]["entry"]: m for m in views.messages(entries, converter)}
+        entries, store = self._history().entries, self._journal.store
         written = store.written_by(self._journal.row) if store else []
-        every = sorted({e.id: e for e in (*entries, *written)}.values(), key=lambda e: e.created)
-        return [
-            live.get(entry.id) or views.set_aside(entry, converter)
-            for entry in every
-            if entry.message or entry.kind == "failure"
-        ]
+        return views.all_messages(entries, written, self._converter())
 
     def check_ready(self) -> None:
         """Raise ConfigError if no request could be made with these settings, as without a key."""
@@ -227,25 +200,20 @@ class Session:
 
     def configure(self, **overrides: Any) -> None:
         """Store settings with the session. None removes one; a secret is refused."""
-        edits.configure(
-            self._runtime, self._journal, self._runtime.registry.schema.check(overrides)
-        )
+        changes = self._runtime.registry.schema.check(overrides)
+        edits.configure(self._runtime, self._journal, changes)
 
     async def aconfigure(self, **overrides: Any) -> None:
-        await self._journal.run(
-            edits.configure,
-            self._runtime,
-            self._journal,
-            self._runtime.registry.schema.check(overrides),
-        )
+        changes = self._runtime.registry.schema.check(overrides)
+        await self._journal.run(edits.configure, self._runtime, self._journal, changes)
 
     def compact(self, *, request_id: str | None = None) -> str | None:
         """Put a summary in place of the old turns, and return it. None if there are none."""
-        summary: str | None = self._start_compaction(background_loop(), request_id).result()
+        summary: str | None = self._driver.compaction(background_loop(), request_id).result()
         return summary
 
     async def acompact(self, *, request_id: str | None = None) -> str | None:
-        run = self._start_compaction(asyncio.get_running_loop(), request_id)
+        run = self._driver.compaction(asyncio.get_running_loop(), request_id)
         summary: str | None = await run.aresult()
         return summary
 
@@ -257,93 +225,43 @@ class Session:
 
     def extend(self, messages: Iterable[Any]) -> None:
         """Append a history made elsewhere: core messages, native mappings or SDK objects."""
-        self._blocking(edits.extend, self._runtime, self._journal, messages)
+        self._driver.blocking(edits.extend, self._runtime, self._journal, messages)
 
     async def aextend(self, messages: Iterable[Any]) -> None:
-        await self._awaiting(edits.extend, self._runtime, self._journal, messages)
+        await self._driver.awaiting(edits.extend, self._runtime, self._journal, messages)
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
         """A new session that shares the first `at` turns (negative: all but the last few)."""
-        return Session(self._runtime, self._blocking(edits.fork, self._journal, at, id))
+        return Session(self._runtime, self._driver.blocking(edits.fork, self._journal, at, id))
 
     async def afork(self, at: int | None = None, *, id: str | None = None) -> "Session":
-        return Session(self._runtime, await self._awaiting(edits.fork, self._journal, at, id))
+        return Session(
+            self._runtime, await self._driver.awaiting(edits.fork, self._journal, at, id)
+        )
 
     def rewind(self, to: int = -1) -> None:
         """Keep the first `to` turns (negative: drop the last few). The rest stays in the store."""
-        self._blocking(edits.rewind, self._journal, to)
+        self._driver.blocking(edits.rewind, self._journal, to)
 
     async def arewind(self, to: int = -1) -> None:
-        await self._awaiting(edits.rewind, self._journal, to)
+        await self._driver.awaiting(edits.rewind, self._journal, to)
 
     def ui_elements(self) -> list[Json]:
         """An element for each setting in force, with its `value`."""
         return wait_for(self.aui_elements())
 
     async def aui_elements(self) -> list[Json]:
-        registry = self._runtime.registry
         config = await self._journal.run(lambda: self.config)
-        models = [] if config["local"] else await registry.provider(config).get_models(config)
-        active = registry.activate(config, registry.provider(config).select_model(config, models))
-        drawn = [
-            element
-            for plugin in (active.provider, *active.extensions)
-            for element in plugin.get_ui_elements(config, active.model, models)
-        ]
-        drawn += ui.elements(HOST_SETTINGS)
-        return [{"value": config.get(element.get("key", "")), **element} for element in drawn]
-
-    # The code that the twins share
-
-    def _start(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        prompt: str | None,
-        options: Json,
-        reader: Emit | None = None,
-        detach: bool = False,
-    ) -> Run:
-        request_id = options.pop("request_id", None) or f"turn_{new_id()}"
-        order = Order.of(prompt, options, self._runtime.registry.schema)
-        if self._streamed:
-            self._streamed.cancel()
-        ending = self._runtime.runs.ending(self._journal.row.key)
-        if any(run.loop is not loop and not run.can_end_while_blocking() for run in ending):
-            raise SessionBusy(
-                "A cancelled async turn of this session has yet to end on its event loop. "
-                "Await its stream's aclose() first, or use asend."
-            )
-        run = Run(checked_name(request_id, "request_id"), self._journal.row.key, loop)
-        run.detached = detach
-        self._streamed = run if reader and not detach else None
-        self._runtime.runs.start(
-            run, Turn(self._runtime, self._journal, order, run, reader, self._last_order).perform
-        )
-        if prompt is not None:
-            self._last_order = replace(order, prompt=None, attachments=())
-        return run
-
-    def _start_compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:
-        run = Run(request_id or f"compaction_{new_id()}", self._journal.row.key, loop)
-        self._runtime.runs.start(run, lambda: upkeep.compact(self._runtime, self._journal, run))
-        return run
-
-    def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
-        self._outwait_cancelled()
-        return function(*arguments)
-
-    async def _awaiting(self, function: Callable[..., T], *arguments: Any) -> T:
-        await self._runtime.runs.outwait(self._journal.row.key)
-        return await self._journal.run(function, *arguments)
-
-    def _outwait_cancelled(self) -> None:
-        if (store := self._journal.store) and store.workers.is_current:
-            return  # The cancelled turn needs this very thread in order to end.
-        for run in self._runtime.runs.ending(self._journal.row.key):
-            run.join()
+        return await self._runtime.registry.ui_elements(config)
 
     def _history(self) -> History:
-        return self._blocking(self._journal.refresh)
+        return self._driver.blocking(self._journal.refresh)
 
     def _converter(self) -> views.Converter:
         return self._runtime.converter(self._journal.row.overrides)
+
+
+def _add_options(config: Json, *values: Any) -> None:
+    """In place, since settings are checked in place, so that no frame keeps a bare secret."""
+    names = "request_id", "attachments", "output", "context", "idempotency_key"
+    config.update(zip(names, values, strict=True))

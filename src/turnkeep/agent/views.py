@@ -58,6 +58,28 @@ def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> 
     return viewed
 
 
+def last_messages(entries: Sequence[Entry], converter: Converter, count: int) -> list[Message]:
+    """It converts from ever earlier prompts on, until it has enough."""
+    prompts = [at for at, entry in enumerate(entries[: -count or None]) if entry.kind == "prompt"]
+    start = prompts[-1] if prompts else 0
+    while len(found := messages(entries, converter, start)) < count and start:
+        start = max((at for at in prompts if at <= 2 * start - len(entries)), default=0)
+    return found[-count:] if count else []
+
+
+def all_messages(
+    branch: Sequence[Entry], written: Sequence[Entry], converter: Converter
+) -> list[Message]:
+    """Those of the branch, and among them by time what else the session has written."""
+    live = {each["metadata"]["entry"]: each for each in messages(branch, converter)}
+    every = {entry.id: entry for entry in (*branch, *written)}.values()
+    return [
+        live.get(entry.id) or set_aside(entry, converter)
+        for entry in sorted(every, key=lambda entry: entry.created)
+        if entry.message or entry.kind == "failure"
+    ]
+
+
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
     message = converter.of(entry)
     message["metadata"] |= {"native_indices": native_indices, "entry": entry.id}

@@ -7,9 +7,11 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from turnkeep.core.config import Config, Schema
+from turnkeep.core import ui
+from turnkeep.core.config import HOST_SETTINGS, Config, Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.interop import ToolInterop
+from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, Model, Plugin, Provider
 
 log = logging.getLogger("turnkeep")
@@ -87,3 +89,16 @@ class Registry:
             waiting = [each for each in waiting if each not in ready]
             tags.update(tag for each in ready for tag in each.get_tags(config, model))
         return Active(provider, tuple(active), model, frozenset(tags), tuple(waiting))
+
+    async def ui_elements(self, config: Config) -> list[Json]:
+        """An element for each setting in force, with its `value`."""
+        provider = self.provider(config)
+        models = [] if config["local"] else await provider.get_models(config)
+        active = self.activate(config, provider.select_model(config, models))
+        drawn = [
+            element
+            for plugin in (provider, *active.extensions)
+            for element in plugin.get_ui_elements(config, active.model, models)
+        ]
+        drawn += ui.elements(HOST_SETTINGS)
+        return [{"value": config.get(element.get("key", "")), **element} for element in drawn]

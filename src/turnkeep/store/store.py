@@ -10,7 +10,7 @@ from turnkeep.core.errors import SessionBusy, SessionNotFound, StoreError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.threads import Workers
-from turnkeep.store import entries, search, sessions, totals
+from turnkeep.store import entries, listing, search, sessions, totals
 from turnkeep.store.claims import Claim, Claims
 from turnkeep.store.commits import Commits, Step, Steps
 from turnkeep.store.database import Database, Sql
@@ -39,6 +39,9 @@ class Store:
         self.claims = Claims(database)
         self.workers = Workers("turnkeep-store", database.connections)
         self.commits = Commits(database, self.workers)
+
+    def find(self, session_id: str) -> SessionRow | None:
+        return listing.find(self.database, session_id)
 
     def opening(self, fresh: SessionRow, *, create: bool = True) -> Steps[SessionRow | None]:
         """The session with the id of `fresh`, which is added if there is none."""

@@ -1,0 +1,76 @@
+"""How a session's work runs: a turn as a task, and all else once a cancelled turn is over."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from turnkeep.agent import upkeep
+from turnkeep.agent.journal import Journal
+from turnkeep.agent.orders import Order
+from turnkeep.agent.runs import Run
+from turnkeep.agent.runtime import Runtime
+from turnkeep.agent.turn import Turn
+from turnkeep.core.errors import SessionBusy
+from turnkeep.core.events import Emit
+from turnkeep.core.history import new_id
+from turnkeep.core.jsonio import Json
+from turnkeep.core.text import checked_name
+
+T = TypeVar("T")
+
+
+class Driver:
+    """What the sync and the async methods of one Session object share."""
+
+    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+        self._runtime = runtime
+        self._journal = journal
+        self._streamed: Run | None = None
+        self._last_order: Order | None = None
+
+    def turn(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        prompt: str | None,
+        options: Json,
+        reader: Emit | None = None,
+        detach: bool = False,
+    ) -> Run:
+        runtime, journal = self._runtime, self._journal
+        request_id = options.pop("request_id", None) or f"turn_{new_id()}"
+        order = Order.of(prompt, options, runtime.registry.schema)
+        if self._streamed:
+            self._streamed.cancel()
+        ending = runtime.runs.ending(journal.row.key)
+        if any(run.loop is not loop and not run.can_end_while_blocking() for run in ending):
+            raise SessionBusy(
+                "A cancelled async turn of this session has yet to end on its event loop. "
+                "Await its stream's aclose() first, or use asend."
+            )
+        run = Run(checked_name(request_id, "request_id"), journal.row.key, loop)
+        run.detached = detach
+        self._streamed = run if reader and not detach else None
+        turn = Turn(runtime, journal, order, run, reader, self._last_order)
+        runtime.runs.start(run, turn.perform)
+        if prompt is not None:
+            self._last_order = replace(order, prompt=None, attachments=())
+        return run
+
+    def compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:
+        name = checked_name(request_id or f"compaction_{new_id()}", "request_id")
+        run = Run(name, self._journal.row.key, loop)
+        self._runtime.runs.start(run, lambda: upkeep.compact(self._runtime, self._journal, run))
+        return run
+
+    def blocking(self, function: Callable[..., T], *arguments: Any) -> T:
+        store = self._journal.store
+        # On the store's own thread, the cancelled turn needs this very thread in order to end.
+        if not (store and store.workers.is_current):
+            for run in self._runtime.runs.ending(self._journal.row.key):
+                run.join()
+        return function(*arguments)
+
+    async def awaiting(self, function: Callable[..., T], *arguments: Any) -> T:
+        await self._runtime.runs.outwait(self._journal.row.key)
+        return await self._journal.run(function, *arguments)
