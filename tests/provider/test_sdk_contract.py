@@ -85,7 +85,7 @@ async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session, is_packed
 @given(st.lists(st.lists(st.sampled_from([b"\r", b"\n", b"a", b"\xc3", b"\x0c"]), min_size=1)))
 def test_line_ending_that_is_split_between_reads_ends_one_line(pieces):
     chunks = [*map(b"".join, pieces), b"end\n"]
-    reading = Reading(None, None, 1)
+    reading = Reading(None, None)
 
     lines = [line for chunk in chunks for line in reading.lines(chunk)]
 

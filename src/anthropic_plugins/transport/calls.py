@@ -13,6 +13,7 @@ from anthropic_plugins.endpoint import Endpoint
 from anthropic_plugins.transport.frames import Feed, feed_reply
 from anthropic_plugins.transport.pool import pools
 from anthropic_plugins.transport.reading import Reading
+from anthropic_plugins.transport.silence import Silence
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
 from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB
@@ -95,8 +96,8 @@ async def _exchange(
     read: Callable[[Reading], Awaitable[None]],
 ) -> Reading:
     pool = await pools.current()
-    limit = asyncio.timeout(timeout)
-    reading = Reading(endpoint, limit, timeout)
+    limit = asyncio.timeout(None)
+    reading = Reading(endpoint, silence := Silence(limit, timeout))
     failure = None
     pool.busy += 1
     try:
@@ -112,6 +113,7 @@ async def _exchange(
         if isinstance(error, TurnkeepError) or not (failure := _of_a_cloud(error, reading)):
             raise
     finally:
+        silence.stop()
         pool.busy -= 1
         if reading.response:
             await reading.response.aclose()

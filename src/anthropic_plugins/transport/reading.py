@@ -10,6 +10,7 @@ import httpx2
 
 from anthropic_plugins import failures
 from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.transport.silence import Silence
 from turnkeep.core.errors import ProtocolError, ProviderError
 from turnkeep.core.jsonio import loads
 from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
@@ -24,7 +25,7 @@ _CR, _LF = b"\r\n"
 
 
 class Reading:
-    def __init__(self, endpoint: Endpoint, limit: asyncio.Timeout, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, silence: Silence) -> None:
         self.endpoint = endpoint
         self.response: httpx2.Response | None = None
         self.value: Any = None
@@ -32,8 +33,7 @@ class Reading:
         self.event_bytes = 0
         """What is held of the event or line under way. Whoever takes one sets it back."""
         self.most_bytes = MAX_REPLY_BYTES
-        self._limit = limit
-        self._timeout = timeout
+        self._silence = silence
         self._unended = bytearray()
         self._last_byte = 0
 
@@ -44,9 +44,7 @@ class Reading:
 
     async def pour(self, take: Callable[[bytes], object]) -> None:
         """Hand over each chunk of the body as it arrives."""
-        # Moving a timer at each read costs a sixth of a delta's CPU, so it moves once in a while.
-        slack = min(1.0, self._timeout / 20)
-        total, pause_at, renew_at, clock = 0, _BYTES_AT_A_STRETCH, 0.0, time.monotonic
+        total, pause_at = 0, _BYTES_AT_A_STRETCH
         async with aclosing(self._chunks()) as chunks:
             async for chunk in chunks:
                 total += len(chunk)
@@ -56,9 +54,7 @@ class Reading:
                         f"The reply passed the limit of {MAX_EVENT_BYTES // MIB} MiB for an event "
                         f"or {self.most_bytes // MIB} MiB in all."
                     )
-                if clock() > renew_at and not self.complete:
-                    renew_at = clock() + slack
-                    self._allow(self._timeout + slack)
+                self._silence.heard = time.monotonic()
                 if chunk:
                     take(chunk)
                 if total >= pause_at:
@@ -93,7 +89,7 @@ class Reading:
 
     def finish(self) -> None:
         self.complete = True
-        self._allow(_DRAIN_SECONDS)
+        self._silence.end_in(_DRAIN_SECONDS)
 
     def error(self, body: Any) -> ProviderError:
         assert self.response
@@ -106,10 +102,6 @@ class Reading:
             return _decoded(self.response)
         # With nothing to decode, `aiter_bytes` would only add a tenth to each delta's cost.
         return cast(AsyncGenerator[bytes, None], aiter(cast(Any, self.response.stream)))
-
-    def _allow(self, seconds: float) -> None:
-        if not self._limit.expired():
-            self._limit.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def _decoded(response: httpx2.Response) -> AsyncGenerator[bytes, None]:

@@ -61,7 +61,10 @@ class Run:
             # A loop that shuts down cancels tasks that have not taken their first step.
             self._task.add_done_callback(lambda _: end(None, asyncio.CancelledError()))
 
-        self.loop.call_soon_threadsafe(spawn)
+        if asyncio._get_running_loop() is self.loop:
+            self.loop.call_soon(spawn)  # The other way costs three system calls.
+        else:
+            self.loop.call_soon_threadsafe(spawn)
 
     def cancel(self) -> bool:
         """From any thread. False if the turn was over already."""
