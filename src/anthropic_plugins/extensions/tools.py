@@ -45,10 +45,10 @@ class AnthropicToolsExtension(Extension):
             previews.pop(event["index"], None)
             if (block := event["content_block"])["type"] == "tool_use":
                 previews[event["index"]] = _Preview(block)
-        elif (preview := previews.get(event["index"])) and (
-            piece := event["delta"]["partial_json"]
-        ):
-            return (preview.add(piece),)
+        elif (each := previews.get(event["index"])) and (piece := event["delta"]["partial_json"]):
+            each.pieces.append(piece)
+            each.length += len(piece)
+            return (ToolInputEvent(each.call_id, each.name, piece, each, each.length),)
         return ()
 
     def finalize(self, state: RequestState) -> None:
@@ -110,25 +110,22 @@ def _choice(state: RequestState) -> Json | None:
 
 
 class _Preview:
+    """A call's arguments as they arrive. Called with a length, it parses that much of them."""
+
     def __init__(self, block: Native) -> None:
-        self._call_id = clean_text(block.get("id") or "")
-        self._name = clean_text(block.get("name") or "")
-        self._pieces: list[str] = []
-        self._length = self._parsed_length = 0
+        self.call_id = clean_text(block.get("id") or "")
+        self.name = clean_text(block.get("name") or "")
+        self.pieces: list[str] = []
+        self.length = self._parsed_length = 0
         self._parsed: Json = {}
 
-    def add(self, piece: str) -> ToolInputEvent:
-        self._pieces.append(piece)
-        self._length += len(piece)
-        return ToolInputEvent(self._call_id, self._name, piece, self._parse, self._length)
-
-    def _parse(self, length: int) -> Json:
+    def __call__(self, length: int) -> Json:
         import jiter
 
         if length <= _EXACT_PREVIEW or length > self._parsed_length * 9 // 8:
             self._parsed_length = length
             with suppress(ValueError):
-                text = "".join(self._pieces[:length])[:length].encode()  # No piece is empty.
+                text = "".join(self.pieces[:length])[:length].encode()  # No piece is empty.
                 if isinstance(
                     parsed := jiter.from_json(text, partial_mode="trailing-strings"), dict
                 ):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 # The decoder of `raw_events`, without its two async generators: those cost as much again.
 from anthropic._streaming import SSEDecoder
 
@@ -10,6 +12,8 @@ from anthropic_plugins.reducer import EVENT_TYPES
 from anthropic_plugins.transport.reading import Reading
 from turnkeep.core.errors import ProtocolError
 from turnkeep.core.jsonio import Json, loads
+
+_parse = msgspec.json.Decoder().decode
 
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""
@@ -27,9 +31,9 @@ async def feed_reply(reading: Reading, feed: Feed) -> None:
                 continue
             reading.event_bytes = 0
             try:
-                event = loads(frame.data)
+                event = _parse(frame.data)
                 is_delta = event["type"] == "content_block_delta"
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 is_delta = False
             if not is_delta and (event := _other_event(reading, frame.event, frame.data)) is None:
                 continue
@@ -40,7 +44,7 @@ async def feed_reply(reading: Reading, feed: Feed) -> None:
 
 
 def _other_event(reading: Reading, name: str | None, data: str) -> Json | None:
-    """None for a frame that is no concern of a message, such as a ping or `[DONE]`."""
+    """All but a sound delta. None for what is no concern of a message, such as `[DONE]`."""
     if reading.complete or data.strip() == "[DONE]":
         return None
     try:
