@@ -5,6 +5,7 @@ prompt, through all tool rounds, to the text that it streamed.
 """
 
 import json
+import sqlite3
 import tempfile
 import uuid
 
@@ -94,8 +95,8 @@ def sdk_aiohttp(url, tool):
     return sdk_async(url, tool, anthropic.DefaultAioHttpClient())
 
 
-def floor(url, tool):
-    """Raw events, with no checks and no store. It keeps only what the next request must hold."""
+def floor(url, tool, keep=len):
+    """Raw events, with no checks. It holds only what the next request needs."""
     import anthropic
     from msgspec.json import decode
 
@@ -105,7 +106,8 @@ def floor(url, tool):
     start = json.dumps({**REQUEST, "stream": True, "messages": []}).encode().removesuffix(b"]}")
 
     async def ask(prompt):
-        body = start + json.dumps({"role": "user", "content": prompt}).encode()
+        keep(message := json.dumps({"role": "user", "content": prompt}).encode())
+        body = start + message
         while True:
             stream, pieces = await client.post("/v1/messages", content=body + b"]}", **streamed), []
             async for frame in anthropic.AsyncStream.raw_events(stream.response):
@@ -115,13 +117,24 @@ def floor(url, tool):
                 elif frame.event == "content_block_start":
                     block = decode(frame.data)["content_block"]
             if block["type"] == "text":
-                return "".join(pieces)
+                keep(answer := "".join(pieces))
+                return answer
             block["input"] = json.loads("".join(pieces))
+            keep(call := json.dumps({"role": "assistant", "content": [block]}).encode())
             result = {"type": "tool_result", "tool_use_id": block["id"]}
-            for role, content in (
-                ("assistant", block),
-                ("user", result | {"content": tool(**block["input"])}),
-            ):
-                body += b"," + json.dumps({"role": role, "content": [content]}).encode()
+            result["content"] = tool(**block["input"])
+            keep(message := json.dumps({"role": "user", "content": [result]}).encode())
+            body = b",".join((body, call, message))
 
     return ask
+
+
+def durable_floor(url, tool):
+    """The floor, with the least that keeps each message: one row, committed on the loop itself."""
+    database = sqlite3.connect(f"{tempfile.mkdtemp()}/messages.db", isolation_level=None)
+    database.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE messages (data)"
+    )
+    return floor(
+        url, tool, lambda data: database.execute("INSERT INTO messages VALUES (?)", [data])
+    )

@@ -18,8 +18,8 @@ from importlib import import_module
 from roster import CLIENTS
 from workloads import WORKLOADS, prompt
 
-REPEATS = 4
-REPEAT_SECONDS = 2
+REPEATS = 5
+REPEAT_SECONDS = 6
 
 
 def peak_bytes(children=False):
@@ -29,10 +29,10 @@ def peak_bytes(children=False):
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def least_cpu(run):
+def least_cpu(run, repeats=REPEATS):
     """Of all threads. Noise only ever adds, so the least of a few runs is the best estimate."""
     seconds, began = [], time.monotonic()
-    while len(seconds) < REPEATS and time.monotonic() - began < REPEAT_SECONDS:
+    while len(seconds) < repeats and time.monotonic() - began < REPEAT_SECONDS:
         gc.collect()
         before = time.process_time()
         run()
@@ -91,7 +91,9 @@ def main(key, url, limit, *names):
             driver.run(name)
             peaks.append(peak_bytes())
 
-        print(json.dumps({"workload": name, "cpu": least_cpu(run), "peak": peaks[0]}), flush=True)
+        # A second crowd would find the first one's connections open, with some clients.
+        cpu = least_cpu(run, REPEATS if WORKLOADS[name].conversations == 1 else 1)
+        print(json.dumps({"workload": name, "cpu": cpu, "peak": peaks[0]}), flush=True)
     os._exit(0)  # How long a client takes to shut down is not measured.
 
 

@@ -35,4 +35,5 @@ CLIENTS = {
     "sdk-aiohttp": Client("SDK helper on aiohttp", "async", clients.sdk_aiohttp, role="reference"),
     "floor-async": Client("Floor: raw events", "async", clients.floor, role="reference"),
     "floor-uvloop": Client("Floor: raw events", "uvloop", clients.floor, role="reference"),
+    "floor-durable": Client("Floor with commits", "async", clients.durable_floor, role="reference"),
 }

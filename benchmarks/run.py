@@ -20,6 +20,7 @@ from workloads import MEASURED, WORKLOADS
 
 HERE = Path(__file__).parent
 NAMES = [*MEASURED, *startup.COMMANDS]
+CROWDS = 3
 
 
 def arguments():
@@ -60,8 +61,11 @@ def measure(key, names, limit, url, env):
 
 
 def measure_crowd(key, limit, url, env):
-    """In a process of its own, so that the peak of memory is the crowd's."""
-    figure = measure(key, ["crowd"], limit, url, env)["crowd"]
+    """Each run in a process of its own, so that the peak of memory is one crowd's."""
+    runs = []
+    while len(runs) < CROWDS and all(each.peak for each in runs):
+        runs.append(measure(key, ["crowd"], limit, url, env)["crowd"])
+    figure = min(runs, key=lambda each: each.cpu)
     (server := HTTPConnection(url.removeprefix("http://"))).request("GET", "/most-at-once")
     most = int(server.getresponse().read())
     server.close()
