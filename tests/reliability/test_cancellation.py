@@ -255,3 +255,22 @@ def test_sync_api_works_after_a_fork_and_the_parents_turn_goes_on(endpoint, make
     assert process.exitcode == 0
     assert agent.session("child").messages[-1]["content"] == "From the child"
     assert agent.session("parent").send("Again").text == "Fine"
+
+
+@posix_only
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_child_forked_in_mid_stream_does_not_hold_the_socket_open(
+    endpoint, session, is_async
+):
+    endpoint.reply("Half", fault="stall", at="content_block_stop")
+    stream = session.astream("Hi") if is_async else session.stream("Hi")
+    await anext(stream) if is_async else next(stream)
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[2 * PATIENCE])
+    child.start()
+    try:
+        await stream.aclose() if is_async else stream.close()
+
+        assert await asyncio.to_thread(endpoint.requests[0].hung_up.wait, PATIENCE)
+    finally:
+        child.kill()
+        child.join()

@@ -13,6 +13,7 @@ import httpx2
 
 from anthropic_plugins.endpoint import Endpoint, note_token
 from anthropic_plugins.transport.clients import Client
+from anthropic_plugins.transport.sockets import new_socket
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.secrets import redact
 
@@ -130,7 +131,10 @@ class _WithoutCookies(anthropic.DefaultAioHttpClient):
 def _with_own_session(transport: Any) -> httpx2.AsyncBaseTransport:
     transport.client = lambda: aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=transport.ssl_context
+            limit=0,
+            keepalive_timeout=_IDLE_SECONDS,
+            ssl=transport.ssl_context,
+            socket_factory=new_socket,
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
