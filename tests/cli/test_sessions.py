@@ -42,6 +42,13 @@ def test_sessions_are_forked_exported_imported_and_found(endpoint, ask, cli, tmp
     assert cli("sessions", "export", "trip", "-o", tmp_path / "no/folder").exit_code == 2
 
 
+def test_import_of_a_missing_file_says_so_in_plain_words(cli, tmp_path):
+    result = cli("sessions", "import", missing := tmp_path / "gone.jsonl")
+
+    assert result.exit_code == 2
+    assert result.stderr == f"Error: Cannot read {missing}: No such file or directory.\n"
+
+
 def test_listing_creates_no_store_and_loads_no_engine(home):
     command = [sys.executable, "-X", "importtime", "-m", "turnkeep", "sessions", "list"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
