@@ -23,3 +23,10 @@ def test_parting_command_reopens_the_same_session_in_the_same_store(parting_comm
 
     assert parting_command(*flags) == ["turnkeep", "chat", *flags]
     assert parting_command("--session", "trip") == ["turnkeep", "chat", "--session", "trip"]
+
+
+def test_options_with_no_command_and_no_terminal_point_to_ask(cli):
+    result = cli("--workspace", ".")
+
+    assert (result.exit_code, "use `turnkeep ask`" in result.stderr) == (2, True)
+    assert "Commands:" in cli().output

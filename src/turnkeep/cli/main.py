@@ -26,11 +26,11 @@ class _Turnkeep(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """On a terminal, `turnkeep` with no command is `turnkeep chat`."""
+        """With no command it is `chat`, except that bare `turnkeep` in a pipe prints the help."""
         first = args[0] if args else "-"
         has_no_command = first.startswith("-") and first not in ("-h", "--help", "--version")
         is_interactive = sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty()
-        if has_no_command and is_interactive and not ctx.resilient_parsing:
+        if has_no_command and (args or is_interactive) and not ctx.resilient_parsing:
             args = ["chat", *args]
         return super().parse_args(ctx, args)
 
