@@ -193,6 +193,23 @@ def test_a_key_is_read_unseen_and_kept_from_other_users(cli, file):
     assert os.name == "nt" or file.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_piped_key_is_read_with_no_prompt(file):
+    command = [sys.executable, "-m", "turnkeep", "config", "set", "api_key", "-"]
+
+    done = subprocess.run(command, input=f"{KEY}\r\n", capture_output=True, text=True, check=True)
+
+    assert tomllib.loads(file.read_text()) == {"api_key": KEY}
+    assert done.stderr == f"Saved in {file}.\n"
+
+
+@pytest.mark.parametrize("piped", [b"", b"\n", b"\xff\n", b"k" * 2**21], ids=len)
+def test_a_pipe_with_no_usable_value_leaves_the_saved_key(cli, file, piped):
+    file.write_text(saved := f'api_key = "{KEY}"\n')
+
+    assert cli("config", "set", "api_key", "-", stdin=piped).exit_code == 2
+    assert file.read_text() == saved
+
+
 def test_a_file_with_two_faults_can_be_mended_one_at_a_time(cli, file):
     file.write_text('max_token = 5\ntimeout = "long"\n')
 

@@ -1,6 +1,8 @@
 """`turnkeep config`: the settings in force, and config.toml."""
 
 import json
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -11,7 +13,9 @@ from turnkeep.cli.flags import Flags, setting_named
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.limits import MIB
 
+_MAX_LINE_BYTES = MIB
 _preset_option = click.option("--preset", help="Change this preset, not the file's top level.")
 
 
@@ -65,8 +69,8 @@ def show(as_json: bool, **options: Any) -> None:
 def set_values(words: tuple[str, ...], preset: str | None, make_default: bool) -> None:
     """Save a setting in config.toml, or several as KEY=VALUE KEY=VALUE.
 
-    Lists and mappings are JSON. The value - is asked for, which keeps a key out of the shell's
-    history.
+    Lists and mappings are JSON. The value - is asked for, or read from a pipe, which keeps a key
+    out of the shell's history.
     """
     if len(words) == 2 and "=" not in words[0]:
         words = ("=".join(words),)
@@ -76,7 +80,7 @@ def set_values(words: tuple[str, ...], preset: str | None, make_default: bool) -
     for key, _, text in (word.partition("=") for word in words):
         setting = setting_named(key)
         if text == "-":
-            text = click.prompt(setting.key, hide_input=setting.secret, err=True)
+            text = _read_value(setting.key, is_secret=setting.secret)
         values[setting.key] = setting.parse(text) if text else None
     _save(values, preset, make_default)
 
@@ -87,6 +91,17 @@ def set_values(words: tuple[str, ...], preset: str | None, make_default: bool) -
 def unset(keys: tuple[str, ...], preset: str | None) -> None:
     """Remove settings from config.toml."""
     _save(dict.fromkeys(keys), preset)
+
+
+def _read_value(key: str, *, is_secret: bool) -> str:
+    if sys.stdin and sys.stdin.isatty():
+        return str(click.prompt(key, hide_input=is_secret, err=True))
+    # A hidden prompt would read the terminal, and ignore the pipe.
+    line = sys.stdin.buffer.readline(_MAX_LINE_BYTES + 1) if sys.stdin else b""
+    with suppress(UnicodeDecodeError):
+        if len(line) <= _MAX_LINE_BYTES and (text := line.decode("utf-8-sig").strip()):
+            return text
+    raise ConfigError(f"Standard input has no value for {key}: one line of UTF-8, up to 1 MiB.")
 
 
 def _save(values: dict[str, Any], preset: str | None, make_default: bool = False) -> None:
