@@ -1,5 +1,6 @@
 """A chat service in which any worker can take any session. docs/storage.md shows it in use.
 
+    pip install ".[postgres]" starlette uvicorn
     STORE=postgresql://... uvicorn --app-dir examples/service --workers 4 app:app
 
 It trusts the X-User header, so run it behind something that sets that from a login.
