@@ -9,6 +9,7 @@ import pytest
 from support import assert_append_only, get_weather, results_in
 
 from turnkeep import ConfigError, SessionBusy, Tool
+from turnkeep.agent import open_calls
 from turnkeep.testing import thinking, tool_use
 
 
@@ -238,3 +239,34 @@ def test_repeated_idempotency_key_does_not_get_past_a_pause(endpoint, guarded, p
     stops = [guarded().send("Pay", idempotency_key="k").stop_reason for _ in range(2)]
 
     assert (stops, paid, len(endpoint.requests)) == (["approval"] * 2, [], 1)
+
+
+def test_deciding_many_calls_does_not_read_them_all_for_each(endpoint, guarded, paid, monkeypatch):
+    endpoint.reply(*(pay(amount, f"pay{amount}") for amount in range(20))).reply("Done")
+    session, readings = guarded(), []
+    session.send("Pay them all")
+    waiting, read = session.pending, open_calls.calls_of
+    monkeypatch.setattr(open_calls, "calls_of", lambda *given: readings.append(1) or read(*given))
+
+    for call in waiting:
+        session.decide(call.call_id, True)
+
+    assert len(readings) == 1
+    assert session.resume().text == "Done"
+    assert sorted(paid) == list(range(20))
+
+
+def test_decider_sees_what_others_did_since_its_last_decision(endpoint, guarded, paid):
+    endpoint.reply(pay(1, "a"), pay(2, "b")).reply(pay(3, "c")).reply("Done")
+    first, second = guarded(), guarded()
+    first.send("Pay")
+    first.decide("a", True)
+
+    second.decide("b", False)
+    with pytest.raises(ConfigError, match="Waiting: none"):
+        first.decide("b", True)
+    second.resume()
+    first.decide("c", True)
+
+    assert first.resume().text == "Done"
+    assert paid == [1, 3]

@@ -8,7 +8,7 @@ from typing import Any
 
 from turnkeep.agent.adoption import adopt
 from turnkeep.agent.journal import Journal
-from turnkeep.agent.open_calls import decision_entry, pending
+from turnkeep.agent.open_calls import OpenCalls, decision_entry
 from turnkeep.agent.opening import close_calls
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.config import Level
@@ -32,9 +32,12 @@ def decide(
     if not isinstance(allow, bool):
         raise ConfigError("allow is True or False.")
     with journal.claimed() as history:
-        calls = pending(history, runtime.converter(journal.row.overrides))
-        waiting = [call.call_id for call in calls if call.waits_for == "approval" or not allow]
-        if call_id not in waiting:
+        kept: OpenCalls = journal.cache.setdefault("open_calls", OpenCalls())
+        calls = kept.of(history, runtime.converter(journal.row.overrides))
+        if not (
+            isinstance(call_id, str) and call_id in calls and calls[call_id].can_be_decided(allow)
+        ):
+            waiting = [key for key, each in calls.items() if each.can_be_decided(allow)]
             raise ConfigError(
                 f"No call {call_id!r} waits for a decision. "
                 f"Waiting: {', '.join(waiting) or 'none'}."

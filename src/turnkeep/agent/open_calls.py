@@ -31,6 +31,11 @@ class OpenCall:
             return replace(self.call, input=copy(self.call.input), waits_for=self.held)
         return None
 
+    def can_be_decided(self, allow: bool) -> bool:
+        """One that waits for an outside result can only be denied."""
+        call = self.pending
+        return call is not None and (call.waits_for == "approval" or not allow)
+
     def abandoned(self) -> Outcome:
         """Its result when the turn that could have run it is over."""
         if self.decision and not self.decision["allow"]:
@@ -72,21 +77,35 @@ def calls_of(reply: Entry, converter: Converter) -> list[OpenCall]:
     ]
 
 
+class OpenCalls:
+    """A fold over one History. Whoever keeps it pays only for the entries added since."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, OpenCall] = {}
+        self._consumed = 0
+
+    def of(self, history: History, converter: Converter) -> dict[str, OpenCall]:
+        reply = history.reply
+        if not (reply and reply.meta.get("call_ids")) or history.last_prompt > history.last_reply:
+            return {}
+        if self._consumed <= history.last_reply:
+            self._by_id = {each.call.call_id: each for each in calls_of(reply, converter)}
+            self._consumed = history.last_reply + 1
+        for entry in history.entries[self._consumed :]:
+            self._consumed += 1
+            if each := self._by_id.get(entry.meta.get("call_id", "")):
+                match entry.kind:
+                    case "result":
+                        del self._by_id[each.call.call_id]
+                    case "decision":
+                        each.decision = entry.meta
+                    case "started":
+                        each.held = None
+        return self._by_id
+
+
 def open_calls(history: History, converter: Converter) -> list[OpenCall]:
-    reply = history.reply
-    if reply is None or not reply.meta.get("call_ids") or history.last_prompt > history.last_reply:
-        return []
-    calls = {each.call.call_id: each for each in calls_of(reply, converter)}
-    for entry in history.unanswered:
-        if each := calls.get(entry.meta.get("call_id", "")):
-            match entry.kind:
-                case "result":
-                    del calls[each.call.call_id]
-                case "decision":
-                    each.decision = entry.meta
-                case "started":
-                    each.held = None
-    return list(calls.values())
+    return list(OpenCalls().of(history, converter).values())
 
 
 def pending(history: History, converter: Converter) -> list[ToolCall]:
