@@ -75,16 +75,22 @@ def extend(runtime: Runtime, journal: Journal, messages: Iterable[Any]) -> None:
 
 
 def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
-    history = journal.refresh()
-    store, row, now = journal.store, journal.row, time.time()
-    entries = history.entries[: history.end_of_turns(at)]
+    store, now = journal.store, time.time()
+    row = store.find(journal.row.id) if store and at is None else None
+    if row and row.key == journal.row.key:
+        # All of it needs no reading: the fork catches up from what is at hand, when it is used.
+        head, entries = row.head, journal.history.entries[:]
+    else:
+        history = journal.refresh()
+        row, entries = journal.row, history.entries[: history.end_of_turns(at)]
+        head = entries[-1].id if entries else None
     forked = replace(
         row,
         id=checked_id(session_id or new_session_id()) if store else "",
         key=new_id(),
-        head=entries[-1].id if entries else None,
+        head=head,
         aside=None,
-        title=row.title if entries else None,
+        title=row.title if head else None,
         created=now,
         updated=now,
     )
