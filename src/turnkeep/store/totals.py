@@ -1,10 +1,10 @@
-"""Usage, summed over a store's entries. One that forks share is stored once, so it counts once."""
+"""Usage, summed over a store's entries. A reply counts once, whatever forks or copies hold it."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
 from typing import Any, Literal
 
-from turnkeep.core.jsonio import Json, loads
+from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.core.usage import Usage
 from turnkeep.store.database import Sql
 from turnkeep.store.entries import damaged
@@ -36,7 +36,7 @@ def _spending(sql: Sql, filters: Json) -> Iterator[tuple[float, str | None, Json
         " LEFT JOIN turnkeep_sessions s ON s.key = e.writer WHERE e.kind IN ('reply', 'amendment')"
         f" AND {' AND '.join([*given, 'e.id > ?'])} ORDER BY e.id LIMIT {_PAGE}"
     )
-    last = ""
+    last, counted = "", set()
     while rows := sql.execute(statement, (*given.values(), last)).fetchall():
         last = rows[-1][0]
         for _, created, session_id, text in rows:
@@ -44,5 +44,10 @@ def _spending(sql: Sql, filters: Json) -> Iterator[tuple[float, str | None, Json
                 meta = loads(text)
             except ValueError:
                 raise damaged() from None
-            if meta.get("usage") is not None:
+            if meta.get("usage") is None:
+                continue
+            # An import gives new ids to entries that the store has already, and keeps all this.
+            mark = hash((created, dumps([meta["usage"], meta.get("response")])))
+            if mark not in counted:
+                counted.add(mark)
                 yield created, session_id, meta
