@@ -9,7 +9,9 @@ import pytest
 from support import get_weather, needs_recordings, recorded_exchanges, results_in
 
 from turnkeep import Agent, ConfigError, ProviderError, Tool, TurnkeepError
+from turnkeep.agent import views
 from turnkeep.agent.archive import jsonl
+from turnkeep.store import entries
 from turnkeep.testing import Script, ScriptedEndpoint, thinking, tool_use
 
 one_engine = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
@@ -289,3 +291,46 @@ def test_model_text_stays_text_in_both_pages(endpoint, agent):
         assert not {"script", "img", "a"} & set(page.tags)
         assert (page.tags.count("h2"), "\x1b" in page.text) == (4, False)
         assert page.text.count("<script>alert(1)</script>") >= 4
+
+
+def test_copy_in_the_same_store_is_not_spending(rich):
+    spent = rich.usage("session")
+
+    copied = rich.sessions.import_(rich.sessions.export("rich"), id="copy")
+    assert rich.usage("session") == spent
+
+    copied.send("More")
+    assert {each.key: each.replies for each in rich.usage("session")} == {
+        "rich": spent[0].replies,
+        "copy": 1,
+    }
+    rich.sessions.delete("rich")
+    assert [each.replies for each in rich.usage("session")] == [spent[0].replies + 1]
+
+
+def test_whole_fork_reads_no_entry_and_is_as_the_store_has_it(agent, talk, monkeypatch):
+    stale = talk("origin", "One", "Two", "Three", "Four")
+    agent.session("origin").rewind()
+    talk("origin", "Five", "Six")
+
+    with monkeypatch.context() as patched:
+        patched.delattr(entries, "branch")
+        forks = stale.fork(), agent.session("origin").fork()
+
+    for fork in forks:
+        assert [each["content"] for each in fork.messages] == ["One", "Two", "Five", "Six"]
+
+
+@one_engine
+def test_page_does_not_hold_a_view_of_every_message(agent, talk, monkeypatch):
+    talk("long", *(f"Message {number}" for number in range(100)))
+    held, view = [], views.view
+
+    def noting(entry, converter, indices):
+        held.append(len(converter._seen))
+        return view(entry, converter, indices)
+
+    monkeypatch.setattr(views, "view", noting)
+
+    assert agent.sessions.export("long", "html").count("<section") == 100
+    assert max(held) < 2

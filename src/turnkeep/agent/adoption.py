@@ -95,7 +95,8 @@ class _Adopter:
         }
         self._taken.update(meta["call_ids"])
         self.entries.append(reply := Entry("reply", native, meta))
-        self.open = list(zip(ids, calls_of(reply, self._converter), strict=True))
+        if ids:
+            self.open = list(zip(ids, calls_of(reply, self._converter), strict=True))
 
     def _add_result(self, content: Any, metadata: Json) -> None:
         wanted = metadata["tool_call_id"]

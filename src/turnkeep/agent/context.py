@@ -24,12 +24,18 @@ class TokenCount(int):
 
 
 def tokens_of(entry: Entry, converter: Converter) -> int:
-    """An estimate from the entry's size."""
+    """An estimate from the entry's size. With no usage reported, each round needs them all."""
+    if entry.id not in converter.sizes:
+        converter.sizes[entry.id] = _estimate(entry, converter)
+    return converter.sizes[entry.id]
+
+
+def _estimate(entry: Entry, converter: Converter) -> int:
     if not entry.message or entry.kind == "failure" or entry.meta.get("discarded"):
         return 0
     if entry.kind == "reply":
         return _tokens_in(entry.message["content"])
-    view = converter.of(entry)
+    view = converter.from_native(entry.native)  # `of` would keep a copy of the whole history.
     content = view["content"]
     text = (
         content
@@ -52,10 +58,7 @@ def context_tokens(history: History, converter: Converter, summary: Json | None 
 
 
 def _sum(entries: Sequence[Entry], converter: Converter) -> int:
-    """An endpoint that reports no usage has its whole history added up in every round."""
-    known = converter.sizes
-    known.update({each.id: tokens_of(each, converter) for each in entries if each.id not in known})
-    return sum([known[each.id] for each in entries])
+    return sum([tokens_of(each, converter) for each in entries])
 
 
 def _tokens_in(value: Any) -> int:

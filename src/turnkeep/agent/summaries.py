@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from turnkeep.agent import views
+from turnkeep.agent.archive.transcript import read_once
 from turnkeep.agent.context import BYTES_PER_TOKEN
 from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.views import Converter
@@ -40,7 +40,7 @@ class Summarizer:
         amendments = self._exchange.journal.history.amendments
         refused = {e for each in amendments if each["type"] == "leave_out" for e in each["entries"]}
         readable = [entry for entry in entries if entry.id not in refused]
-        lines = map(_line, views.messages(readable, self._converter))
+        lines = map(_line, read_once(readable, self._converter))
         transcript = "\n\n".join(both_ends(line, self._piece * _PIECES_A_MESSAGE) for line in lines)
         summary, done = earlier, 0
         while done < len(transcript):

@@ -39,12 +39,15 @@ class Distrust:
             for reply, *rest in rounds:
                 changed |= {e.id: e for e in _without_consent(reply, rest, is_unfinished)}
         for _, entry in nodes:
-            if entry.kind == "prompt":
+            if entry.kind == "prompt" and entry.meta:
                 meta = {k: v for k, v in entry.meta.items() if k not in _OF_THE_FIRST_CALLER}
                 if "config" in meta:  # A resume applies these.
                     meta["config"] = self.settings(meta["config"])
                 changed[entry.id] = replace(entry, meta=meta)
-        return [Node(parent, changed.get(entry.id, entry)) for parent, entry in nodes]
+        return [
+            Node(node.parent, changed[node.entry.id]) if node.entry.id in changed else node
+            for node in nodes
+        ]
 
 
 def _runs(entries: Sequence[Entry], kind: str) -> Iterator[Sequence[Entry]]:
@@ -65,7 +68,8 @@ def _without_consent(reply: Entry, rest: list[Entry], is_unfinished: bool) -> It
         }
     if is_unfinished:
         meta.pop("server_tools", None)  # A resume would offer these again, whatever the settings.
-    yield replace(reply, meta=meta)
+    if meta != reply.meta:
+        yield replace(reply, meta=meta)
     for each in rest:
         if each.kind == "decision" and each.meta["allow"] and each.meta["call_id"] not in past:
             void = {"type": "void_decision", "call_id": each.meta["call_id"]}

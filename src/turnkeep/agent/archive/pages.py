@@ -1,6 +1,7 @@
 """A conversation as a page. Nothing that a user, a model or a tool wrote can run or load."""
 
 import re
+from collections.abc import Iterable
 from html import escape
 
 from turnkeep.agent.archive.transcript import Part, heading, parts
@@ -24,7 +25,7 @@ section div { margin-top: .4rem; white-space: pre-wrap; overflow-wrap: anywhere 
 """
 
 
-def markdown(title: str, messages: list[Message], footer: str) -> str:
+def markdown(title: str, messages: Iterable[Message], footer: str) -> str:
     blocks = [f"# {_literal(title)}"]
     for message in messages:
         blocks += f"## {_literal(heading(message))}", *map(_markdown_part, parts(message))
@@ -46,7 +47,7 @@ def _markdown_part(part: Part) -> str:
     return "> " + text.replace("\n", "\n> ")
 
 
-def html(title: str, messages: list[Message], footer: str) -> str:
+def html(title: str, messages: Iterable[Message], footer: str) -> str:
     sections = "\n".join(
         f'<section class="{escape(message["role"])}"><h2>{escape(heading(message))}</h2>\n'
         f"{''.join(map(_html_part, parts(message)))}</section>"
