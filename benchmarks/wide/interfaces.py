@@ -1,0 +1,68 @@
+"""The five interfaces: the actions that each reaches, and how it is started."""
+
+from collections.abc import Callable, Collection
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from gateway import servers
+from wide import command_line, library, terminal_app
+from wide.worker import tidy, worker
+
+
+class Interface(NamedTuple):
+    actions: Collection[str]
+    started: Callable
+    """Takes the model's URL. It yields a function from an Order to what was shown and its Cost."""
+
+
+@contextmanager
+def _in_worker(perform, url):
+    def run(order):
+        started.call(tidy, order.folder)
+        return perform(started, order)
+
+    with worker(url) as started:
+        yield run
+
+
+def _library(api):
+    def perform(worker, order):
+        return worker.call(library.perform, api, order, worker.pid)
+
+    return Interface(library.ACTIONS, partial(_in_worker, perform))
+
+
+def _command_line(worker, order):
+    return worker.call(command_line.perform, order)
+
+
+@contextmanager
+def _gateway(url):
+    """Its client is the sync API, and its upstream the model."""
+
+    def perform(worker, order):
+        endpoint = {"base_url": gateway.url, "api_key": servers.KEY, "profile": "strict"}
+        images = {"capabilities": {"images": True}}
+        order = replace(order, settings=order.settings | endpoint | images)
+        return worker.call(library.perform, library.Sync(), order, gateway.process.pid)
+
+    with TemporaryDirectory() as home:
+        Path(home, "config.toml").write_text("[gateway]\ntolerate = true")  # For the images.
+        with (
+            servers.turnkeep(f"{url}/v1", Path(home)) as gateway,
+            _in_worker(perform, gateway.url) as run,
+        ):
+            yield run
+
+
+INTERFACES = {
+    "sync": _library(library.Sync()),
+    "async": _library(library.Async()),
+    "cli": Interface(command_line.ACTIONS, partial(_in_worker, _command_line)),
+    "app": Interface(terminal_app.ACTIONS, partial(_in_worker, terminal_app.perform)),
+    "gateway": Interface(("turn", "map_"), _gateway),
+}

@@ -1,0 +1,51 @@
+"""The process that is measured. It is forked from one that has imported the SDK, to save time."""
+
+import gc
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from environments import variables
+from wide.meter import libc
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(["anthropic_plugins.transport", "turnkeep.agent.agent", "psycopg"])
+
+
+class Worker:
+    def __init__(self, pool):
+        self.start = pool.submit
+        self.pid = self.call(os.getpid)
+
+    def call(self, function, *arguments):
+        return self.start(function, *arguments).result(timeout=300)
+
+
+@contextmanager
+def worker(url):
+    """One that takes `url` for the model's endpoint, and has a home of its own."""
+    with TemporaryDirectory() as home:
+        Path(home, "config.toml").write_text('profile = "anthropic"')
+        terminal = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+        with ProcessPoolExecutor(1, _forks, _enter, (variables(url, home) | terminal,)) as pool:
+            started = Worker(pool)
+            try:
+                yield started
+            finally:
+                os.kill(started.pid, 9)
+
+
+def tidy(folder):
+    """Go to a run's folder, and leave that run none of the last one's garbage or free memory."""
+    os.chdir(folder)
+    gc.unfreeze()
+    gc.collect()
+    libc.malloc_trim(0)
+
+
+def _enter(environment):
+    os.environ.clear()
+    os.environ.update(environment)
