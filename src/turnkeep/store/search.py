@@ -20,21 +20,23 @@ log = logging.getLogger("turnkeep")
 
 def catch_up(database: Database, owner: str | None) -> None:
     """Index what was added since the last search. Done here, it costs a turn nothing."""
-    statement = "SELECT DISTINCT tree FROM turnkeep_sessions WHERE stale = 1"
+    statement = "SELECT tree, key FROM turnkeep_sessions WHERE stale = 1"
     clause, parameters = ("", []) if owner is None else (" AND owner = ?", [owner])
     stale = database.read(lambda sql: sql.execute(statement + clause, parameters).fetchall())
     try:
         # In many transactions, so that turns get their writes in between.
-        for marks, trees in batches(sorted(tree for (tree,) in stale)):
-            database.write(partial(_index, database, marks, trees))
+        for marks, batch in batches(sorted(stale)):
+            database.write(partial(_index, database, marks, batch))
     except StoreError as error:
         log.warning("The search may miss the latest messages, which are not indexed. %s", error)
 
 
-def _index(database: Database, marks: str, trees: Sequence[str], sql: Sql) -> None:
+def _index(database: Database, marks: str, stale: Sequence[tuple[str, str]], sql: Sql) -> None:
+    trees, keys = zip(*stale, strict=True)
     database.lock(sql, trees)  # Or a delete could miss these words.
     # This comes first: a write that the next statement does not see will mark its session again.
-    sql.execute(f"UPDATE turnkeep_sessions SET stale = 0 WHERE tree IN ({marks})", trees)
+    # By key: with no statistics yet, PostgreSQL would scan the table for each batch of trees.
+    sql.execute(f"UPDATE turnkeep_sessions SET stale = 0 WHERE key IN ({marks})", keys)
     missing = sql.execute(
         f"""SELECT id, tree FROM turnkeep_entries e
             WHERE tree IN ({marks}) AND kind IN {tuple(words.INDEXED)} AND (
