@@ -6,7 +6,9 @@ its user would be shown.
 
 import json
 import random
+import re
 import sys
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +17,8 @@ from PIL import Image
 from wide.texts import LAST_WORD, mark, message, text
 from workloads import MODEL
 
-from turnkeep.core.history import Entry
-from turnkeep.store import entries, sessions
+from turnkeep.core.history import new_id
+from turnkeep.store.database import insert_rows
 from turnkeep.store.store import open_store
 from turnkeep.testing import tool_use
 
@@ -203,9 +205,8 @@ class Export(OnSession):
         return replace(super()._order(order), file=f"{self.runs}.{self.format}")
 
     def check(self, order, shown):
-        written = (self.folder / order.file).read_text("utf-8")
-        require(written == self.agent.sessions.export(order.session, self.format), "the file")
-        require(text(0) in written and text(self.messages - 1) in written, "the messages")
+        found = re.findall(r"n\d+x[a-z ]+", (self.folder / order.file).read_text("utf-8"))
+        require(found == list(map(text, range(self.messages))), "the messages in the file")
 
 
 class Delete(OnSession):
@@ -219,17 +220,17 @@ class Delete(OnSession):
         require(not self.agent.sessions.list(), "the session is still there")
 
 
-class Import(OnSession):
+@dataclass
+class Import(Job):
     action = "import_"
     uses_up_its_store = True
-    _exported = None
+    messages: int
 
-    def prepare(self, *place):
-        if self._exported:
-            return Job.prepare(self, *place)
-        super().prepare(*place)
-        self._exported = self.agent.sessions.export("origin")
-        return self.agent.sessions.delete("origin")
+    @cached_property
+    def _exported(self):
+        elsewhere = self.agent.derive(store=self.folder / "elsewhere.db")
+        elsewhere.session("origin").extend(map(message, range(self.messages)))
+        return elsewhere.sessions.export("origin")
 
     def _order(self, order):
         return replace(order, file=self._write("in.jsonl", self._exported), signs=["origin"])
@@ -256,17 +257,23 @@ class Listing(Job):
     def prepare(self, *place):
         super().prepare(*place)
         database = open_store(self.store).database
-        database.write(self._fill)  # In one transaction: a commit for each would take minutes.
+        database.write(self._fill)
         database.close()
         if self.query and self.is_indexed:
             self.agent.sessions.list(query=self.query)
 
     def _fill(self, sql):
+        """In bulk: a commit for each session would take minutes."""
+        sessions, entries, now = [], [], time.time()
         for number in range(self.sessions):
-            pair = [Entry("prompt", message(2 * number)), Entry("reply", message(2 * number + 1))]
-            row = sessions.SessionRow(id=f"s{number}", head=pair[1].id, title=_title(number))
-            sessions.insert(sql, row)
-            entries.insert(sql, row, entries.chain(None, pair))
+            key, prompt, reply, at = new_id(), new_id(), new_id(), now - self.sessions + number
+            sessions.append((key, f"s{number}", key, reply, "{}", _title(number), at, at))
+            asked, answered = (json.dumps(message(2 * number + n)) for n in (0, 1))
+            entries.append((prompt, None, key, key, None, "prompt", at, "{}", asked))
+            entries.append((reply, prompt, key, key, None, "reply", at, "{}", answered))
+        columns = "key, id, tree, head, overrides, title, created, updated"
+        insert_rows(sql, f"turnkeep_sessions ({columns})", sessions)
+        insert_rows(sql, "turnkeep_entries", entries)
 
     def _order(self, order):
         return replace(order, text=self.query, signs=self._first_found)

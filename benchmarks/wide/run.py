@@ -4,10 +4,10 @@ A whole run rewrites the figures in docs/performance.md. A part of one only prin
 """
 
 import argparse
+import gc
 import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +25,6 @@ from workloads import KEY
 from turnkeep import Agent
 
 SCALE = 10
-REPEAT_SECONDS = 1
 _POSTGRES_SCRIPT = Path(__file__).parents[2] / ".ci" / "servers" / "postgres.sh"
 
 
@@ -39,22 +38,20 @@ class Bench:
         self.close = self._held.close
 
     def once(self, run):
-        job = self._model.job = self._job
+        self._model.job = self._job
         if not self._is_ready:
             self.close()
             store, folder = self._held.enter_context(fresh_store(self._postgres))
             agent = Agent(store=store, base_url=self._model.url, api_key=KEY)
-            job.prepare(self._held.enter_context(agent), store, folder)
-            self._is_ready = not job.uses_up_its_store
-        shown, cost = run(order := job.order())
-        job.check(order, shown)
+            self._job.prepare(self._held.enter_context(agent), store, folder)
+        shown, cost = run(order := self._job.order())
+        self._job.check(order, shown)
+        self._is_ready = not self._job.uses_up_its_store
         return cost
 
     def least(self, run, repeats):
         """Noise only adds time. Memory is the first run's, since a later one can reuse some."""
-        costs, began = [], time.monotonic()
-        while len(costs) < repeats and time.monotonic() - began < REPEAT_SECONDS:
-            costs.append(self.once(run))
+        costs = [self.once(run) for _ in range(repeats)]
         return Cost(min(c.cpu for c in costs), min(c.elapsed for c in costs), costs[0].memory)
 
 
@@ -92,7 +89,8 @@ def main():
     for name, every in choices.items():
         parser.add_argument(f"-{name[0]}", f"--{name}", nargs="+", choices=every, default=[*every])
     parser.add_argument("--postgres", metavar="URL", help="a server, in place of a throwaway one")
-    parser.add_argument("-r", "--repeats", type=int, default=3, help="the most runs for a figure")
+    parser.add_argument("-r", "--repeats", type=int, default=1, help="take the least of this many")
+    gc.set_threshold(100_000)  # This process is not measured, and holds every job's data.
     given, figures = parser.parse_args(), {}
     for store in given.stores:
         on_postgres = store == "postgres"

@@ -12,7 +12,7 @@ def growth(costs, what="cpu"):
 
 
 def memory(usual, large):
-    """Under a mebibyte, the allocator's spare room decides the figure."""
+    """Under a mebibyte, the noise is too large for a ratio."""
     ratio = f" ({large / usual:.0f}x)" if usual >= 1 else ""
     return f"{_figure(usual)} → {_figure(large)}{ratio}"
 
