@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, takewhile
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -136,11 +137,13 @@ class Turns:
         try:
             while await self._stream(writer, prompt, options) == "approval":
                 app.activity.doing = "Waiting for you"
-                # One at a time, since each edit changes what the next one's diff would be.
-                call = next(c for c in await app.session.apending() if c.waits_for == "approval")
-                if not await app.approvals.decide(call):
-                    self._give_back()
-                    raise ProviderRequestCancelled(STOPPED)
+                waiting = [c for c in await app.session.apending() if c.waits_for == "approval"]
+                # One question at a time, since each edit changes what the next one's diff would be.
+                unasked = takewhile(lambda c: app.approvals.is_allowed(c.name), waiting[1:])
+                for call in chain(waiting[:1], unasked):
+                    if not await app.approvals.decide(call):
+                        self._give_back()
+                        raise ProviderRequestCancelled(STOPPED)
                 prompt, options = None, {}
         finally:
             writer.end()
