@@ -1,7 +1,7 @@
 """The table of entries: a forest in which each row names its parent."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from turnkeep.core.errors import StoreError
@@ -53,13 +53,7 @@ def any_stored(sql: Sql, ids: Sequence[str]) -> bool:
 
 
 def get(sql: Sql, ids: Sequence[str]) -> list[Entry]:
-    rows: dict[str, Any] = {}
-    for marks, batch in batches(ids):
-        statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE id IN ({marks})"
-        rows |= {row[3]: row for row in sql.execute(statement, batch).fetchall()}
-    if len(rows) < len(ids):
-        raise damaged()
-    return _entries(sql, [rows[each] for each in ids])
+    return list(_entries(sql, _rows(sql, ids)))
 
 
 def branch(sql: Sql, head: str | None, known: str | None) -> tuple[bool, list[Entry]]:
@@ -83,24 +77,24 @@ def branch(sql: Sql, head: str | None, known: str | None) -> tuple[bool, list[En
         head = row[-1]
     if head not in (known, None):
         raise damaged()
-    return head == known, _entries(sql, ordered[::-1])
+    return head == known, list(_entries(sql, ordered[::-1]))
 
 
 def written_by(sql: Sql, session: SessionRow) -> list[Entry]:
     """All that the session ever added, on its branch or off it, oldest first."""
     statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE tree = ? AND writer = ?"
     rows = sql.execute(f"{statement} ORDER BY created, id", (session.tree, session.key))
-    return _entries(sql, rows.fetchall())
+    return list(_entries(sql, rows.fetchall()))
 
 
-def held_by(sql: Sql, session: SessionRow) -> list[Node]:
+def held_by(sql: Sql, session: SessionRow) -> Iterator[Node]:
     """All that the store keeps for the session's sake, each entry after its parent."""
     kept = _kept(links(sql, session.tree), [session])
     ordered = parents_first(kept.values())
     if len(ordered) < len(kept) or session.head not in (None, *kept):
         raise damaged()
-    found = get(sql, [link.id for link in ordered])
-    return [Node(link.parent, entry) for link, entry in zip(ordered, found, strict=True)]
+    found = _entries(sql, _rows(sql, [link.id for link in ordered]))
+    return map(Node, [link.parent for link in ordered], found)
 
 
 def prune(sql: Sql, tree: str, remaining: Sequence[SessionRow]) -> list[str]:
@@ -145,18 +139,28 @@ def _kept(every: list[Link], sessions: Sequence[SessionRow]) -> dict[str, Link]:
     return kept
 
 
-def _entries(sql: Sql, rows: list[Any]) -> list[Entry]:
+def _rows(sql: Sql, ids: Sequence[str]) -> list[Any]:
+    rows: dict[str, Any] = {}
+    for marks, batch in batches(ids):
+        statement = f"SELECT {_COLUMNS} FROM turnkeep_entries e WHERE id IN ({marks})"
+        rows |= {row[3]: row for row in sql.execute(statement, batch).fetchall()}
+    if len(rows) < len(ids):
+        raise damaged()
+    return [rows[each] for each in ids]
+
+
+def _entries(sql: Sql, rows: list[Any]) -> Iterator[Entry]:
+    """Each is parsed when it is asked for, which may be after the transaction."""
+
+    def parsed(row: Any) -> Entry:
+        try:
+            message = blobs.put_back(row[1], row[5], found) if row[5] else row[1]
+            return Entry(row[0], loads(message), loads(row[2]), row[3], row[4])
+        except (TypeError, ValueError, KeyError):
+            raise damaged() from None
+
     try:
         found = blobs.fetch(sql, [row[5] for row in rows])
-        return [
-            Entry(
-                row[0],
-                loads(blobs.put_back(row[1], row[5], found) if row[5] else row[1]),
-                loads(row[2]),
-                row[3],
-                row[4],
-            )
-            for row in rows
-        ]
-    except (TypeError, ValueError, KeyError):
+    except TypeError:
         raise damaged() from None
+    return map(parsed, rows)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ class Store:
     def read(self, row: SessionRow, known: str | None) -> Snapshot:
         return self.database.read(lambda sql: _snapshot(sql, row, known))
 
-    def whole(self, row: SessionRow) -> tuple[SessionRow, list[Node]]:
+    def whole(self, row: SessionRow) -> tuple[SessionRow, Iterator[Node]]:
         """The session with all its entries, on its branch or off it."""
         return self.database.read(
             lambda sql: (now := _current(sql, row), entries.held_by(sql, now))

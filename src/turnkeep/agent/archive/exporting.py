@@ -17,7 +17,7 @@ def export(runtime: Runtime, row: SessionRow, format: str) -> str:
     store = runtime.required_store()
     if format == "jsonl":
         row, nodes = store.whole(row)
-        nodes = [Node(parent, _shareable_entry(runtime, entry)) for parent, entry in nodes]
+        nodes = (Node(parent, _shareable_entry(runtime, entry)) for parent, entry in nodes)
         return jsonl.write(replace(row, overrides=_shareable(runtime, row.overrides)), nodes)
     if format not in _PAGES:
         advice = suggest(str(format), ["jsonl", *_PAGES])

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
@@ -54,18 +54,19 @@ class _Line(Struct):
     meta: Json
 
 
-def write(row: SessionRow, nodes: list[Node]) -> str:
-    header = Header(
-        row.id, len(nodes), row.head, row.created, row.updated, row.aside, row.title, row.overrides
-    )
+def write(row: SessionRow, nodes: Iterable[Node]) -> str:
     lines = [
-        {"format": FORMAT, "version": VERSION, **msgspec.structs.asdict(header)},
-        *(_Line(e.id, parent, e.kind, e.created, e.message, e.meta) for parent, e in nodes),
+        _text(_Line(e.id, parent, e.kind, e.created, e.message, e.meta)) for parent, e in nodes
     ]
-    return "".join(_escaped(dumps(line).decode()) + "\n" for line in lines)
+    header = Header(
+        row.id, len(lines), row.head, row.created, row.updated, row.aside, row.title, row.overrides
+    )
+    first = _text({"format": FORMAT, "version": VERSION, **msgspec.structs.asdict(header)})
+    return "\n".join([first, *lines, ""])
 
 
-def _escaped(line: str) -> str:
+def _text(value: object) -> str:
+    line = dumps(value).decode()
     if line.isascii() and "\x7f" not in line:
         return line
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
