@@ -173,7 +173,7 @@ def _begin(connection: psycopg.Connection[Any], *, write: bool) -> Sql:
     # A worker that is paused inside a transaction must lose its locks along with its claim.
     sql.execute(
         f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {lease * 2};"
-        f" SET LOCAL idle_in_transaction_session_timeout = {lease}"
+        f" SET LOCAL idle_in_transaction_session_timeout = {lease}; SET LOCAL jit = off"
         if write
         else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
     )
