@@ -11,8 +11,9 @@ from turnkeep.app import earlier_turns, editor, first_run
 from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
 from turnkeep.app.file_names import export_format, path_or_url
 from turnkeep.app.settings_screen import SettingsScreen
-from turnkeep.app.transcript.blocks import Listing, as_text
+from turnkeep.app.transcript.blocks import Listing
 from turnkeep.app.transcript.syntax import code_blocks
+from turnkeep.core.messages import as_text
 from turnkeep.core.paths import expanded
 
 if TYPE_CHECKING:

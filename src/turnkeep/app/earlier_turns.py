@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from turnkeep import ConfigError, Message
 from turnkeep.app import mentions
 from turnkeep.app.dialogs import Choice, Picker, among
-from turnkeep.app.transcript.blocks import as_text
 from turnkeep.app.transcript.writer import attachment_names, is_prompt
+from turnkeep.core.messages import as_text
 
 if TYPE_CHECKING:
     from turnkeep.app.chat_app import ChatApp

@@ -86,3 +86,10 @@ def unique_call_ids(given: Iterable[str], taken: Collection[str]) -> list[str]:
             candidate = f"{original or 'call'}_{number}"
         chosen[candidate] = None
     return list(chosen)
+
+
+def as_text(content: Any) -> str:
+    """A message's content. What is not text, such as an image, is shown by its type."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)

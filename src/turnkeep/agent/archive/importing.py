@@ -35,7 +35,10 @@ def import_session(
         vetting.check_order(branch)
         nodes = distrust.entries(nodes, branch)
         vetting.rehearse(runtime, row, _branch(nodes, row.head))
-    except (ValueError, OSError, MemoryError, ConfigError) as error:
+    except OSError as error:
+        name = error.filename or "the export"
+        raise ConfigError(f"Cannot read {name}: {error.strerror or error}.") from None
+    except (ValueError, MemoryError, ConfigError) as error:
         problem = one_line(str(error) or "it does not fit in memory", 400).rstrip(".")
         raise ConfigError(f"Cannot import the session: {problem}. Nothing was added.") from None
     if store.has_any([entry.id for _, entry in nodes]):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from turnkeep.agent import views
 from turnkeep.agent.views import Converter
 from turnkeep.core.history import Entry
-from turnkeep.core.messages import Message
+from turnkeep.core.messages import Message, as_text
 from turnkeep.core.text import one_line, printable
 
 
@@ -38,9 +38,7 @@ def heading(message: Message) -> str:
 
 def parts(message: Message) -> Iterator[Part]:
     """None is empty, and none has a character that a terminal would obey."""
-    metadata, content = message["metadata"], message["content"]
-    if not isinstance(content, str):
-        content = "\n".join(block.get("text") or f"[{block['type']}]" for block in content)
+    metadata, content = message["metadata"], as_text(message["content"])
     found = [
         Part("reasoning", metadata.get("reasoning", "")),
         Part("result" if message["role"] == "tool" else "text", content),

@@ -10,6 +10,7 @@ from turnkeep.app.transcript.code import code_lines
 from turnkeep.app.transcript.look import Look, hang, one_line
 from turnkeep.app.transcript.markdown import markdown_lines
 from turnkeep.app.wording import plain
+from turnkeep.core.messages import as_text
 
 _FOLDED_PROMPT_LINES = 10
 _CHARACTERS_AT_EACH_END = 10_000
@@ -201,13 +202,6 @@ class Welcome(Block):
         text = look.text("turnkeep", "heading")
         text.append_text(look.text(f"  {self.whereabouts}\n{hints}", "muted"))
         return look.wrap(text, look.width)
-
-
-def as_text(content: Any) -> str:
-    """A message's content. What is not text, such as an image, is shown by its type."""
-    if isinstance(content, str):
-        return content
-    return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
 
 
 def _count_lines(text: str) -> str:

@@ -12,9 +12,9 @@ from turnkeep.app.transcript.blocks import (
     Prompt,
     Prose,
     Reasoning,
-    as_text,
 )
 from turnkeep.app.transcript.syntax import find_cut
+from turnkeep.core.messages import as_text
 
 _CHARACTERS_BETWEEN_CUTS = 400
 _SHORT_OF_AN_ANSWER = {

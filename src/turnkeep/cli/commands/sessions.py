@@ -129,7 +129,7 @@ def export(session_id: str, chosen: Format | None, output: str, store: str) -> N
 def import_(file: str, new_id: str | None, owner: str | None, store: str, as_json: bool) -> None:
     """Add a session from a jsonl export (- for standard input), and print its id."""
     agent = _agent(store)
-    source: IO[bytes] | Path = click.open_file("-", "rb") if file == "-" else _existing(file)
+    source: IO[bytes] | Path = click.open_file("-", "rb") if file == "-" else Path(file)
     _print_new(agent, agent.sessions.import_(source, id=new_id, owner=owner).id, as_json)
 
 
@@ -140,14 +140,6 @@ def delete(session_ids: tuple[str, ...], store: str) -> None:
     """Delete sessions and their text. Forks keep what they share."""
     _agent(store).sessions.delete(*session_ids)
     click.echo(f"Deleted {', '.join(dict.fromkeys(session_ids))}.", err=True)
-
-
-def _existing(file: str) -> Path:
-    try:
-        Path(file).stat()
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    return Path(file)
 
 
 def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> None:
