@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -121,6 +122,67 @@ def test_exception_without_a_message_still_says_something(result_of, error):
 
     assert result["is_error"]
     assert type(error).__name__ in result["content"]
+
+
+async def fan_out():
+    async def look_up():
+        raise LookupError("No such city")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(look_up())
+
+
+def test_task_group_that_fails_in_a_tool_is_not_taken_for_a_cancel(result_of):
+    assert result_of(fan_out)["content"] == "LookupError: No such city"
+
+
+def test_task_group_that_fails_in_approve_is_not_taken_for_a_cancel(result_of):
+    async def approve(call):
+        with contextlib.suppress(ExceptionGroup):
+            await fan_out()
+        return True
+
+    assert result_of(Tool(echo, approval=True), approve=approve)["content"] == "nothing"
+
+
+def test_tool_whose_task_another_cancels_is_not_said_to_have_never_run(result_of):
+    async def pay():
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    assert "outcome is unknown" in result_of(pay)["content"]
+
+
+def test_async_generator_is_run_to_its_end(result_of):
+    async def count():
+        yield 1
+        yield 2
+
+    assert result_of(count)["content"] == "[1, 2]"
+
+
+def test_validator_that_trips_before_an_approval_does_not_end_the_turn(result_of):
+    def ship(to: Annotated[str, pydantic.AfterValidator(lambda city: {}[city])]): ...
+
+    assert result_of(Tool(ship, approval=True), {"to": "Oz"})["content"] == "KeyError: 'Oz'"
+
+
+def test_arguments_that_turn_valid_meanwhile_do_not_skip_the_approval(
+    endpoint, make_session, tmp_path
+):
+    file = tmp_path / "notes"
+
+    async def create():
+        file.touch()
+
+    def delete(path: pydantic.FilePath):
+        path.unlink()
+
+    endpoint.reply(tool_use("create"), tool_use("delete", {"path": str(file)})).reply("Ok")
+
+    make_session(tools=[create, Tool(delete, approval=True)]).send("Go")
+
+    assert file.exists()
 
 
 def test_bad_arguments_and_unknown_names_are_explained(endpoint, make_session):

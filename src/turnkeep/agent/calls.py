@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnkeep.agent import results
@@ -34,6 +33,11 @@ class CallRunner:
     context: Any
     emit: Emit
     trace: Trace
+    _unsettled: dict[int, OpenCall] = field(default_factory=dict)
+    _begun: set[int] = field(default_factory=set)
+    _unfit: dict[str, Exception] = field(default_factory=dict)
+    """Why nobody was asked about a call. It stands, even if the arguments would pass by now."""
+    _is_stopping: bool = False
 
     def holds(self, calls: list[OpenCall]) -> dict[str, Hold]:
         """Which of a new reply's calls must wait, and for what. It is stored with the reply."""
@@ -47,21 +51,20 @@ class CallRunner:
 
     async def settle(self, calls: list[OpenCall]) -> bool:
         """Give each call a result. False if some must wait for an approval or an outside result."""
-        unsettled = {each.position: each for each in calls}
-        begun: set[int] = set()
+        self._unsettled, self._begun = {each.position: each for each in calls}, set()
         try:
             for number, batch in enumerate(self._batches(calls)):
                 for each in batch:
                     await self._ask(each, is_late=number > 0 or each.held == "order")
-                await self._run_together([e for e in batch if not e.pending], unsettled, begun)
+                await self._run_together([e for e in batch if not e.pending])
                 if any(each.pending for each in batch):
                     return False
         except BaseException:
-            for each in list(unsettled.values()):
-                if each.position in begun:
-                    await self._record(each, results.failed(results.UNKNOWN), unsettled)
+            for each in list(self._unsettled.values()):
+                if each.position in self._begun:
+                    await self._record(each, results.failed(results.UNKNOWN))
                 elif not each.held:
-                    await self._record(each, results.failed(results.NOT_RUN), unsettled)
+                    await self._record(each, results.failed(results.NOT_RUN))
             raise
         return True
 
@@ -87,6 +90,7 @@ class CallRunner:
         return results.failed(each.cut_off) if each.cut_off else None
 
     def _hold(self, each: OpenCall) -> Hold | None:
+        self._unfit.pop(each.call.call_id, None)
         tool = self._tool(each)
         if tool is None or each.unreadable or self._refusal(each):
             return None
@@ -94,10 +98,12 @@ class CallRunner:
             return "result"
         if not tool.needs_approval(each.call):
             return None
-        with suppress(ToolError):  # Nobody is asked about a call that could not run anyway.
+        try:
             self._bind(each)
-            return "approval"
-        return None
+        except Exception as error:  # Nobody is asked about a call that could not run anyway.
+            self._unfit[each.call.call_id] = error
+            return None
+        return "approval"
 
     async def _ask(self, each: OpenCall, *, is_late: bool) -> None:
         approve = self.runtime.approve
@@ -105,9 +111,7 @@ class CallRunner:
         is_newly_held = is_late and each.held != "approval" and self._hold(each) == "approval"
         if each.decision is None and (is_newly_held or (approve and each.held == "approval")):
             call = replace(each.call, input=copy(each.call.input), waits_for="approval")
-            answer = (
-                await _call(approve, call) if approve else "It now needs approval. Call it again."
-            )
+            answer = await _apart(_call(approve, call)) if approve else results.NEWLY_HELD
             await checkpoint()
             # A reason is a truthy string, so only True itself allows.
             reason = clean_text(answer) if isinstance(answer, str) else None
@@ -115,19 +119,16 @@ class CallRunner:
             await self.journal.aappend([entry])
             each.decision = entry.meta
 
-    async def _run_together(
-        self, batch: list[OpenCall], unsettled: dict[int, OpenCall], begun: set[int]
-    ) -> None:
+    async def _run_together(self, batch: list[OpenCall]) -> None:
         await checkpoint()  # A cancel that waited for a write lands here, before any tool runs.
         if not batch:
             return
-        tasks = [
-            asyncio.create_task(_contained(self._run(each, unsettled, begun))) for each in batch
-        ]
+        tasks = [asyncio.create_task(_contained(self._run(each))) for each in batch]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
         finally:
             if unfinished := [task for task in tasks if task.cancel()]:
+                self._is_stopping = True
                 await to_the_end(
                     asyncio.create_task(asyncio.wait(unfinished, timeout=_GRACE_SECONDS))
                 )
@@ -135,7 +136,7 @@ class CallRunner:
             if error:
                 raise error.args[0] if isinstance(error, _Exit) else error
 
-    async def _run(self, each: OpenCall, unsettled: dict[int, OpenCall], begun: set[int]) -> None:
+    async def _run(self, each: OpenCall) -> None:
         outcome = self._refusal(each)
         if outcome is None:
             if each.held:
@@ -143,19 +144,22 @@ class CallRunner:
                 await self.journal.aappend([started])
                 each.held = None
                 await checkpoint()
-            begun.add(each.position)
+            self._begun.add(each.position)
             try:
                 outcome = Outcome(await self.trace.tool(self._invoke(each), each.call))
             except (Exception, SystemExit, asyncio.CancelledError) as error:
-                if (task := asyncio.current_task()) and task.cancelling():
+                # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
+                if self._is_stopping:
                     raise asyncio.CancelledError from None
+                if isinstance(error, asyncio.CancelledError) and _is_cancelling():
+                    return await self._record(each, results.failed(results.UNKNOWN))
                 outcome = results.failed(results.describe(error))
                 try:
                     outcome = await self._reword(each, error) or outcome
                 except BaseException:
-                    await self._record(each, outcome, unsettled)
+                    await self._record(each, outcome)
                     raise
-        await self._record(each, outcome, unsettled)
+        return await self._record(each, outcome)
 
     def _bind(self, each: OpenCall) -> tuple[Tool, Callable[[], Any]]:
         tool, call = self._tool(each), each.call
@@ -169,6 +173,8 @@ class CallRunner:
         )
 
     async def _invoke(self, each: OpenCall) -> Any:
+        if unfit := self._unfit.pop(each.call.call_id, None):
+            raise unfit
         tool, bound = self._bind(each)
         if tool.timeout is None:
             return await _call(bound, is_async=tool.is_async)
@@ -188,10 +194,8 @@ class CallRunner:
         )
         return results.failed(str(words)) if words else None
 
-    async def _record(
-        self, each: OpenCall, outcome: Outcome, unsettled: dict[int, OpenCall]
-    ) -> None:
-        if unsettled.pop(each.position, None) is None:
+    async def _record(self, each: OpenCall, outcome: Outcome) -> None:
+        if self._unsettled.pop(each.position, None) is None:
             return  # An abandoned tool ended after all, and its call was closed long ago.
         if isinstance(outcome.value, str):
             entry = self._entry(each, outcome)
@@ -211,11 +215,24 @@ class _Exit(Exception):
     """Carries what would otherwise end the event loop on its way out of a task."""
 
 
-async def _contained(work: Awaitable[None]) -> None:
+async def _contained(work: Awaitable[Any]) -> Any:
     try:
-        await work
+        return await work
     except (KeyboardInterrupt, SystemExit) as error:
         raise _Exit(error) from None
+
+
+async def _apart(work: Awaitable[Any]) -> Any:
+    """In a task of its own, so that a cancel which it keeps to itself does not mark the turn's."""
+    try:
+        return await asyncio.create_task(_contained(work))
+    except _Exit as carrier:
+        raise carrier.args[0] from None
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool | None = None) -> Any:
@@ -225,4 +242,6 @@ async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool | 
     value = await in_thread(function, *arguments)
     if inspect.isgenerator(value):
         return await in_thread(list, value)
+    if inspect.isasyncgen(value):
+        return [each async for each in value]
     return await value if inspect.isawaitable(value) else value

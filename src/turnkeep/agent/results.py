@@ -19,6 +19,7 @@ UNKNOWN = (
 NOT_RUN = "The turn was interrupted before this call started. It did not run."
 SUPERSEDED = "Denied: the user sent a new message instead. The call did not run."
 NEVER_ANSWERED = "No result came for this call before the user sent a new message."
+NEWLY_HELD = "It now needs approval. Call it again."
 TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
 _ATTACHABLE = (bytes, Attachment, RemoteFile)
 
@@ -39,6 +40,8 @@ def denied(reason: str | None) -> Outcome:
 
 def describe(error: BaseException) -> str:
     """The type and the message. A traceback would cost tokens and show the program's insides."""
+    if isinstance(error, BaseExceptionGroup):  # Its own message only counts them.
+        return "; ".join(map(describe, error.exceptions))
     try:
         message = str(error).strip()
     except Exception:
