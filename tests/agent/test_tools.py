@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import contextvars
 import dataclasses
+import datetime
 import functools
 import threading
 from typing import Annotated, Literal
@@ -67,6 +68,30 @@ def test_arguments_arrive_typed_with_the_context(result_of, store):
         return Point(to.x + 1)
 
     assert result_of(move, {"to": {"x": 1}})["content"] == '{"x": 2}'
+
+
+def test_what_a_tool_writes_to_its_default_is_not_lost_in_a_copy(result_of):
+    notes = []
+
+    def remember(note: str, into=notes):
+        into.append(note)
+
+    result_of(remember, {"note": "Buy milk"})
+
+    assert notes == ["Buy milk"]
+
+
+def test_strict_model_takes_what_its_own_schema_asks_for(result_of):
+    class Stay(pydantic.BaseModel, strict=True):
+        day: datetime.date
+        rooms: tuple[int, int]
+
+    def book(stay: Stay) -> str:
+        return f"{stay.day:%A} {stay.rooms}"
+
+    result = result_of(book, {"stay": {"day": "2027-01-01", "rooms": [1, 2]}})
+
+    assert result["content"] == "Friday (1, 2)"
 
 
 def test_model_cannot_replace_what_a_partial_bound(result_of):

@@ -14,7 +14,7 @@ import typing_extensions
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, dumps
 
 _Parameter = inspect.Parameter
 
@@ -72,8 +72,12 @@ class Signature:
         positional = []
         named = {k: v for k, v in (checked.model_extra or {}).items() if k not in self._reserved}
         for each in self._parameters:
-            is_context = each.name in self._context_names
-            value = context if is_context else getattr(checked, f"field_{each.name}")
+            if each.name in self._context_names:
+                value = context
+            elif each.name not in arguments and _has_plain_default(each):
+                value = each.default  # pydantic's is a copy, and a tool may write to its default.
+            else:
+                value = getattr(checked, f"field_{each.name}")
             if each.kind is _Parameter.POSITIONAL_ONLY:
                 positional.append(value)
             else:
@@ -85,8 +89,9 @@ class Signature:
         return dict(self._validate(arguments).model_dump(mode="json", by_alias=True, fallback=repr))
 
     def _validate(self, arguments: Json) -> Any:
+        """By JSON's rules, under which even a strict model takes a string for a date."""
         try:
-            return self._model.model_validate(arguments)
+            return self._model.model_validate_json(dumps(arguments))
         except pydantic.ValidationError as error:
             raise ValueError(explain(error)) from None
 
@@ -117,14 +122,17 @@ def _mentions(annotation: Any, wanted: type) -> bool:
     return origin is wanted or any(_mentions(each, wanted) for each in typing.get_args(annotation))
 
 
+def _has_plain_default(parameter: _Parameter) -> bool:
+    return not (parameter.default is _Parameter.empty or isinstance(parameter.default, FieldInfo))
+
+
 def _field(parameter: _Parameter, description: str | None) -> tuple[Any, Any]:
     annotation = (
         Any if parameter.annotation is _Parameter.empty else checkable(parameter.annotation)
     )
-    default = parameter.default
-    if isinstance(default, FieldInfo):
-        annotation, default = typing.Annotated[annotation, default], _Parameter.empty
+    if isinstance(parameter.default, FieldInfo):
+        annotation = typing.Annotated[annotation, parameter.default]
     details: Json = {"description": description} if description else {}
-    if default is not _Parameter.empty:
-        details["default"] = default
+    if _has_plain_default(parameter):
+        details["default"] = parameter.default
     return annotation, pydantic.Field(alias=parameter.name, **details)

@@ -72,7 +72,7 @@ class Tool:
         """The call, ready to run. Raises ToolError if its arguments are wrong."""
         assert self.fn
         try:
-            positional, named = self._signature.bind(clean(call.input), context)
+            positional, named = self._signature.bind(call.input, context)
         except ValueError as error:
             raise ToolError(f"Invalid arguments for {self.name}: {error}") from None
         return partial(self.fn, *positional, **named)
@@ -82,7 +82,7 @@ class Tool:
             return self.approval
         try:
             # What the tool would get: "13" must not slip past a check for 13.
-            received = self._signature.as_received(clean(call.input))
+            received = self._signature.as_received(call.input)
             return bool(self.approval(replace(call, input=received)))
         except Exception:  # The model chose the input, so a predicate that trips must not mean yes.
             return True
