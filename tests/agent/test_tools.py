@@ -120,6 +120,28 @@ def test_any_return_value_can_be_stored_and_sent(result_of, returned, sent):
     assert result_of(Tool(lambda: returned, name="f"))["content"] == sent
 
 
+@pytest.mark.parametrize(
+    "holding",
+    [
+        str.encode,
+        lambda key: bytearray(key.encode()),
+        lambda key: {
+            "type": "document",
+            "source": {"type": "text", "media_type": "text/plain", "data": key},
+        },
+        lambda key: {"type": "search_result", "source": "s", "title": key, "content": [text(key)]},
+    ],
+    ids=["bytes", "bytearray", "document", "search_result"],
+)
+def test_key_is_redacted_from_a_result_that_is_not_plain_text(endpoint, result_of, holding):
+    key = endpoint.config["api_key"]
+
+    [block] = result_of(Tool(lambda: holding(key), name="f"))["content"]
+
+    assert "[redacted]" in str(block)
+    assert key not in str(block)
+
+
 def test_value_that_is_not_data_is_an_error_result(result_of):
     assert "cannot be sent" in result_of(Tool(lambda: object(), name="f"))["content"]
 

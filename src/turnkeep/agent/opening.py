@@ -1,8 +1,6 @@
 """How a turn begins: what must be stored before its first request can be valid."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from turnkeep.agent import results
@@ -12,7 +10,7 @@ from turnkeep.agent.orders import Order, notes_for_a_resume
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.views import Converter
-from turnkeep.core.attachments import Attachment, load
+from turnkeep.core.attachments import load_redacted
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
@@ -61,7 +59,7 @@ def close_calls(history: History, converter: Converter) -> list[Entry]:
 def prompt_entry(order: Order, converter: Converter, config: Config) -> Entry:
     """With attachments it reads files and shrinks images, so call it in a thread."""
     metadata: Json = {
-        "attachments": [_without_secrets(load(each), config) for each in order.attachments]
+        "attachments": [load_redacted(each, config.secrets) for each in order.attachments]
     }
     text = clean_text(redact_content(order.prompt or "", config.secrets))
     native = converter.to_native({"role": "user", "content": text, "metadata": metadata})
@@ -71,16 +69,6 @@ def prompt_entry(order: Order, converter: Converter, config: Config) -> Entry:
     if order.idempotency_key is not None:
         meta["idempotency_key"] = order.idempotency_key
     return Entry("prompt", native, meta)
-
-
-def _without_secrets(attachment: Attachment, config: Config) -> Attachment:
-    """A key can come along in a log or an .env file. What is not text is left alone."""
-    with suppress(UnicodeDecodeError):
-        if attachment.data:
-            return replace(
-                attachment, data=redact_content(attachment.data.decode(), config.secrets).encode()
-            )
-    return attachment
 
 
 def _outside_results(

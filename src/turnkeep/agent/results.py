@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from turnkeep.agent.tools import ToolError
-from turnkeep.core.attachments import Attachment, RemoteFile, load
+from turnkeep.core.attachments import Attachment, RemoteFile, load_redacted
 from turnkeep.core.config import Config
 from turnkeep.core.jsonio import clean, clean_text, dumps
 from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES, MIB
@@ -21,7 +21,7 @@ SUPERSEDED = "Denied: the user sent a new message instead. The call did not run.
 NEVER_ANSWERED = "No result came for this call before the user sent a new message."
 NEWLY_HELD = "It now needs approval. Call it again."
 TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
-_ATTACHABLE = (bytes, Attachment, RemoteFile)
+_ATTACHABLE = (bytes, bytearray, memoryview, Attachment, RemoteFile)
 
 
 class Outcome(NamedTuple):
@@ -54,17 +54,19 @@ def describe(error: BaseException) -> str:
 def final_form(outcome: Outcome, provider: Provider, config: Config) -> Outcome:
     """Text or native blocks, clean, within the limits and free of credentials."""
     try:
-        value, attachments = _take_attachments(outcome.value)
+        value, attachments = _take_attachments(outcome.value, config)
         return Outcome(_content(value, provider, config), outcome.is_error, attachments)
     except Exception as error:  # Writing a value down runs its own code.
         words = f"The tool ran, but its result cannot be sent: {describe(error)}"
         return failed(_fit(words, config["max_tool_output"], config))
 
 
-def _take_attachments(value: Any) -> tuple[Any, list[Attachment]]:
+def _take_attachments(value: Any, config: Config) -> tuple[Any, list[Attachment]]:
     """Bytes and Attachment objects, alone or in a list with text. A path is only ever text."""
     parts = value if isinstance(value, list | tuple) else [value]
-    attached = [load(part) for part in parts if isinstance(part, _ATTACHABLE)]
+    attached = [
+        load_redacted(part, config.secrets) for part in parts if isinstance(part, _ATTACHABLE)
+    ]
     rest = [part for part in parts if not isinstance(part, _ATTACHABLE)]
     if not attached:
         return value, []
@@ -79,7 +81,7 @@ def _content(value: Any, provider: Provider, config: Config) -> Any:
         from pydantic_core import to_jsonable_python
 
         return _fit(json.dumps(to_jsonable_python(value), ensure_ascii=False), room, config)
-    blocks = clean(value if isinstance(value, list) else [value])
+    blocks = redact_content(clean(value if isinstance(value, list) else [value]), config.secrets)
     for block in blocks:
         if "text" in block:
             block["text"] = _fit(block["text"], room, config)

@@ -2,12 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean_text
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_within
+from turnkeep.core.secrets import Secret, redact_content
 
 _BYTES = (bytes, bytearray, memoryview)
 
@@ -32,7 +35,7 @@ class Attachment:
     remote: RemoteFile | None = None
 
 
-AttachmentLike = os.PathLike[str] | bytes | str | RemoteFile | Attachment
+AttachmentLike = os.PathLike[str] | bytes | bytearray | memoryview | str | RemoteFile | Attachment
 
 
 def load(given: AttachmentLike) -> Attachment:
@@ -51,6 +54,15 @@ def load(given: AttachmentLike) -> Attachment:
         "An attachment is a pathlib.Path, bytes or an http(s) URL. A string is never taken for "
         "the name of a file: write Path(name)."
     )
+
+
+def load_redacted(given: AttachmentLike, secrets: Sequence[Secret]) -> Attachment:
+    """A key can come along in a log or an .env file. What is not text is left alone."""
+    loaded = load(given)
+    with suppress(UnicodeDecodeError):
+        if loaded.data:
+            return replace(loaded, data=redact_content(loaded.data.decode(), secrets).encode())
+    return loaded
 
 
 def _is_url(value: object) -> bool:
