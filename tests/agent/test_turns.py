@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import assert_append_only, flat, get_weather
 
-from turnkeep import Agent, ConfigError, ProviderError, SessionNotFound
+from turnkeep import Agent, ConfigError, ProviderError, SessionNotFound, ToolContext
 from turnkeep.testing import thinking, tool_use
 
 
@@ -174,6 +174,40 @@ def test_turn_with_its_own_key_never_resumes_under_another(endpoint, session, ma
     assert session.resume().output == 7
     assert endpoint.requests[1].headers["authorization"] == "Bearer sk-tenant-1234"
     assert "sk-tenant-1234" not in json.dumps(session.native_messages)
+
+
+def test_send_that_stores_no_prompt_does_not_cost_a_resume_its_context(
+    endpoint, make_session, tmp_path
+):
+    def whoami(context: ToolContext[str]) -> str:
+        return context.value
+
+    session = make_session(tools=[whoami])
+    endpoint.fail(404).reply(tool_use("whoami")).reply("Ok")
+    with pytest.raises(ProviderError):
+        session.send("Who am I?", context="Ada")
+    with pytest.raises(ConfigError):
+        session.send("Look", attachments=[tmp_path / "missing"])
+
+    assert session.resume().messages[2]["content"] == "Ada"
+
+
+async def test_removal_made_after_a_cancel_waits_for_it_and_outlasts_a_failed_resume(
+    endpoint, session
+):
+    endpoint.reply("Read").reply("Stalls", fault="stall").fail(404).reply("Ok")
+    await session.asend("Read this", attachments=[b"Private"])
+    [asset] = await session.assets.alist()
+    stream = session.astream("Go on")
+    await anext(stream)
+
+    stream.cancel()
+    await session.assets.aremove(asset["id"])
+    with pytest.raises(ProviderError):
+        await session.aresume()
+    await session.asend("Next")
+
+    assert b"Private" not in endpoint.requests[-1].data
 
 
 def test_send_of_none_does_not_give_the_last_answer_again(endpoint, session):

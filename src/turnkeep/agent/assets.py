@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from turnkeep.agent.driver import Driver
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.views import Converter
 from turnkeep.core.errors import ConfigError
@@ -13,7 +14,8 @@ from turnkeep.core.jsonio import Json
 
 
 class Assets:
-    def __init__(self, journal: Journal, converter: Converter) -> None:
+    def __init__(self, driver: Driver, journal: Journal, converter: Converter) -> None:
+        self._driver = driver
         self._journal = journal
         self._converter = converter
 
@@ -46,15 +48,7 @@ class Assets:
 
     def remove(self, asset_id: str) -> None:
         """Leave it out of every later request. It stays stored."""
-        with self._journal.claimed() as history:
-            removal = {
-                "type": "withhold_media",
-                "notice": "An attachment was removed.",
-                "entries": [entry.id for entry in self._holders(history, asset_id)],
-                "assets": [asset_id],
-                "made_at": history.head,
-            }
-            self._journal.append([Entry("amendment", meta=removal)])
+        self._driver.blocking(self._remove, asset_id)
 
     async def alist(self) -> builtins.list[Json]:
         return await self._journal.run(self.list)
@@ -66,14 +60,24 @@ class Assets:
         await self._journal.run(self.save, asset_id, path)
 
     async def aremove(self, asset_id: str) -> None:
-        await self._journal.run(self.remove, asset_id)
+        await self._driver.awaiting(self._remove, asset_id)
+
+    def _remove(self, asset_id: str) -> None:
+        with self._journal.claimed() as history:
+            removal = {
+                "type": "withhold_media",
+                "notice": "An attachment was removed.",
+                "entries": [entry.id for entry in self._holders(history, asset_id)],
+                "assets": [asset_id],
+                "made_at": history.head,
+            }
+            self._journal.append([Entry("amendment", meta=removal)])
 
     def _all(self, history: History) -> Iterator[tuple[Entry, Json]]:
         for entry in history.entries:
             if entry.kind in ("prompt", "result"):
-                for asset in self._converter.from_native(entry.native)["metadata"].get(
-                    "attachments", ()
-                ):
+                metadata = self._converter.from_native(entry.native)["metadata"]
+                for asset in metadata.get("attachments", ()):
                     yield entry, asset
 
     def _holders(self, history: History, asset_id: str) -> builtins.list[Entry]:

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from turnkeep.agent import upkeep
 from turnkeep.agent.journal import Journal
-from turnkeep.agent.orders import Order
+from turnkeep.agent.orders import Order, Remembered
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.turn import Turn
@@ -27,7 +26,7 @@ class Driver:
         self._runtime = runtime
         self._journal = journal
         self._streamed: Run | None = None
-        self._last_order: Order | None = None
+        self._remembered: Remembered = {}
 
     def turn(
         self,
@@ -51,10 +50,8 @@ class Driver:
         run = Run(checked_name(request_id, "request_id"), journal.row.key, loop)
         run.detached = detach
         self._streamed = run if reader and not detach else None
-        turn = Turn(runtime, journal, order, run, reader, self._last_order)
+        turn = Turn(runtime, journal, order, run, reader, self._remembered)
         runtime.runs.start(run, turn.perform)
-        if prompt is not None:
-            self._last_order = replace(order, prompt=None, attachments=())
         return run
 
     def compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:

@@ -10,7 +10,7 @@ from turnkeep.agent.runtime import Runtime
 from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.config import Config, Schema
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.history import new_id
+from turnkeep.core.history import Entry, new_id
 from turnkeep.core.jsonio import Json, copy
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
 from turnkeep.core.secrets import Secret
@@ -35,9 +35,7 @@ class Order:
     @classmethod
     def of(cls, prompt: str | None, options: Json, schema: Schema) -> "Order":
         """From the keywords of `send`, of which all but these few are settings."""
-        own = {name: options.pop(name) for name in _KEYWORDS if options.get(name) is not None}
-        for name in _KEYWORDS:
-            options.pop(name, None)
+        own = {name: given for name in _KEYWORDS if (given := options.pop(name, None)) is not None}
         schema.check(options)
         if "output" in own:
             own["output"] = Output(own["output"])
@@ -62,6 +60,16 @@ class Order:
             raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
 
 
+Remembered = dict[str, Order]
+"""By its id, the order of the last prompt that was stored, if part of it cannot be."""
+
+
+def remember(order: Order, prompt: Entry, remembered: Remembered) -> None:
+    remembered.clear()
+    if "order" in prompt.meta:
+        remembered[order.id] = replace(order, prompt=None, attachments=())
+
+
 def notes_for_a_resume(order: Order, runtime: Runtime, journal: Journal, config: Config) -> Json:
     """What the prompt's entry keeps of the order: its settings, and where its secrets went."""
     secrets = [key for key, value in order.config.items() if isinstance(value, Secret)]
@@ -82,7 +90,7 @@ def notes_for_a_resume(order: Order, runtime: Runtime, journal: Journal, config:
 
 
 def resumed(
-    order: Order, remembered: Order | None, runtime: Runtime, journal: Journal
+    order: Order, remembered: Remembered, runtime: Runtime, journal: Journal
 ) -> tuple[Order, Json]:
     """The order with what its turn began with, and those of that turn's settings that still hold.
 
@@ -93,18 +101,16 @@ def resumed(
     notes = prompt.meta if prompt else {}
     unset = {key for key, value in order.config.items() if value is None}
     began_with = {key: value for key, value in notes.get("config", {}).items() if key not in unset}
-    if remembered and remembered.id != notes.get("order"):
-        remembered = None
-    if remembered:
-        context = remembered.context if order.context is None else order.context
-        order = replace(order, context=context, output=order.output or remembered.output)
+    if first := remembered.get(notes.get("order", "")):
+        context = first.context if order.context is None else order.context
+        order = replace(order, context=context, output=order.output or first.output)
     for key, endpoint in notes.get("secrets", {}).items():
         if key in order.config:
             continue
         config = runtime.config(journal.row.overrides, began_with, order.config)
-        if not remembered or endpoint != _endpoint_of(key, runtime, config):
+        if not first or endpoint != _endpoint_of(key, runtime, config):
             raise ConfigError(f"This turn was sent with its own {key}. Give one again to resume.")
-        order = replace(order, config=order.config | {key: remembered.config[key]})
+        order = replace(order, config=order.config | {key: first.config[key]})
     return order, began_with
 
 

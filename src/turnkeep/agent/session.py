@@ -147,7 +147,7 @@ class Session:
 
     @property
     def assets(self) -> Assets:
-        return Assets(self._journal, self._converter())
+        return Assets(self._driver, self._journal, self._converter())
 
     @property
     def context_fill(self) -> float | None:

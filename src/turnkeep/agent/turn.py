@@ -9,13 +9,13 @@ from turnkeep.agent.exchange import Exchange
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import pending
 from turnkeep.agent.opening import opening_turn, prompt_entry
-from turnkeep.agent.orders import Order, resumed
+from turnkeep.agent.orders import Order, Remembered, remember, resumed
 from turnkeep.agent.rounds import Rounds, goes_on
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.errors import OutputError, TurnkeepError
 from turnkeep.core.events import Emit
-from turnkeep.core.history import Entry
+from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean_text, dumps
 from turnkeep.core.messages import OUTPUT_TOOL, Reply
 from turnkeep.core.threads import checkpoint, in_thread
@@ -32,7 +32,7 @@ class Turn:
         order: Order,
         run: Run,
         reader: Emit | None,
-        remembered: Order | None = None,
+        remembered: Remembered,
     ) -> None:
         self._remembered = remembered
         self._runtime = runtime
@@ -91,6 +91,9 @@ class Turn:
             yield from opening_turn(
                 order, prompt, self._runtime, journal, self._converter, self._config
             )
+            history = journal.history
+            if prompt and history.entries[history.last_prompt] is prompt:
+                remember(order, prompt, self._remembered)
         except BaseException:
             yield from journal.releasing()
             raise
@@ -151,7 +154,7 @@ class Turn:
             )
         failure = Entry("failure", (self._exchange and self._exchange.partial) or {}, meta)
         try:
-            if not cancelled and history.last_prompt > history.last_reply:
+            if not cancelled and _can_be_set_aside(history):
                 yield from journal.rewinding(history.last_prompt, failure)
             else:
                 yield from journal.appending([failure])
@@ -159,3 +162,9 @@ class Turn:
             log.warning(
                 "The failure of request %s was not stored. %s", self._run.request_id, trouble
             )
+
+
+def _can_be_set_aside(history: History) -> bool:
+    """Not once a reply has followed the prompt, or an edit that would be lost along with it."""
+    since = history.entries[history.last_prompt + 1 :]
+    return all(entry.kind in ("setup", "failure") for entry in since)
