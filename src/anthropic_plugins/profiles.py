@@ -140,7 +140,7 @@ def _with(defined: dict[str, Json], base: dict[str, Profile]) -> dict[str, Profi
 
 def _build(name: str, row: Json, known: dict[str, Profile]) -> Profile:
     own = dict(row)
-    parent = own.pop("extends", name if name in known else None)
+    parent = msgspec.convert(own.pop("extends", name if name in known else None), str | None)
     if parent is not None and parent not in known:
         raise ValueError(
             f"{name} extends {parent!r}, which is no profile. {suggest(parent, known)}"

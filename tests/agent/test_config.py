@@ -1,5 +1,6 @@
 import pytest
 
+from anthropic_plugins import AnthropicProvider
 from turnkeep import Agent, ConfigError
 
 
@@ -17,6 +18,10 @@ from turnkeep import Agent, ConfigError
         ({"base_url": "localhost:11434"}, "http://localhost:11434"),
         ({"disabled_extensions": ["anthropic_tool"]}, "anthropic_tools"),
         ({"system": 5}, "system is a string"),
+        ({"preset": 5}, "preset: Expected `str`"),
+        ({"plugins": ["anthropic"]}, "A plugin is a Provider"),
+        ({"plugins": AnthropicProvider}, "plugins takes a list"),
+        ({"profiles": {"mine": {"extends": ["ollama"]}}}, "profiles: Expected `str"),
     ],
 )
 def test_wrong_setting_is_named_with_its_fix(config, words):

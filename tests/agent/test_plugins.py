@@ -1,7 +1,14 @@
+from importlib.metadata import EntryPoint
+from typing import Literal
+
+import pytest
 from support import get_weather
 
 from anthropic_plugins import AnthropicProvider
+from turnkeep import ConfigError
+from turnkeep.core import registry, ui
 from turnkeep.core.plugins import Extension
+from turnkeep.core.settings import Setting
 from turnkeep.testing import thinking, tool_use
 
 
@@ -38,3 +45,19 @@ def test_tags_decide_which_extensions_are_active(endpoint, make_session):
 
     active = [request.headers.keys() & {"x-first", "x-second"} for request in endpoint.requests]
     assert active == [set(), {"x-first", "x-second"}]
+
+
+def test_entry_point_that_names_no_plugin_is_left_out(monkeypatch):
+    points = [EntryPoint("stray", "json", "turnkeep.plugins")]
+    monkeypatch.setattr(registry, "entry_points", lambda group: points)
+
+    assert registry.installed_plugins.__wrapped__() == ()
+
+
+@pytest.mark.parametrize("choice", ["HD", 1080])
+def test_choice_that_is_no_lower_case_word_can_be_typed_drawn_and_named(choice):
+    setting = Setting("quality", Literal[choice], "How sharp.", label="Quality")
+
+    assert setting.parse(str(choice)) == ui.element(setting)["options"][0]["value"] == choice
+    with pytest.raises(ConfigError, match=f"not one of {choice}"):
+        setting.check("blurry")

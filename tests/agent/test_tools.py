@@ -470,3 +470,20 @@ def opaque(lock: threading.Event): ...
 def test_unusable_tools_are_refused_at_once(tools, words):
     with pytest.raises(ConfigError, match=words):
         Agent(tools=tools)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"name": 5},
+        {"description": ["Echo"]},
+        {"input_schema": Point},
+        {"input_schema": ["text"]},
+        {"input_schema": {"type": "object", "required": {"text"}}},
+        {"approval": fan_out},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_tool_argument_of_the_wrong_kind_is_named(given):
+    with pytest.raises(ConfigError, match=next(iter(given))):
+        Tool(echo, **given)

@@ -125,6 +125,32 @@ def test_nothing_to_send_is_refused_before_any_request(endpoint, session, prompt
     assert endpoint.requests == []
 
 
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda session: session.resume(5),
+        lambda session: session.rename(None),
+        lambda session: session.last_messages(-1),
+    ],
+)
+def test_argument_of_the_wrong_kind_is_a_config_error(endpoint, session, misuse):
+    endpoint.reply("Ok")
+    session.send("Hi")
+
+    with pytest.raises(ConfigError):
+        misuse(session)
+
+
+def test_subclass_of_a_number_such_as_numpys_can_be_stored(endpoint, make_session):
+    score, rank = type("Score", (float,), {})(0.5), type("Rank", (int,), {})(1)
+    session = make_session(system=[{"text": "A fact.", "score": score, "rank": rank}])
+    endpoint.reply("Ok")
+
+    session.send("Hi")
+
+    assert make_session().system == [{"text": "A fact.", "score": 0.5, "rank": 1}]
+
+
 def test_session_with_an_id_needs_a_store():
     with pytest.raises(ConfigError, match="needs a store"):
         Agent().session("trip")

@@ -231,6 +231,7 @@ def _changed(runtime: Runtime, parts: Json, config: Json) -> Runtime:
             case "store":
                 fields[name] = None if value is None else open_store(value)
             case "preset":
+                schema.check({"preset": value or None})
                 fields["file_levels"] = config_file.levels(schema, value) if value else ()
             case _ if value is not None and not callable(value):
                 raise ConfigError(f"{name} takes a function, not {type(value).__name__}.")

@@ -8,7 +8,6 @@ from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.sync_loop import wait_for
 from turnkeep.core.attachments import RemoteFile, load
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import clean_text
 from turnkeep.core.services import FileInfo, FileService
 from turnkeep.core.threads import in_thread
 
@@ -27,7 +26,7 @@ class Files:
         if isinstance(source, str):
             raise ConfigError("upload takes a pathlib.Path or bytes. For a file, write Path(name).")
         service, loaded = self._service(), await in_thread(load, source)
-        return await service.upload(replace(loaded, name=clean_text(name)) if name else loaded)
+        return await service.upload(load(replace(loaded, name=name)) if name else loaded)
 
     def list(self) -> builtins.list[FileInfo]:
         """All that this credential can see, whoever uploaded them."""

@@ -46,6 +46,8 @@ class Order:
             checked_name(self.idempotency_key, "idempotency_key")
         if not isinstance(self.attachments, list | tuple):
             raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
+        if not isinstance(self.results, Mapping):
+            raise ConfigError("results takes a mapping: write results={call_id: value}.")
         if self.prompt is None:
             if self.attachments:
                 raise ConfigError("Attachments go with a prompt.")

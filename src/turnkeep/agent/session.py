@@ -16,6 +16,7 @@ from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
 from turnkeep.agent.sync_loop import background_loop, wait_for
 from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.config import Config
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import Event
 from turnkeep.core.history import History
 from turnkeep.core.jsonio import Json, clean_text, copy
@@ -218,6 +219,8 @@ class Session:
         return summary
 
     def rename(self, title: str) -> None:
+        if not isinstance(title, str):
+            raise ConfigError('A title is a string. To remove it, give "".')
         self._journal.update(title=one_line(clean_text(title), 200) or None)
 
     async def arename(self, title: str) -> None:

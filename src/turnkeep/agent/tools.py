@@ -109,12 +109,17 @@ class Tool:
         self.description = self.description or self._signature.description
 
     def _check(self) -> None:
-        if not _LEGAL_NAME.fullmatch(self.name):
+        if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool. Give Tool(name=...) up to 128 letters, "
                 "digits, '_' or '-'."
             )
-        schema = self.input_schema
+        try:
+            schema = self.spec()["input_schema"]
+        except ValueError as error:
+            raise ConfigError(f"The input_schema of {self.name} must be JSON: {error}.") from None
+        if not isinstance(self.description, str) or not isinstance(schema, dict):
+            raise ConfigError(f"{self.name} needs text as description, and a dict as input_schema.")
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf"}:
             raise ConfigError(
                 f'The input_schema of {self.name} must have "type": "object", and no oneOf, anyOf '
@@ -124,6 +129,10 @@ class Tool:
             isinstance(self.timeout, int | float) and self.timeout > 0
         ):
             raise ConfigError(f"The timeout of {self.name} must be a positive number of seconds.")
+        if inspect.iscoroutinefunction(self.approval):
+            raise ConfigError(
+                f"The approval of {self.name} cannot be async. Give that to Agent(approve=...)."
+            )
 
 
 ToolLike = Tool | Callable[..., Any]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import copy
 from turnkeep.core.messages import Message, Native, Reply
@@ -60,6 +61,8 @@ def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> 
 
 def last_messages(entries: Sequence[Entry], converter: Converter, count: int) -> list[Message]:
     """It converts from ever earlier prompts on, until it has enough."""
+    if not isinstance(count, int) or count < 0:
+        raise ConfigError(f"A count of messages is 0 or more, not {count!r}.")
     prompts = [at for at, entry in enumerate(entries[: -count or None]) if entry.kind == "prompt"]
     start = prompts[-1] if prompts else 0
     while len(found := messages(entries, converter, start)) < count and start:

@@ -53,10 +53,13 @@ def clean(value: Any, depth: int = 0) -> Any:
     """A deep copy that can be stored and sent. Raises ValueError for what JSON cannot hold."""
     if isinstance(value, str):
         return value if type(value) is str and value.isascii() else clean_text(str.__str__(value))
-    if value is None or isinstance(value, int):
+    if value is None:
         return value
+    # The encoder refuses a subclass, such as NumPy's float64.
+    if isinstance(value, int):
+        return value if type(value) in (int, bool) else int(value)
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return float(value) if math.isfinite(value) else None
     if depth >= MAX_JSON_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_JSON_DEPTH} levels")
     if isinstance(value, (dict, Mapping)):

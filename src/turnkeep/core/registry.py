@@ -17,13 +17,19 @@ from turnkeep.core.plugins import Extension, Model, Plugin, Provider
 log = logging.getLogger("turnkeep")
 
 
+def _checked(given: Any) -> Any:
+    if not issubclass(given if isinstance(given, type) else type(given), Plugin):
+        raise ConfigError(f"A plugin is a Provider or an Extension, not {given!r:.80}.")
+    return given
+
+
 @cache
 def installed_plugins() -> tuple[type[Plugin], ...]:
     """The classes in the `turnkeep.plugins` entry-point group, in the order of their names."""
     found = []
     for point in sorted(entry_points(group="turnkeep.plugins"), key=lambda point: point.name):
         try:
-            found.append(point.load())
+            found.append(_checked(point.load()))
         except Exception as error:  # One broken package must not lock users out of their sessions.
             log.warning("The plugin %s did not load, and is left out: %r", point.name, error)
     return tuple(found)
@@ -51,7 +57,9 @@ class Active:
 
 class Registry:
     def __init__(self, plugins: Iterable[Plugin | type[Plugin]] | None = None) -> None:
-        given = installed_plugins() if plugins is None else plugins
+        if not isinstance(plugins, Iterable | None):
+            raise ConfigError("plugins takes a list: write plugins=[MyProvider].")
+        given = installed_plugins() if plugins is None else map(_checked, plugins)
         made = [plugin() if isinstance(plugin, type) else plugin for plugin in given]
         self.providers = {each.name: each for each in made if isinstance(each, Provider)}
         self.extensions = [each for each in made if isinstance(each, Extension)]

@@ -81,9 +81,12 @@ class Setting:
                 raise ConfigError(f"Bad value for {self.key}: write JSON ({error}).") from None
         if isinstance(shape, inspect.BoolType):
             text = _SWITCH_WORDS.get(text.lower(), text.lower())
-        return self.check(text.lower() if self.choices else text, strict=False)
+        by_spelling = {str(choice).lower(): choice for choice in self.choices}
+        return self.check(by_spelling.get(text.lower(), text), strict=False)
 
     def _explain(self, value: Any, error: ValueError) -> str:
         if self.choices:
-            return f"{one_line(str(value), 40)!r} is not one of {', '.join(self.choices)}."
+            return (
+                f"{one_line(str(value), 40)!r} is not one of {', '.join(map(str, self.choices))}."
+            )
         return f"{str(error).rstrip('.')}. ({self.description})"

@@ -17,8 +17,8 @@ _CONTROLS: dict[type, str] = {
 }
 
 
-def options(values: Iterable[str]) -> list[Json]:
-    return [{"value": value, "label": value.replace("_", " ").capitalize()} for value in values]
+def options(values: Iterable[object]) -> list[Json]:
+    return [{"value": each, "label": str(each).replace("_", " ").capitalize()} for each in values]
 
 
 def element(setting: Setting, **fields: Any) -> Json:
