@@ -106,8 +106,8 @@ class Claims:
             self._held[claim.token] = claim
             _held_tokens.add(claim.token)
             if not self._watching:
-                self._watching = True
                 threading.Thread(target=self._keep, name="turnkeep-claims", daemon=True).start()
+                self._watching = True
 
     def _keep(self) -> None:
         """A thread, so that claims outlive a blocked event loop."""

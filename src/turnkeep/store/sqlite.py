@@ -131,16 +131,23 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
 # A connection that crosses a fork believes in locks that the child does not hold, and so does
 # each later connection to that file. So none is open during a fork; both sides connect again.
 _during_fork = ExitStack()
+_one_fork_at_a_time = threading.Lock()
 
 
 def _before_fork() -> None:
+    _one_fork_at_a_time.acquire()
     for database in list(open_databases):
         if isinstance(database, SQLite):
             _during_fork.enter_context(database._lock)
             database.close()
 
 
+def _after_fork() -> None:
+    _during_fork.close()
+    _one_fork_at_a_time.release()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_during_fork.close, after_in_child=_during_fork.close
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )
