@@ -11,6 +11,7 @@ from anthropic_plugins.blocks import THINKING_TYPES
 from anthropic_plugins.failures import ADVICE
 from anthropic_plugins.outgoing import Outgoing
 from anthropic_plugins.profiles import signer_of
+from anthropic_plugins.raw_options import flatten
 from anthropic_plugins.repairs import Target
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.jsonio import Json
@@ -45,10 +46,10 @@ def _offers(
     def omission(kind: str, notice: str, **fields: object) -> Json:
         return amendment(state, kind, f"{notice} It stays stored.", **fields)
 
-    limit = state["request"]["payload"]["max_tokens"]
-    is_ours = not state["config"]["max_tokens"] and limit > _LEAST_MAX_TOKENS
+    config, limit = state["config"], state["request"]["payload"]["max_tokens"]
+    is_given = config["max_tokens"] or "max_tokens" in flatten(config["request_options"] or {})
     is_about_limit = _ABOUT_MAX_TOKENS.search(words.removesuffix(ADVICE["too_long"]))
-    if is_ours and is_about_limit and named is None:
+    if not is_given and limit > _LEAST_MAX_TOKENS and is_about_limit and named is None:
         notice = f"The endpoint has no room for {limit:,} tokens of reply, so half are asked for."
         yield amendment(state, "max_tokens", notice, model=target.model, limit=limit // 2)
     if _ABOUT_THINKING.search(words) and (stale := _with_thinking(messages, sources, named)):

@@ -1,6 +1,6 @@
 import pytest
 
-from turnkeep import Agent, ConfigError
+from turnkeep import Agent, ConfigError, ProviderError
 from turnkeep.testing import ScriptedEndpoint, thinking
 
 
@@ -94,3 +94,10 @@ def test_thinking_policy_shapes_only_the_outgoing_copy(endpoint, session, policy
 
     assert other.bodies[0]["messages"][1]["content"][:-1] == blocks
     assert session.native_messages[1] == stored
+
+
+def test_refused_max_tokens_of_raw_options_is_not_sent_again_as_if_halved(endpoint, make_session):
+    endpoint.fail(400, "invalid_request_error", "max_tokens: 9000 is too large").reply("Ok")
+
+    with pytest.raises(ProviderError, match="9000 is too large"):
+        make_session(request_options={"max_tokens": 9000}).send("Hi")
