@@ -5,7 +5,7 @@ import dataclasses
 import datetime
 import functools
 import threading
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pydantic
 import pytest
@@ -60,6 +60,28 @@ def test_schema_comes_from_annotations_and_docstring():
             },
         },
     }
+
+
+def test_typed_dict_keeps_its_docstring_and_which_inherited_keys_are_required():
+    class Named(TypedDict):
+        name: str
+        alias: NotRequired[str]
+
+    class Aged(Named, total=False):
+        """Someone whose age may be known."""
+
+        age: int
+
+    class Housed(Aged):
+        city: str
+
+    def meet(one: Aged, other: Housed): ...
+
+    described = Tool(meet).input_schema["$defs"]
+
+    assert described["Aged"]["required"] == ["name"]
+    assert described["Housed"]["required"] == ["name", "city"]
+    assert described["Aged"]["description"] == Aged.__doc__
 
 
 def test_arguments_arrive_typed_with_the_context(result_of, store):

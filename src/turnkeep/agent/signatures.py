@@ -101,15 +101,25 @@ def checkable(annotation: Any) -> Any:
     if sys.version_info >= (3, 12):
         return annotation
     if typing.is_typeddict(annotation):
-        hints = typing.get_type_hints(annotation, include_extras=True)
-        fields = {name: checkable(hint) for name, hint in hints.items()}
-        make: Any = typing_extensions.TypedDict
-        return make(annotation.__name__, fields, total=annotation.__total__)
+        return _remade(annotation)
     given, origin = typing.get_args(annotation), typing.get_origin(annotation)
     if (arguments := tuple(map(checkable, given))) == given:
         return annotation
     generic: Any = typing.Union if origin is types.UnionType else origin
     return generic[arguments if len(arguments) > 1 else arguments[0]]
+
+
+def _remade(typed_dict: Any) -> Any:
+    hints, total = typing.get_type_hints(typed_dict, include_extras=True), typed_dict.__total__
+    fields = {name: checkable(hint) for name, hint in hints.items()}
+    # A key may come from a base class with another `total`.
+    mark: Any = typing.NotRequired if total else typing.Required
+    for name in typed_dict.__optional_keys__ if total else typed_dict.__required_keys__:
+        fields[name] = mark[fields[name]]
+    make: Any = typing_extensions.TypedDict
+    made = make(typed_dict.__name__, fields, total=total)
+    made.__doc__ = typed_dict.__doc__
+    return made
 
 
 def explain(error: pydantic.ValidationError) -> str:
