@@ -1,7 +1,6 @@
 """Small facts that are worth keeping between processes, and that can be lost at no harm."""
 
 import hashlib
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +26,7 @@ def read(path: Path, type: type[T]) -> T | None:
 
 def write(path: Path, value: Any) -> None:
     with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(4).hex()}")
-        draft.touch(mode=0o600)
-        draft.write_bytes(dumps(value))
-        draft.replace(path)
+        paths.write_private(path, dumps(value))
 
 
 def prune(folder: Path, max_age: float) -> None:

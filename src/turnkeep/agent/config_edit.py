@@ -1,7 +1,6 @@
 """Changing `config.toml`, with all else in it left as its owner wrote it."""
 
 import os
-import tempfile
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -134,20 +133,8 @@ def _check_bound(schema: Schema, old: Config, new: Config, source: str, given: J
 
 
 def _replace(path: Path, text: str) -> None:
-    """All or nothing, and readable by its owner alone."""
-    temporary = None
     try:
         target = path.resolve()  # The file may be a link into a folder of dotfiles.
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-        with os.fdopen(handle, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        Path(temporary).replace(target)
+        paths.write_private(target, text.encode(), durable=True)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if temporary:
-            with suppress(OSError):
-                Path(temporary).unlink()

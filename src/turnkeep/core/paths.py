@@ -29,3 +29,19 @@ def data_folder() -> Path:
 def cache_folder() -> Path:
     home = _home()
     return home / "cache" if home else _PLATFORM.user_cache_path
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """All or nothing, and readable by its owner alone."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    draft.touch(mode=0o600, exist_ok=False)
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
