@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from anthropic_plugins.extensions import cost_rates
 from anthropic_plugins.extensions.cost_rates import Mode, Rates
-from anthropic_plugins.extensions.usage import read_usage
+from anthropic_plugins.extensions.usage import iterations_of, read_usage, searches_in
 from anthropic_plugins.profiles import profile_of
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
@@ -76,9 +76,7 @@ def _cost(state: RequestState, raw: Json) -> float | None:
         per_thousand_searches = rates.web_search
     if raw.get("inference_geo") == "us":
         for_tokens *= _US_ONLY_FACTOR
-    searches = _mapping(raw.get("server_tool_use")).get("web_search_requests")
-    searches = searches if type(searches) is int and 0 <= searches < 2**53 else 0
-    return round(for_tokens + searches * per_thousand_searches / 1000, 12)
+    return round(for_tokens + searches_in(raw) * per_thousand_searches / 1000, 12)
 
 
 def _rates(config: Config, names: tuple[str, ...], mode: Mode, prompt_tokens: int) -> Rates | None:
@@ -108,8 +106,7 @@ def _runs(state: RequestState, raw: Json) -> Iterator[_Run]:
     reply, asked = state["accumulator"], state["model"]["id"]
     response = reply["_metadata"].get("response", {})
     served = str(response.get("model") or asked)
-    listed = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
-    parts = [each for each in listed if isinstance(each, dict)] or [raw]
+    parts = iterations_of(raw) or [raw]
     switches = [block for block in reply["content"] if block["type"] == "fallback"]
     fell_back = bool(switches) or any(each.get("type") == "fallback_message" for each in parts)
     # A cloud prices by the id that it was asked for, and answers with the model's plain one.

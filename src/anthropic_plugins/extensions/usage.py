@@ -51,10 +51,19 @@ def read_usage(raw: Json, seconds: float | None = None, cost: float | None = Non
     )
 
 
+def iterations_of(raw: Json) -> list[Json]:
+    given = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
+    return [each for each in given if isinstance(each, dict)]
+
+
+def searches_in(raw: Json) -> int:
+    calls = raw.get("server_tool_use")
+    return (isinstance(calls, dict) and _count(calls.get("web_search_requests"))) or 0
+
+
 def _context_tokens(raw: Json) -> int | None:
     """With server tools the counts are sums over several passes; the last is the context."""
-    given = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
-    passes = [each for each in given if isinstance(each, dict) and each.get("type") in _OWN_PASSES]
+    passes = [each for each in iterations_of(raw) if each.get("type") in _OWN_PASSES]
     calls = raw.get("server_tool_use")
     if not passes and isinstance(calls, dict) and any(calls.values()):
         return None
