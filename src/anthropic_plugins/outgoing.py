@@ -43,10 +43,8 @@ def outgoing_copy(
     )
     key = target, applicable, None if appends else history.setup
     if cache.get("outgoing_key") != key:
-        cache["outgoing_key"], cache["outgoing"] = (
-            key,
-            Outgoing(history, target, applicable, appends),
-        )
+        cache["outgoing"] = Outgoing(history, target, applicable, appends)
+        cache["outgoing_key"] = key
     outgoing: Outgoing = cache["outgoing"]
     outgoing.catch_up(history.entries)
     return outgoing

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins import clouds, convert, counting, recovery, request, sdk_loader
+from anthropic_plugins import clouds, convert, counting, recovery, request, sdk_loader, shapes
 from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
@@ -145,7 +145,7 @@ class AnthropicProvider(Provider):
     # Conversion
 
     def is_content(self, value: Any) -> bool:
-        return convert.is_content(value)
+        return shapes.is_content(value)
 
     def to_native(self, message: Message) -> Native:
         return convert.to_native(message)
@@ -154,7 +154,7 @@ class AnthropicProvider(Provider):
         return convert.from_native(native)
 
     def split_native(self, native: Native) -> list[Native]:
-        return convert.split_native(native)
+        return shapes.split_native(native)
 
     # Requests
 

@@ -88,9 +88,8 @@ def _user_block(block: Native, target: Target) -> Native:
         if is_unreachable or not tags_needed(block) <= target.tags:
             return as_text(block)
         if kind == "document" and {"citing", "citations"} <= target.tags:
-            return _uncached(block) | {
-                "citations": {"enabled": True}
-            }  # On all of them, or on none.
+            # The API wants them on all documents, or on none.
+            return _uncached(block) | {"citations": {"enabled": True}}
     if kind not in _TAG_OF_BLOCK or _TAG_OF_BLOCK[kind] in target.tags:
         return _uncached(block)
     return as_text(block)
