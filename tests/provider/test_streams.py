@@ -261,3 +261,10 @@ def test_timeout_limits_silence_and_not_the_whole_reply(endpoint, make_session):
     endpoint.reply("x" * 30, delta_size=1, delta_delay=0.05)
 
     assert make_session(timeout=1).send("Hi").text == "x" * 30
+
+
+def test_keep_alive_comments_do_not_add_up_to_one_large_event(endpoint, session):
+    whole = Raw.events(events_of("Hello")).body
+    endpoint.play(stream_text(b": keep-alive\n\n" * 300_000 + whole))
+
+    assert session.send("Hi").text == "Hello"

@@ -27,15 +27,18 @@ async def feed_reply(reading: Reading, feed: Feed) -> None:
 
     def take(chunk: bytes) -> None:
         for line in reading.lines(chunk):
-            if (frame := decode(line.decode())) is None:
+            frame = decode(line.decode())
+            if line:
                 continue
             reading.event_bytes = 0
+            if frame is None or not ((data := frame.data) or frame.event):
+                continue
             try:
-                event = _parse(frame.data)
+                event = _parse(data)
                 is_delta = event["type"] == "content_block_delta"
             except (ValueError, KeyError, TypeError, RecursionError):
                 is_delta = False
-            if not is_delta and (event := _other_event(reading, frame.event, frame.data)) is None:
+            if not is_delta and (event := _other_event(reading, frame.event, data)) is None:
                 continue
             if not reading.complete and feed(event):
                 reading.finish()
