@@ -200,3 +200,21 @@ def test_reply_that_says_nothing_leaves_a_history_that_can_be_sent(
 
     assert session.send("Again").text == "Fine"
     assert all(block.get("text", "x").strip() for _, block in flat(endpoint.bodies[-1]))
+
+
+@pytest.mark.parametrize("edit", ["compact", "remove"])
+def test_edit_after_a_failed_turn_leaves_that_turn_to_resume(endpoint, make_session, edit):
+    endpoint.responder = lambda _: Script(["Ok"])
+    session = make_session(max_retries=0)
+    for _ in range(4):
+        session.send("Earlier " * 40, attachments=[b"notes"])
+    endpoint.fail(500)
+    with pytest.raises(ProviderError):
+        session.send("The question")
+
+    if edit == "compact":
+        assert session.compact()
+    else:
+        session.assets.remove(session.assets.list()[0]["id"])
+
+    assert make_session().resume().messages[0]["content"] == "The question"

@@ -1,7 +1,9 @@
 """Turns that wait for SQLite together share a transaction, and must not notice that."""
 
 import asyncio
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -90,3 +92,16 @@ async def test_id_that_is_opened_twice_at_once_is_one_session(agent):
     (one, other), _ = await together(agent, agent.asession("s"), agent.asession("s"))
 
     assert one._journal.row.key == other._journal.row.key
+
+
+async def test_locked_file_is_waited_for_once_and_can_still_be_read(agent, store):
+    journals = await claimed(agent, "abc")
+    agent._runtime.store.database._connection.execute("PRAGMA busy_timeout = 1")
+
+    with closing(sqlite3.connect(store, isolation_level=None)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        writes = (each.aappend([prompt("Hi")]) for each in journals)
+        (*failures, opened), tries = await together(agent, *writes, agent.asession("a"))
+
+    assert (tries, opened.id) == (1, "a")
+    assert all("holding it locked" in str(each) for each in failures)

@@ -12,7 +12,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from turnkeep.core.errors import SessionBusy
+from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.history import Entry, History
+from turnkeep.core.interrupts import Uninterrupted
 from turnkeep.core.jsonio import Json
 from turnkeep.store.claims import Claim
 from turnkeep.store.commits import Steps, without_a_store
@@ -33,6 +35,13 @@ class Journal:
         self._aside: Entry | None = None
         self._used = 0.0
         self._start_over(entries)
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        """The parent keeps its claim, and one of its threads may have been half way through."""
+        self._lock, self._claim = threading.RLock(), None
+        if self.store:
+            self._start_over(())
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Do blocking work on this journal. A cancel waits, so memory and store never disagree."""
@@ -50,7 +59,7 @@ class Journal:
 
     def refresh(self) -> History:
         """The history, with whatever other writers have added."""
-        with self._lock:
+        with Uninterrupted(), self._lock:
             if self.store and not self._claim:
                 self._catch_up(self.store.read(self.row, self.history.head))
             return self.history
@@ -74,11 +83,12 @@ class Journal:
 
     @contextmanager
     def claimed(self) -> Iterator[History]:
-        self.perform(self.claiming())
-        try:
-            yield self.history
-        finally:
-            self.perform(self.releasing())
+        with Uninterrupted():
+            self.perform(self.claiming())
+            try:
+                yield self.history
+            finally:
+                self.perform(self.releasing())
 
     def append(self, entries: Sequence[Entry]) -> None:
         self.perform(self.appending(entries))
@@ -92,8 +102,11 @@ class Journal:
         if not entries:
             return
         with self._lock:
-            named = {"title": title} if title and not self.row.title else {}
-            yield from self._writing(entries, {"head": entries[-1].id, "aside": None, **named})
+            changes: Json = {"title": title} if title and not self.row.title else {}
+            # A summary or a removal is no new turn: a resume still takes up the failed one.
+            if self.row.aside and any(each.kind != "amendment" for each in entries):
+                changes["aside"] = None
+            yield from self._writing(entries, changes | {"head": entries[-1].id})
             self.history.extend(entries)
 
     def rewind(self, position: int) -> None:

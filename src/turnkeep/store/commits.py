@@ -7,9 +7,12 @@ only once that is committed, so what it keeps in memory is never ahead of the st
 import contextvars
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from turnkeep.core.forks import reset_after_fork
+from turnkeep.core.interrupts import Uninterrupted
 from turnkeep.core.threads import Workers
 from turnkeep.store.database import Database, Sql
 
@@ -79,7 +82,8 @@ class Commits:
 
     def perform(self, steps: Steps[T]) -> T:
         """In the caller's thread, by themselves."""
-        self._run([job := _Job(steps)])
+        with Uninterrupted(), closing(steps):
+            self._run([job := _Job(steps)])
         value: T = job.result()
         return value
 
@@ -112,20 +116,24 @@ class Commits:
             self._commit(jobs)
 
     def _commit(self, jobs: Sequence[_Job]) -> None:
-        steps = [job.step for job in jobs]
+        has_begun = False
+
+        def work(sql: Sql) -> None:
+            nonlocal has_begun
+            has_begun = True
+            for job in jobs:
+                job.value, job.error = job.step.work(sql), None
+
+        writes = [job.step for job in jobs if job.step.write]
         try:
-            values = self._database.run(
-                lambda sql: [step.work(sql) for step in steps],
-                write=any(step.write for step in steps),
-                durable=any(step.write and step.durable for step in steps),
-            )
-        except BaseException as error:
-            if len(jobs) == 1:
-                jobs[0].error = error
-                return
-        else:
-            for job, value in zip(jobs, values, strict=True):
-                job.value, job.error = value, None
+            self._database.run(work, write=bool(writes), durable=any(w.durable for w in writes))
             return
-        for job in jobs:  # One session's trouble must not fail the others.
-            self._commit([job])
+        except BaseException as error:
+            failure = error
+        for job in jobs:
+            if len(jobs) == 1:
+                job.error = failure
+            elif job.step.write and not has_begun:  # Each would wait for the same lock again.
+                job.error = copy(failure)
+            else:  # One session's trouble must not fail the others.
+                self._commit([job])

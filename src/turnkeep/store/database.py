@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from turnkeep.core.errors import StoreError
+from turnkeep.core.interrupts import Uninterrupted
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ class Database(ABC):
         is_first = True
         while True:
             try:
-                with self.transaction(write=write, durable=durable) as sql:
+                with Uninterrupted(), self.transaction(write=write, durable=durable) as sql:
                     value = work(sql)
             except Interrupted:
                 since = self._down_since = self._down_since or time.monotonic()
