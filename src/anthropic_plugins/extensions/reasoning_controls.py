@@ -67,8 +67,8 @@ class AnthropicReasoningControlsExtension(Extension):
         described = []
         for model in models:
             support = support_of(config, model)
-            offers = ["reasoning_controls"] if support.modes or support.effort_levels else []
             controls = {"modes": support.modes, **msgspec.to_builtins(support)}
+            offers = ["reasoning_controls"] if controls["modes"] or support.effort_levels else []
             tags = sorted({*model["tags"], *offers})
             described.append(model | {"anthropic_reasoning_controls": controls, "tags": tags})
         return described
