@@ -4,10 +4,13 @@ A client takes the URL and the tool. It returns a function that holds a new conv
 prompt, through all tool rounds, to the text that it streamed.
 """
 
+import asyncio
 import json
 import sqlite3
 import tempfile
+import threading
 import uuid
+from queue import SimpleQueue
 
 from workloads import KEY, MODEL, SCHEMA
 
@@ -105,7 +108,7 @@ def floor(url, tool, keep=len):
     streamed = {"cast_to": object, "stream": True, "stream_cls": anthropic.AsyncStream[object]}
     start = json.dumps({**REQUEST, "stream": True, "messages": []}).encode().removesuffix(b"]}")
 
-    async def ask(prompt):
+    async def ask(prompt, show=len):
         keep(message := json.dumps({"role": "user", "content": prompt}).encode())
         body = start + message
         while True:
@@ -113,7 +116,8 @@ def floor(url, tool, keep=len):
             async for frame in anthropic.AsyncStream.raw_events(stream.response):
                 if frame.event == "content_block_delta":
                     delta = decode(frame.data)["delta"]
-                    pieces.append(delta.get("text") or delta["partial_json"])
+                    pieces.append(piece := delta.get("text") or delta["partial_json"])
+                    show(piece)
                 elif frame.event == "content_block_start":
                     block = decode(frame.data)["content_block"]
             if block["type"] == "text":
@@ -138,3 +142,21 @@ def durable_floor(url, tool):
     return floor(
         url, tool, lambda data: database.execute("INSERT INTO messages VALUES (?)", [data])
     )
+
+
+def sync_floor(url, tool):
+    """For a caller that blocks and can still be cancelled: the floor, on another thread's loop."""
+    import uvloop
+
+    loop, ask_there = uvloop.new_event_loop(), floor(url, tool)
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def ask(prompt):
+        queue = SimpleQueue()
+        answer = asyncio.run_coroutine_threadsafe(ask_there(prompt, queue.put), loop)
+        answer.add_done_callback(lambda _: queue.put(None))
+        while queue.get() is not None:
+            pass
+        return answer.result()
+
+    return ask

@@ -59,6 +59,16 @@ def comparison(figures, names):
     )
 
 
+def profile(seconds):
+    """`seconds` is by workload, then by owner."""
+    owners = sorted(set().union(*seconds.values()), key=str.lower)
+    rows = [
+        [owner, *(f"{each.get(owner, 0) / sum(each.values()):.0%}" for each in seconds.values())]
+        for owner in owners
+    ]
+    return table(["Share of async turnkeep's CPU", *(WORKLOADS[n].title for n in seconds)], rows)
+
+
 def start_times(seconds, baseline):
     rows = [
         [f"`{title}`", f"{each * 1000:,.0f}", f"{each / seconds[baseline]:.2f}x"]

@@ -33,6 +33,7 @@ CLIENTS = {
     **_both("llm", "llm", peers.llm_sync, peers.llm_async, "llm"),
     **_both("litellm", "LiteLLM", peers.litellm_sync, peers.litellm_async),
     "sdk-aiohttp": Client("SDK helper on aiohttp", "async", clients.sdk_aiohttp, role="reference"),
+    "floor-sync": Client("Floor: raw events", "sync", clients.sync_floor, role="reference"),
     "floor-async": Client("Floor: raw events", "async", clients.floor, role="reference"),
     "floor-uvloop": Client("Floor: raw events", "uvloop", clients.floor, role="reference"),
     "floor-durable": Client("Floor with commits", "async", clients.durable_floor, role="reference"),

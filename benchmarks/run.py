@@ -21,6 +21,7 @@ from workloads import MEASURED, WORKLOADS
 HERE = Path(__file__).parent
 NAMES = [*MEASURED, *startup.COMMANDS]
 CROWDS = 3
+PROFILED = ("rounds", "crowd")
 
 
 def arguments():
@@ -73,6 +74,11 @@ def measure_crowd(key, limit, url, env):
     return figure._replace(remark=f"({most} at once)" if is_short else "")
 
 
+def profile(name, url, env):
+    program = [sys.executable, HERE / "shares.py", url, name]
+    return json.loads(subprocess.run(program, env=env, capture_output=True, check=True).stdout)
+
+
 def main(keys, names, limit):
     environments = {CLIENTS[key].environment for key in keys}
     for environment in environments:
@@ -98,11 +104,16 @@ def main(keys, names, limit):
                 f"{name} {each.cpu * 1000:.0f}" for name, each in figures[key].items()
             )
             print(f"{time.monotonic() - began:4.0f} s  {key}: {cells}", file=sys.stderr)
+        profiled = [name for name in by_cpu if name in PROFILED and "turnkeep-async" in keys]
+        shares = {name: profile(name, url, env) for name in profiled}
     parts = [report.comparison(figures, by_cpu)] if by_cpu else []
     parts += [report.start_times(starts, startup.IMPORT)] if by_clock else []
     print(text := "\n\n".join([*parts, report.machine()]))
+    if shares:
+        print(f"\n{report.profile(shares)}")
     if (keys, names) == (list(CLIENTS), NAMES):
         report.rewrite("comparison", text)
+        report.rewrite("profile", report.profile(shares))
         (images := report.PAGE.parent / "images").mkdir(exist_ok=True)
         (images / "performance.svg").write_text(chart.svg(figures, by_cpu, starts), "utf-8")
 
