@@ -62,16 +62,23 @@ def measure(key, names, limit, url, env):
 
 
 def measure_crowd(key, limit, url, env):
-    """Each run in a process of its own, so that the peak of memory is one crowd's."""
-    runs = []
-    while len(runs) < CROWDS and all(each.peak for each in runs):
-        runs.append(measure(key, ["crowd"], limit, url, env)["crowd"])
-    figure = min(runs, key=lambda each: each.cpu)
+    """In a process of its own, so that the peak of memory is the crowd's."""
+    figure = measure(key, ["crowd"], limit, url, env)["crowd"]
     (server := HTTPConnection(url.removeprefix("http://"))).request("GET", "/most-at-once")
     most = int(server.getresponse().read())
     server.close()
     is_short = figure.peak and most < WORKLOADS["crowd"].conversations
     return figure._replace(remark=f"({most} at once)" if is_short else "")
+
+
+def measure_crowds(keys, limit, url, env):
+    """The clients take turns, so that a slow minute of the machine does not fall on one alone."""
+    runs = {key: [] for key in keys}
+    for _ in range(CROWDS):
+        for key, earlier in runs.items():
+            if all(each.peak for each in earlier):
+                earlier.append(measure_crowd(key, limit, url, env))
+    return {key: min(own, key=lambda each: each.cpu) for key, own in runs.items()}
 
 
 def profile(name, url, env):
@@ -98,12 +105,13 @@ def main(keys, names, limit):
             figures[key] = measure(
                 key, [name for name in by_cpu if name != "crowd"], limit, url, env
             )
-            if "crowd" in by_cpu:
-                figures[key]["crowd"] = measure_crowd(key, limit, url, env)
             cells = ", ".join(
                 f"{name} {each.cpu * 1000:.0f}" for name, each in figures[key].items()
             )
             print(f"{time.monotonic() - began:4.0f} s  {key}: {cells}", file=sys.stderr)
+        if "crowd" in by_cpu:
+            for key, crowd in measure_crowds(keys, limit, url, env).items():
+                figures[key]["crowd"] = crowd
         profiled = [name for name in by_cpu if name in PROFILED and "turnkeep-async" in keys]
         shares = {name: profile(name, url, env) for name in profiled}
     parts = [report.comparison(figures, by_cpu)] if by_cpu else []
