@@ -92,6 +92,9 @@ def _chat(device, flags):
     descriptor = os.open(device, os.O_RDWR | os.O_NOCTTY)
     for standard in (0, 1, 2):
         os.dup2(descriptor, standard)
+    # The old objects remember what they wrote to before, such as a file in which they can seek.
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", encoding="utf-8", closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", encoding="utf-8", closefd=False)
     with os.fdopen(descriptor, encoding="utf-8") as sys.stdin:
         sys.__stdin__ = sys.stdin  # Textual reads this one, which multiprocessing has closed.
         return command_line.turnkeep("chat", *flags)
