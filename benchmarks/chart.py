@@ -17,7 +17,7 @@ def svg(figures, names, start_seconds):
     started = [(title, [(each, "", _colour(title))]) for title, each in start_seconds.items()]
     panels.append(("Start-up: wall time, ms", started))
     height = 44 + _ROW * max(len(rows) for _, rows in panels)
-    size = _COLUMNS * _PANEL, 36 + height * -(-len(panels) // _COLUMNS)
+    size = _COLUMNS * _PANEL + 16, 36 + height * -(-len(panels) // _COLUMNS)
     legend = (
         "Shorter is better. Dark bars are sync, light ones async; an arrow marks one cut short."
     )
