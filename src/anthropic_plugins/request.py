@@ -6,6 +6,7 @@ from anthropic_plugins.failures import Unshown
 from anthropic_plugins.outgoing import Outgoing, outgoing_copy
 from anthropic_plugins.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
+from anthropic_plugins.recovery import in_force
 from anthropic_plugins.setup_changes import system_texts
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.jsonio import Json, dumps
@@ -70,18 +71,14 @@ def encode(state: RequestState, payload: Json) -> bytes:
 
 
 def _default_max_tokens(state: RequestState, profile: Profile) -> int:
-    model, signer = state["model"], signer_of(state["config"])
+    model = state["model"]
     limits = [model.get("max_tokens") or profile.default_max_tokens]
     # Some servers, such as vLLM, refuse a request whose input and max_tokens pass the window.
     if (window := model["max_input_tokens"]) and not model.get("max_tokens"):
         room = window * 9 // 10 - state["features"].get("context_tokens", 0)
         limits.append(max(room, window // 10, 1))
-    learned = (each for each in state["amendments"] if each["type"] == "max_tokens")
-    limits += [
-        each["limit"]
-        for each in learned
-        if (each["signer"], each["model"]) == (signer, model["id"])
-    ]
+    learned = in_force(state, "max_tokens")
+    limits += [each["limit"] for each in learned if each["model"] == model["id"]]
     return int(min(limits))
 
 

@@ -334,3 +334,14 @@ def test_page_does_not_hold_a_view_of_every_message(agent, talk, monkeypatch):
 
     assert agent.sessions.export("long", "html").count("<section") == 100
     assert max(held) < 2
+
+
+@one_engine
+def test_session_that_learned_a_lower_max_tokens_can_be_imported(endpoint, agent):
+    endpoint.fail(400, "invalid_request_error", "max_tokens is too large").reply("Ok").reply("Ok")
+    agent.session("s").send("Hi")
+
+    agent.sessions.import_(agent.sessions.export("s"), id="copy").send("Again")
+
+    first, *later = (body["max_tokens"] for body in endpoint.bodies)
+    assert later == [first // 2] * 2
