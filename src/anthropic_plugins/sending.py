@@ -28,7 +28,7 @@ class Sender:
         config = state["config"]
         payload, headers = request.finish(state)
         body = request.encode(state, payload | {"stream": True} if config["streaming"] else payload)
-        observers = _observers(state, extensions)
+        observers = _observers(state, extensions) if emit else None
         await sdk_loader.load()
         for retries_made in count():
             reducer = Reducer(emit, observers, state)

@@ -1,9 +1,8 @@
 """From the body of a reply, streamed or whole, to the events that the reducer takes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 # The decoder of `raw_events`, without its two async generators: those cost as much again.
 from anthropic._streaming import SSEDecoder
@@ -11,9 +10,7 @@ from anthropic._streaming import SSEDecoder
 from anthropic_plugins.reducer import EVENT_TYPES
 from anthropic_plugins.transport.reading import Reading
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.jsonio import Json, loads
-
-_parse = msgspec.json.Decoder().decode
+from turnkeep.core.jsonio import Json, loads, loads_strictly
 
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""
@@ -34,11 +31,11 @@ async def feed_reply(reading: Reading, feed: Feed) -> None:
             if frame is None or not ((data := frame.data) or frame.event):
                 continue
             try:
-                event = _parse(data)
-                is_delta = event["type"] == "content_block_delta"
-            except (ValueError, KeyError, TypeError, RecursionError):
-                is_delta = False
-            if not is_delta and (event := _other_event(reading, frame.event, data)) is None:
+                event = loads_strictly(data)
+            except (ValueError, RecursionError):
+                event = None
+            is_delta = type(event) is dict and event.get("type") == "content_block_delta"
+            if not is_delta and (event := _other_event(reading, frame.event, data, event)) is None:
                 continue
             if not reading.complete and feed(event):
                 reading.finish()
@@ -46,14 +43,13 @@ async def feed_reply(reading: Reading, feed: Feed) -> None:
     return await reading.pour(take)
 
 
-def _other_event(reading: Reading, name: str | None, data: str) -> Json | None:
+def _other_event(reading: Reading, name: str | None, data: str, event: Any) -> Json | None:
     """All but a sound delta. None for what is no concern of a message, such as `[DONE]`."""
     if reading.complete or data.strip() == "[DONE]":
         return None
-    try:
-        event = loads(data)
-    except ValueError:
-        event = None
+    if event is None:  # It may hold half a surrogate pair, which `loads` takes.
+        with suppress(ValueError):
+            event = loads(data)
     if not isinstance(event, dict):
         if name == "error":
             raise reading.error(data)

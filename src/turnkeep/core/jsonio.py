@@ -20,14 +20,14 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_decode = msgspec.json.Decoder().decode
+loads_strictly = msgspec.json.Decoder().decode
 
 
 def loads(text: str | bytes) -> Any:
     """Parse JSON. Raises ValueError alone."""
     try:
         try:
-            return _decode(text)
+            return loads_strictly(text)
         except ValueError:
             # Endpoints cut surrogate pairs between deltas, and only this parser takes a half.
             return json.loads(text, parse_constant=_refuse_constant)
