@@ -3,10 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from turnkeep.agent.archive.transcript import read_once
 from turnkeep.agent.context import BYTES_PER_TOKEN
 from turnkeep.agent.exchange import Exchange
-from turnkeep.agent.views import Converter
+from turnkeep.agent.views import Converter, read_once
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import Message

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
@@ -31,6 +31,10 @@ class Converter:
             self._seen[entry.id] = self.from_native(entry.native)
         return self._seen[entry.id]
 
+    def fresh(self) -> "Converter":
+        """One that holds no view yet."""
+        return Converter(self.provider, self.extensions)
+
     def to_native(self, message: Message) -> Native:
         native = self.provider.to_native(message)
         for extension in self.extensions:
@@ -57,6 +61,13 @@ def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> 
         viewed.append(view(entry, converter, [] if entry.kind == "failure" else [index]))
         index += entry.kind != "failure"
     return viewed
+
+
+def read_once(entries: Sequence[Entry], converter: Converter) -> Iterator[Message]:
+    """The messages, a turn at a time. None is kept, so the collector never has them all to walk."""
+    starts = [at for at, entry in enumerate(entries) if entry.kind == "prompt"]
+    for start, end in pairwise([0, *starts, len(entries)]):
+        yield from messages(entries[start:end], converter.fresh())
 
 
 def last_messages(entries: Sequence[Entry], converter: Converter, count: int) -> list[Message]:

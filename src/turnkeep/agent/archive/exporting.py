@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from turnkeep.agent.archive import jsonl, pages, transcript
+from turnkeep.agent.archive import jsonl, pages
 from turnkeep.agent.runtime import Runtime
+from turnkeep.agent.views import read_once
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json
@@ -23,7 +24,7 @@ def export(runtime: Runtime, row: SessionRow, format: str) -> str:
         advice = suggest(str(format), ["jsonl", *_PAGES])
         raise ConfigError(f"There is no export format {format!r}. {advice}")
     row, _, entries = store.read(row, None)
-    messages = transcript.read_once(entries, runtime.converter(row.overrides))
+    messages = read_once(entries, runtime.converter(row.overrides))
     usage = History(entries).usage("session_usage")
     return _PAGES[format](row.title or row.id, messages, str(usage))
 

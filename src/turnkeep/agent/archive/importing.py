@@ -26,9 +26,10 @@ def import_session(
     try:
         header, nodes = jsonl.read(source)
         row = _row(header, distrust.settings(header.overrides), session_id, owner)
+        converter = runtime.converter(row.overrides)
         for _, entry in nodes:
             # A converter keeps each view that it makes, so none serves more than one entry.
-            vetting.check_entry(entry, runtime.converter(row.overrides))
+            vetting.check_entry(entry, converter.fresh())
             if entry.id == row.aside and entry.kind != "prompt":
                 raise ValueError("what it has set aside is not a prompt")
         branch = _branch(nodes, row.head)

@@ -1,13 +1,9 @@
 """What there is to read in a message, for the terminal, Markdown and HTML alike."""
 
 import json
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from turnkeep.agent import views
-from turnkeep.agent.views import Converter
-from turnkeep.core.history import Entry
 from turnkeep.core.messages import Message, as_text
 from turnkeep.core.text import one_line, printable
 
@@ -15,14 +11,6 @@ from turnkeep.core.text import one_line, printable
 class Part(NamedTuple):
     kind: Literal["reasoning", "text", "attachment", "call", "result", "error"]
     text: str
-
-
-def read_once(entries: Sequence[Entry], converter: Converter) -> Iterator[Message]:
-    """The messages, a turn at a time. None is kept, so the collector never has them all to walk."""
-    starts = [at for at, entry in enumerate(entries) if entry.kind == "prompt"]
-    for start, end in pairwise([0, *starts, len(entries)]):
-        fresh = Converter(converter.provider, converter.extensions)
-        yield from views.messages(entries[start:end], fresh)
 
 
 def heading(message: Message) -> str:
