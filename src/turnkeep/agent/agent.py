@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from turnkeep.agent import config_file, spending
 from turnkeep.agent.bulk import Bulk, Inputs, Result
-from turnkeep.agent.catalog import Catalog, not_found
+from turnkeep.agent.catalog import Catalog
 from turnkeep.agent.edits import checked_id
 from turnkeep.agent.files import Files
 from turnkeep.agent.journal import Journal
@@ -28,6 +28,7 @@ from turnkeep.core.settings import Setting
 from turnkeep.core.text import checked_name
 from turnkeep.core.threads import in_thread
 from turnkeep.store.commits import Steps, without_a_store
+from turnkeep.store.listing import not_found
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import open_store
 

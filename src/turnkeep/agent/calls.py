@@ -18,7 +18,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.events import Emit, ToolResultEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import clean_text, copy
-from turnkeep.core.threads import checkpoint, in_thread, to_the_end
+from turnkeep.core.threads import checkpoint, in_thread, is_cancelling, to_the_end
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
 _GRACE_SECONDS = 2.0
@@ -151,7 +151,7 @@ class CallRunner:
                 # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
                 if self._is_stopping:
                     raise asyncio.CancelledError from None
-                if isinstance(error, asyncio.CancelledError) and _is_cancelling():
+                if isinstance(error, asyncio.CancelledError) and is_cancelling():
                     return await self._record(each, results.failed(results.UNKNOWN))
                 outcome = results.failed(results.describe(error))
                 try:
@@ -228,11 +228,6 @@ async def _apart(work: Awaitable[Any]) -> Any:
         return await asyncio.create_task(_contained(work))
     except _Exit as carrier:
         raise carrier.args[0] from None
-
-
-def _is_cancelling() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
 
 
 async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool | None = None) -> Any:

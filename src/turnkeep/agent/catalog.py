@@ -9,14 +9,12 @@ from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.session import Session
 from turnkeep.core.threads import in_thread, to_the_end
 from turnkeep.store import listing
-from turnkeep.store.listing import SessionInfo, not_found
+from turnkeep.store.listing import SessionInfo
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import Store
 
 if TYPE_CHECKING:
     from turnkeep.agent.archive.jsonl import Source
-
-__all__ = ["Catalog", "SessionInfo", "not_found"]
 
 Format = Literal["jsonl", "markdown", "html"]
 

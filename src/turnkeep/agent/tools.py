@@ -13,7 +13,7 @@ from turnkeep.core.messages import ToolCall
 
 T = TypeVar("T")
 
-_LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
 class ToolError(Exception):
@@ -109,7 +109,7 @@ class Tool:
         self.description = self.description or self._signature.description
 
     def _check(self) -> None:
-        if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
+        if not (isinstance(self.name, str) and LEGAL_NAME.fullmatch(self.name)):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool. Give Tool(name=...) up to 128 letters, "
                 "digits, '_' or '-'."

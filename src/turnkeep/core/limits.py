@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from turnkeep.core.errors import ConfigError
+
 MIB = 1024 * 1024
 
 MAX_JSON_DEPTH = 128
@@ -17,3 +19,14 @@ def read_within(path: Path, limit: int) -> bytes | None:
     with path.open("rb") as file:
         data = file.read(limit + 1)
     return data if len(data) <= limit else None
+
+
+def read_named_file(path: Path, limit: int) -> bytes:
+    """One that the user named, so any trouble is a ConfigError."""
+    try:
+        data = read_within(path, limit)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if data is None:
+        raise ConfigError(f"{path} is over {limit // MIB} MiB. Is it the right file?")
+    return data

@@ -113,9 +113,14 @@ async def to_the_end(future: "asyncio.Future[T]") -> T:
             task.cancel()
 
 
+def is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 async def checkpoint() -> None:
     """Let a cancel that waited for `to_the_end` take effect now."""
-    if (task := asyncio.current_task()) and task.cancelling():
+    if is_cancelling():
         await asyncio.sleep(0)
         raise asyncio.CancelledError  # It was delivered before, and a callback swallowed it.
 

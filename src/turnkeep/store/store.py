@@ -53,8 +53,8 @@ class Store:
         is_added = yield Step(lambda sql: _add(sql, fresh, ()), durable=False)
         return fresh if is_added else (yield finding)
 
-    def create(self, row: SessionRow, nodes: Sequence[Node] = ()) -> bool:
-        """Add a session, with a whole tree of entries if given. False if the id is taken."""
+    def create(self, row: SessionRow, nodes: Sequence[Node]) -> bool:
+        """Add a session with its whole tree of entries. False if the id is taken."""
         return self.database.write(lambda sql: _add(sql, row, nodes))
 
     def fork(self, origin: SessionRow, row: SessionRow) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from turnkeep.agent.tools import LEGAL_NAME
 from turnkeep.core.history import Kind
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import StopReason
@@ -40,7 +41,7 @@ class _Fragment(Struct):
 class _Tool(Struct, forbid_unknown_fields=True):
     """No other key, so that a file cannot declare a tool that the endpoint itself would run."""
 
-    name: Annotated[str, Meta(pattern=r"\A[a-zA-Z0-9_-]{1,128}\Z")]
+    name: Annotated[str, Meta(pattern=rf"\A{LEGAL_NAME.pattern}\Z")]
     input_schema: Json
     description: str = _ABSENT
     strict: bool = _ABSENT

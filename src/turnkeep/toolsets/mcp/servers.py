@@ -13,7 +13,7 @@ import msgspec
 from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean
-from turnkeep.core.limits import MIB, read_within
+from turnkeep.core.limits import MIB, read_named_file
 from turnkeep.core.secrets import Secret
 
 _MAX_BYTES = MIB
@@ -52,13 +52,7 @@ class Server(msgspec.Struct, kw_only=True):
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        data = read_within(path, _MAX_BYTES)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if data is None:
-        raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
-    return data
+    return read_named_file(path, _MAX_BYTES)
 
 
 def from_file(path: Path, data: bytes) -> list[Server]:
