@@ -39,6 +39,10 @@ def get_weather(city: str) -> str:
     return f"18 °C in {city}"
 
 
+def said(session):
+    return [message["content"] for message in session.messages]
+
+
 def flat(body):
     """A request's messages as (role, block) pairs, without cache marks."""
     return [

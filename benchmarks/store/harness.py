@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +12,28 @@ import click
 
 from turnkeep.testing import Script, ScriptedEndpoint, tool_use
 
+_POSTGRES_SCRIPT = Path(__file__).parents[2] / ".ci" / "servers" / "postgres.sh"
+
 postgres_option = click.option(
     "--postgres", metavar="URL", help="Use a schema of its own on this server, and not SQLite."
 )
+
+
+@contextmanager
+def throwaway_postgres():
+    """Its URL, and a function that kills it and starts it again."""
+    # Under root, the server runs as another user, who must be able to reach its folder.
+    with TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+
+        def server(action):
+            env = os.environ | {"POSTGRES_FOLDER": folder}
+            return subprocess.check_output([_POSTGRES_SCRIPT, action], env=env, text=True).strip()
+
+        try:
+            yield server("up"), lambda: server("restart")
+        finally:
+            server("down")
 
 
 @contextmanager

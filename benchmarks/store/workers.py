@@ -8,7 +8,6 @@ import json
 import logging
 import os
 import random
-import subprocess
 import sys
 import time
 from functools import partial
@@ -16,17 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from harness import Ledger, forked, kill, tool_using_model, work_tool
+from harness import Ledger, forked, kill, throwaway_postgres, tool_using_model, work_tool
 
 from turnkeep import Agent, SessionBusy, StoreError
 
-SCRIPT = Path(__file__).parents[2] / ".ci/servers/postgres.sh"
 AT_ONCE = 4
-
-
-def server(action, folder):
-    environment = os.environ | {"POSTGRES_FOLDER": str(folder)}
-    return subprocess.check_output([SCRIPT, action], env=environment, text=True).strip()
 
 
 async def serve(agent, ids, turns, answers, errors):
@@ -94,31 +87,30 @@ def disturb(start_worker, workers, kills, progress, restart):
 def main(workers, sessions, turns, kills):
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     ids = [f"s{number}" for number in range(sessions)]
-    with TemporaryDirectory(dir="/tmp") as name, tool_using_model(1, 1) as endpoint:
+    with (
+        TemporaryDirectory() as name,
+        tool_using_model(1, 1) as endpoint,
+        throwaway_postgres() as (store, restart),
+    ):
         folder = Path(name)
-        folder.chmod(0o755)  # Under root, the server runs as another user.
         jobs, answers, errors = (Ledger(folder / each) for each in ("jobs", "answers", "errors"))
-        try:
-            store = server("up", folder)
-            with Agent(store=store, tools=[work_tool(jobs)], **endpoint.config) as agent:
-                agent.session("warm").send("warm")
-                hits = disturb(
-                    partial(forked, lambda: asyncio.run(serve(agent, ids, turns, answers, errors))),
-                    workers,
-                    kills,
-                    lambda: len(set(answers.lines())) / (sessions * turns),
-                    partial(server, "restart", folder),
-                )
-                stored = [agent.session(each) for each in ids]
-                texts = {m["content"] for session in stored for m in session.messages}
-                harm = {
-                    "lost": len(set(answers.lines()) - texts),
-                    "interleaved": sum(not is_whole(session, turns) for session in stored),
-                    "run_again": len(jobs.lines()) - len(set(jobs.lines())),
-                    "refused": len(endpoint.refusals),
-                }
-        finally:
-            server("down", folder)
+        with Agent(store=store, tools=[work_tool(jobs)], **endpoint.config) as agent:
+            agent.session("warm").send("warm")
+            hits = disturb(
+                partial(forked, lambda: asyncio.run(serve(agent, ids, turns, answers, errors))),
+                workers,
+                kills,
+                lambda: len(set(answers.lines())) / (sessions * turns),
+                restart,
+            )
+            stored = [agent.session(each) for each in ids]
+            texts = {m["content"] for session in stored for m in session.messages}
+            harm = {
+                "lost": len(set(answers.lines()) - texts),
+                "interleaved": sum(not is_whole(session, turns) for session in stored),
+                "run_again": len(jobs.lines()) - len(set(jobs.lines())),
+                "refused": len(endpoint.refusals),
+            }
         seen = {
             "turns": len(set(answers.lines())),
             "kills": hits,

@@ -5,15 +5,11 @@ A whole run rewrites the figures in docs/performance.md. A part of one only prin
 
 import argparse
 import gc
-import os
-import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import ExitStack, closing, nullcontext
 
 import report
-from store.harness import fresh_store
+from store.harness import fresh_store, throwaway_postgres
 from wide import tables
 from wide.cases import CASES
 from wide.interfaces import INTERFACES
@@ -25,7 +21,6 @@ from workloads import KEY
 from turnkeep import Agent
 
 SCALE = 10
-_POSTGRES_SCRIPT = Path(__file__).parents[2] / ".ci" / "servers" / "postgres.sh"
 
 
 class Bench:
@@ -72,17 +67,6 @@ def measure(case, interfaces, postgres, repeats):
                 yield name, [bench.least(run, repeats) for bench in benches]
 
 
-@contextmanager
-def throwaway_postgres():
-    with TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)  # Under root, the server runs as another user.
-        env = os.environ | {"POSTGRES_FOLDER": folder}
-        try:
-            yield subprocess.check_output([_POSTGRES_SCRIPT, "up"], env=env, text=True).strip()
-        finally:
-            subprocess.run([_POSTGRES_SCRIPT, "down"], env=env, check=True)
-
-
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/wide", description=__doc__)
     choices = {"workloads": CASES, "interfaces": INTERFACES, "stores": STORES}
@@ -97,7 +81,8 @@ def main():
         # The gateway has no store, so once is enough.
         interfaces = [each for each in given.interfaces if not (on_postgres and each == "gateway")]
         needs_server = on_postgres and not given.postgres
-        with throwaway_postgres() if needs_server else nullcontext(given.postgres) as url:
+        server = throwaway_postgres() if needs_server else nullcontext((given.postgres, None))
+        with server as (url, _):
             for name in given.workloads:
                 found = measure(CASES[name], interfaces, on_postgres and url, given.repeats)
                 for interface, costs in found:

@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import get_weather, results_in
+from support import get_weather, results_in, said
 
 from turnkeep import (
     ConfigError,
@@ -20,10 +20,6 @@ from turnkeep.testing import thinking, tool_use
 
 TABLES = ("sessions", "entries", "claims", "blobs", "words")
 PICTURE = base64.b64encode(random.Random(0).randbytes(30_001)).decode()
-
-
-def said(session):
-    return [message["content"] for message in session.messages]
 
 
 def with_picture(words):

@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 
 import pytest
+from support import said
 
 from turnkeep import SessionBusy, StoreError
 from turnkeep.core.history import Entry
@@ -18,10 +19,6 @@ def store(tmp_path):
 
 def prompt(words):
     return Entry("prompt", {"role": "user", "content": [{"type": "text", "text": words}]})
-
-
-def said(session):
-    return [message["content"] for message in session.messages]
 
 
 async def together(agent, *works):

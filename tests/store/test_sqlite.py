@@ -8,16 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from support import said
 
 from turnkeep import StoreError
 from turnkeep.core.history import Entry
 from turnkeep.store.migrations import FORMAT_VERSION
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-
-
-def said(session):
-    return [message["content"] for message in session.messages]
 
 
 def in_child(function):
