@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from turnkeep.agent import results
@@ -18,6 +20,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.events import Emit, ToolResultEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import clean_text, copy
+from turnkeep.core.secrets import redact_content
 from turnkeep.core.threads import checkpoint, in_thread, is_cancelling, to_the_end
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
@@ -168,8 +171,11 @@ class CallRunner:
             raise ToolError(f"Unknown tool {call.name!r}. The tools are: {offered}.")
         if each.unreadable:
             raise ToolError(each.unreadable)
+        state = ChainMap(each.state, self.journal.history.tool_state)
+        redact = partial(redact_content, secrets=self.config.secrets)
+        session_id = self.journal.row.id or None
         return tool, tool.bind(
-            call, ToolContext(self.context, self.journal.row.id or None, call.call_id)
+            call, ToolContext(self.context, session_id, call.call_id, state, redact)
         )
 
     async def _invoke(self, each: OpenCall) -> Any:

@@ -1,13 +1,13 @@
 """The calls of the latest reply that have no result yet, read from history alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from turnkeep.agent import results
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.views import Converter
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json, copy
+from turnkeep.core.jsonio import Json, clean, copy
 from turnkeep.core.messages import ToolCall
 
 Hold = Literal["approval", "result", "order"]
@@ -24,6 +24,8 @@ class OpenCall:
     held: Hold | None = None
     """What it waits for. While this is set, the store shows that it has not begun to run."""
     decision: Json | None = None
+    state: Json = field(default_factory=dict)
+    """What its tool has set in `ToolContext.state`."""
 
     @property
     def pending(self) -> ToolCall | None:
@@ -56,7 +58,9 @@ class OpenCall:
         native = converter.to_native(
             {"role": "tool", "content": outcome.value, "metadata": metadata}
         )
-        meta = {"call_id": call.call_id, "name": call.name, "position": self.position}
+        meta: Json = {"call_id": call.call_id, "name": call.name, "position": self.position}
+        if self.state:
+            meta["state"] = clean(self.state)
         return Entry("result", native, meta | native.pop("_metadata", {}))
 
 

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -27,6 +27,10 @@ class ToolContext(Generic[T]):
     value: T
     session_id: str | None
     call_id: str
+    state: MutableMapping[str, Any] = field(default_factory=dict)
+    """JSON that the session keeps for its tools. What a call sets is stored with its result."""
+    redact: Callable[[str], str] = str
+    """Takes known secrets out of a text. A tool that cuts its own output calls it first."""
 
 
 class Tool:

@@ -68,6 +68,7 @@ class History:
         self.call_ids: set[str] = set()
         self.turn_by_key: dict[str, int] = {}
         self.summary: Json | None = None
+        self.tool_state: Json = {}
         self.last_prompt = -1
         self.last_reply = -1
         self._positions: dict[str, int] = {}
@@ -132,6 +133,8 @@ class History:
                 case "reply":
                     self.last_reply = position
                     self.call_ids.update(entry.meta.get("call_ids", ()))
+                case "result":
+                    self.tool_state.update(entry.meta.get("state", ()))
                 case "prompt":
                     self.last_prompt = position
                     if "idempotency_key" in entry.meta:

@@ -32,6 +32,7 @@ class _Meta(Struct, kw_only=True):
     request_bytes: _Count = _ABSENT
     idempotency_key: str = _ABSENT
     config: Json = _ABSENT
+    state: Json = _ABSENT
 
 
 class _Fragment(Struct):
