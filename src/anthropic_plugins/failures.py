@@ -1,6 +1,5 @@
 """An endpoint's error, in whichever shape it came, as a bounded and redacted ProviderError."""
 
-import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,6 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from turnkeep.core.errors import ProviderError
+from turnkeep.core.overflow import says_too_long
 from turnkeep.core.secrets import Secret, redact
 from turnkeep.core.text import one_line
 
@@ -46,11 +46,6 @@ _BY_STATUS = {
 _BY_STATUS_CLASS = {3: "redirect", 4: "invalid_request"}
 _RETRYABLE = {"conflict", "rate_limit", "timeout", "overloaded", "server"}
 _SPEND_LIMITS = {"enforced_spend_limit_reached", "contract_spend_limit_reached"}
-_TOO_LONG = re.compile(
-    r"(prompt|input) (is )?too long|context[ _](length|size|window|limit)|too many tokens"
-    r"|model token limit|prompt exceeds max|maximum prompt length",
-    re.I,
-)
 ADVICE = {
     "authentication": "Check the key: api_key, api_key_env, or ANTHROPIC_API_KEY for Claude.",
     "not_found": "Check base_url and the id. For a model's, `turnkeep models` lists them.",
@@ -89,7 +84,7 @@ def from_response(
         or _BY_TYPE.get(str(detail.get("type")))
         or _BY_STATUS_CLASS.get((status or 200) // 100, "server")
     )
-    if category in ("invalid_request", "server") and _TOO_LONG.search(words):
+    if category in ("invalid_request", "server") and says_too_long(words):
         category = "too_long"
     retryable = category in _RETRYABLE and str(code) not in _SPEND_LIMITS
     if status != 200 and (told := headers.get("x-should-retry")) in ("true", "false"):

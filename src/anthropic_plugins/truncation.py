@@ -1,9 +1,4 @@
-"""Noticing that an endpoint cut the prompt to fit its window, and did not say so.
-
-Ollama does it in two ways. It cuts a single message to the window, and then the count of input
-tokens equals the window. Or it drops the oldest messages, and then the count falls short of
-what the last request leads one to expect.
-"""
+"""Noticing that an endpoint cut the prompt to fit its window, and did not say so."""
 
 import time
 from contextlib import suppress
@@ -12,11 +7,11 @@ from anthropic_plugins.endpoint import Endpoint
 from anthropic_plugins.profiles import Profile
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.jsonio import Json
+from turnkeep.core.overflow import loaded_window, was_cut
 from turnkeep.core.plugins import RequestState
 
 _ASK_SECONDS = 2.0
 _TRUSTED_SECONDS = 10.0
-_SHORTFALL = 0.9
 # Below this a request is mostly template, and says little about how text turns into tokens.
 _TELLING_BYTES = 1000
 _USUAL_TOKENS_PER_BYTE = 0.25
@@ -37,7 +32,7 @@ class Windows:
         previous = state["history"].reply
         comparable = previous and previous.meta["origin"] == meta["origin"]
         expected = _expected(previous.meta, request_bytes) if previous and comparable else 0
-        if tokens >= window or (expected >= window and tokens < expected * _SHORTFALL):
+        if was_cut(tokens, expected, window):
             raise ProviderError(
                 f"The prompt is too long: the server cut it to fit its window of {window:,} "
                 "tokens, so the reply is void. Send less, or raise OLLAMA_CONTEXT_LENGTH.",
@@ -51,15 +46,13 @@ class Windows:
         endpoint, model = Endpoint.of(state["config"]), state["model"]["id"]
         learned_at, window = self._learned.get((endpoint.base_url, model), (0.0, 0))
         if not window or time.monotonic() - learned_at > _TRUSTED_SECONDS:
-            names = {model.lower(), f"{model}:{profile.default_tag}".lower()}
-            with suppress(ProviderError, KeyError, TypeError, ValueError, AttributeError):
+            with suppress(ProviderError, ValueError):
                 loaded = await transport.request_json(
                     endpoint, profile.window_path or "", _ASK_SECONDS
                 )
-                for each in loaded["models"]:
-                    if each["name"].lower() in names:
-                        window = int(each["context_length"])
-                        self._learned[endpoint.base_url, model] = time.monotonic(), window
+                if told := loaded_window(loaded, model, profile.default_tag):
+                    window = told
+                    self._learned[endpoint.base_url, model] = time.monotonic(), window
         return window or None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from turnkeep.core.jsonio import Json, clean_text
+from turnkeep.core.overflow import says_too_long
 from turnkeep.core.secrets import Secret, redact
 from turnkeep.core.text import one_line
 
@@ -39,9 +40,6 @@ _STATUS_BY_UPSTREAM_TYPE = {
     "overloaded_error": 529,
     "unavailable_error": 503,
 }
-_TOO_LONG = re.compile(
-    r"(prompt|input) is too long|context[ _](length|size|window)|maximum model length", re.I
-)
 _PLAIN_HEADER = re.compile(r"[ -~]{1,64}")
 _NO_RETRY = {"x-should-retry": "false"}
 
@@ -104,7 +102,7 @@ def from_upstream(
 
     said = str(detail.get("message") or detail.get("detail") or "no reason given")
     words = one_line(redact(said, keys), _MESSAGE_WIDTH)
-    if status != 429 and _TOO_LONG.search(f"{words} {detail.get('code')} {detail.get('type')}"):
+    if status != 429 and says_too_long(f"{words} {detail.get('code')} {detail.get('type')}"):
         return too_long(words)
     waits = {
         name: headers[name]

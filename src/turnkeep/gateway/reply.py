@@ -6,6 +6,7 @@ arrives in pieces is shown at once, and text after that is a failure.
 """
 
 from turnkeep.core.jsonio import Json, clean_text
+from turnkeep.core.overflow import was_cut
 from turnkeep.gateway import call_ids
 from turnkeep.gateway.calls import Call, Calls
 from turnkeep.gateway.chunks import CallPiece, Choice, Chunk, Delta, Usage
@@ -170,7 +171,7 @@ class Reply:
     def _checked_usage(self) -> Json:
         usage, window = self._usage, self._request.route.context_window
         prompt = usage.prompt_tokens or 0
-        if window and prompt >= window:
+        if window and was_cut(prompt, 0, window):
             raise too_long(f"the upstream cut it to the model's window of {window} tokens.")
         counts = {"input_tokens": prompt, "output_tokens": usage.completion_tokens or 0}
         details = usage.prompt_tokens_details
