@@ -3,7 +3,7 @@
 import os
 import re
 
-from turnkeep.core import paths
+from turnkeep.core import paths, secret_files
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.secrets import Secret
 from turnkeep.store.database import Database
@@ -23,7 +23,8 @@ def database_at(location: str | os.PathLike[str]) -> Database:
         raise ConfigError('store is the path of a SQLite file, a postgresql:// URL, or "default".')
     if location in ("", ":memory:"):
         raise ConfigError("For history in memory, leave out store and call session() with no id.")
-    return SQLite(paths.expanded(location).absolute())
+    secret_files.add_store(path := paths.expanded(location).absolute())
+    return SQLite(path)
 
 
 def _postgres(url: Secret) -> Database:
