@@ -2,6 +2,7 @@
 
 from turnkeep.testing.bank import BankModel
 from turnkeep.testing.endpoint import ScriptedEndpoint
+from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.script import (
     Raw,
@@ -16,6 +17,7 @@ from turnkeep.testing.server import Request
 
 __all__ = [
     "BankModel",
+    "PromptCache",
     "Raw",
     "Refusal",
     "Request",

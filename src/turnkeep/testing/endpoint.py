@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing import signing
+from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.rules.models import rules_for
 from turnkeep.testing.script import Raw, Script
@@ -30,6 +31,8 @@ class ScriptedEndpoint:
         """If set, a request with any other key gets a 401."""
         self.context_window: int | None = None
         """If set, a prompt of more tokens, at four bytes each, is refused as too long."""
+        self.cache: PromptCache | None = None
+        """If set, it gives the input counts of each reply's usage."""
         self.signer = signer
         """Endpoints with the same signer accept each other's thinking."""
         self.models: list[Json] = [{"type": "model", "id": model}]

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing import signing
+from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.script import Raw, Script, frame, stream_events
 
 _OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
@@ -32,6 +33,7 @@ class Request:
 
 class Endpoint(Protocol):
     signer: str
+    cache: PromptCache | None
     requests: list[Request]
 
     def _answer(self, request: Request) -> Script | Raw: ...
@@ -112,9 +114,14 @@ class _Handler(BaseHTTPRequestHandler):
     def _play(self, script: Script, request: Request) -> None:
         message = script.message(request.body["model"])
         signing.sign(request.body, message["content"], self.server.endpoint.signer)
+        cache = self.server.endpoint.cache
+        if lookup := cache and cache.look_up(request.body):
+            message["usage"] = message.get("usage", {"output_tokens": 0}) | lookup.usage
         data = Raw(message).data()  # Before the headers, while a mistake can still be told.
         if script.header_delay:
             self._wait(request, script.header_delay)
+        if cache and lookup:
+            cache.begin(lookup)
         if request.body.get("stream"):
             self._play_stream(script, message, request)
         else:
