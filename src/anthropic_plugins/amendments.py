@@ -28,11 +28,15 @@ class Amended:
         self.summary = by_type["summary"][-1] if by_type["summary"] else None
         self.summarized = history.position(self.summary["through"]) + 1 if self.summary else 0
         """How many entries the summary stands for."""
+        replaced = [history.position(str(a.get("made_at"))) + 1 for a in by_type["replace_setup"]]
+        before_new_prefix = history.entries[: max(replaced, default=0)]
+        self.declared_setups = {entry.id for entry in before_new_prefix if entry.kind == "setup"}
 
         # Known from the table, or learned from a refusal.
         checks_prefix = "checks_prefix" in target.tags or bool(self.without_thinking)
         if not checks_prefix and not target.requires_signatures:
             return
+        self._void(history, 0, len(before_new_prefix))
         if self.summary:
             self._void(history, 0, history.position(self.summary["made_at"]) + 1)
         for each in (*by_type["withhold_media"], *by_type["plain_reply"], *by_type["leave_out"]):

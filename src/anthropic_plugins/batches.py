@@ -44,6 +44,7 @@ class Batches(Resource, BatchService):
     most_bytes = 100 * MIB
 
     def request(self, state: RequestState) -> BatchRequest:
+        state["features"]["batch"] = True
         payload, headers = request.finish(state)
         payload = {name: value for name, value in payload.items() if name not in _NOT_IN_A_BATCH}
         betas = filter(None, headers.get("anthropic-beta", "").split(","))

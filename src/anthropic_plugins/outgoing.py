@@ -58,6 +58,8 @@ class Outgoing:
         """Whether a change of setup goes out as a message. If not, it replaces the declared one."""
         self.declared: Json = _NO_SETUP
         """The setup that goes in the request's `system` and `tools`."""
+        self.superseded: Json = _NO_SETUP
+        """The setup before the declared one."""
         self.has_replaced_setup = False
         self.leading_system: list[str] = []
         self.betas: set[str] = set()
@@ -70,6 +72,7 @@ class Outgoing:
         self._sources: list[list[str]] = []
         self._told: Json | None = None  # The setup that the model knew at its latest reply.
         self._wanted: Json = _NO_SETUP
+        self._told_bytes = 0
         self._open_server_calls: dict[str, int] = {}
         self._clear_tail()
         if summary := self._amended.summary:
@@ -89,14 +92,16 @@ class Outgoing:
         """For each message, the ids of the entries that it is made of."""
         return [*self._sources, *(ids for _, ids in self._tail())]
 
+    def text_change_bytes(self) -> tuple[int, int]:
+        """The size of the system prompt's changes: those sent before, and the one that is new."""
+        changes = setup_changes.text_changes(self._told or self._wanted, self._wanted)
+        return self._told_bytes, sum(len(block["text"]) for block in changes)
+
     def catch_up(self, entries: Sequence[Entry]) -> None:
         for entry in entries[self._consumed :]:
             match entry.kind:
                 case "setup":
-                    self._wanted = entry.meta
-                    self.has_replaced_setup = not self.appends and self._told is not None
-                    if self._told is None or not self.appends:
-                        self.declared = entry.meta
+                    self._add_setup(entry)
                 case "prompt" | "nudge":
                     self._add_prompt(entry)
                 case "system":
@@ -137,6 +142,13 @@ class Outgoing:
         self._user_blocks: list[Native] = []
         self._prompt_ids: list[str] = []
         self._system_blocks: list[Native] = []
+
+    def _add_setup(self, entry: Entry) -> None:
+        self.has_replaced_setup = not self.appends and self._told is not None
+        if self._told is None or not self.appends or entry.id in self._amended.declared_setups:
+            self.superseded, self.declared = self._wanted, entry.meta
+            self._told = self._told and entry.meta
+        self._wanted = entry.meta
 
     def _add_prompt(self, entry: Entry) -> None:
         content = _LEFT_OUT if entry.id in self._amended.left_out else entry.message["content"]
@@ -183,6 +195,7 @@ class Outgoing:
         if self._wanted is not _NO_SETUP and self._told is None:
             self._told = self._wanted
         if tail and tail[-1][0]["role"] == "system":
+            self._told_bytes = sum(self.text_change_bytes())
             self._told = self._wanted if self._told else None
             blocks = blocks or [text_block("(no reply)")]  # A user may not follow a system message.
         if not blocks:

@@ -158,6 +158,9 @@ class AnthropicProvider(Provider):
 
     # Requests
 
+    def amend(self, state: RequestState) -> Iterable[Json]:
+        return request.amendments(state)
+
     def prepare(self, state: RequestState) -> None:
         request.start(state)
 

@@ -7,7 +7,7 @@ from anthropic_plugins.outgoing import Outgoing, outgoing_copy
 from anthropic_plugins.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
 from anthropic_plugins.recovery import in_force
-from anthropic_plugins.setup_changes import system_texts
+from anthropic_plugins.setup_changes import costs_more_than_replacing, declared_texts
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.plugins import RequestState
@@ -34,6 +34,21 @@ def outgoing_of(state: RequestState) -> Outgoing:
     return outgoing
 
 
+def amendments(state: RequestState) -> list[Json]:
+    """A new prefix, once the changes of the system prompt have come to cost more than that."""
+    history = state["history"]
+    is_change = any(entry.kind == "setup" for entry in history.unanswered)
+    if not (is_change and history.reply and history.setup) or state["features"].get("aside"):
+        return []
+    outgoing = outgoing_copy(history, target_of(state), state["amendments"], state["cache"])
+    if outgoing.appends and costs_more_than_replacing(
+        outgoing.declared, history.setup, outgoing.text_change_bytes(), outgoing.messages()
+    ):
+        notice = "The system prompt is replaced, which now costs less than sending its changes."
+        return [{"type": "replace_setup", "notice": notice}]
+    return []
+
+
 def start(state: RequestState) -> None:
     config, model, request = state["config"], state["model"], state["request"]
     profile = profile_of(config)
@@ -43,7 +58,8 @@ def start(state: RequestState) -> None:
     payload = request["payload"]
     payload["model"] = model["id"]
     payload["max_tokens"] = config["max_tokens"] or _default_max_tokens(state, profile)
-    if system := [*system_texts(outgoing.declared), *outgoing.leading_system]:
+    superseded = outgoing.superseded if "prompt_caching" in state["capabilities"] else None
+    if system := [*declared_texts(outgoing.declared, superseded), *outgoing.leading_system]:
         as_one = len(system) == 1 or profile.joins_blocks
         payload["system"] = "\n\n".join(system) if as_one else [text_block(text) for text in system]
     if outgoing.has_replaced_setup:
@@ -61,6 +77,8 @@ def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
     config, request = state["config"], state["request"]
     betas = list(dict.fromkeys(request["betas"]))
     payload = apply_options(request["payload"], config["request_options"], betas)
+    if mark_cache := state["features"].get("mark_cache"):  # Only now is the prefix known.
+        payload = mark_cache(state, payload)
     headers = request["headers"] | ({"anthropic-beta": ",".join(betas)} if betas else {})
     return payload, headers
 

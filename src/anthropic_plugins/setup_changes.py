@@ -1,15 +1,38 @@
 """A change of system prompt or tools, said as a new message so that the prefix stays as it is."""
 
+import re
+from difflib import SequenceMatcher
+
 from anthropic_plugins.blocks import text_block
 from anthropic_plugins.schemas import wire_tool
-from turnkeep.core.jsonio import Json
+from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.messages import Native
 
 INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+_EDITED = "In the system instructions, each new passage replaces the old one. The rest stands."
+_SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|。|\Z)|.{1,300}", re.DOTALL)
+_CONTEXTS = (0, 1, 3)
+_QUOTED_BYTES = 80
+_MAX_COMPARED_PIECES = 2000  # The comparison can take quadratic time.
+_MIN_HEAD_BYTES = 1024
+_MIN_OUTDATED_BYTES = 4096  # A new prefix also costs the model its earlier thinking.
 
 
 def system_texts(setup: Json) -> list[str]:
     return [fragment["text"] for fragment in setup["system"]]
+
+
+def declared_texts(setup: Json, superseded: Json | None) -> list[str]:
+    """A fragment that changed is cut before its first changed line, so that its head is cached."""
+    texts = system_texts(setup)
+    before = system_texts(superseded) if superseded else []
+    at = _common_length(before, texts)
+    if at < min(len(before), len(texts)):
+        pieces = _pieces(texts[at])
+        head = "".join(pieces[: _common_length(_pieces(before[at]), pieces)])
+        if len(head) >= _MIN_HEAD_BYTES and head.strip() and texts[at][len(head) :].strip():
+            texts[at : at + 1] = head, texts[at][len(head) :]
+    return texts
 
 
 def text_changes(told: Json, wanted: Json) -> list[Native]:
@@ -18,10 +41,29 @@ def text_changes(told: Json, wanted: Json) -> list[Native]:
         return [text_block(text) for text in after[len(before) :]]
     if not after:
         return [text_block("All earlier system instructions are withdrawn.")]
-    return [
-        text_block("These instructions replace all earlier system instructions."),
-        *map(text_block, after),
-    ]
+    whole = ["These instructions replace all earlier system instructions.", *after]
+    edits = _edits("\n\n".join(before), "\n\n".join(after))
+    is_shorter = edits is not None and len(edits) < sum(map(len, whole))
+    return [text_block(text) for text in ([edits] if edits and is_shorter else whole)]
+
+
+def costs_more_than_replacing(
+    declared: Json, wanted: Json, change_bytes: tuple[int, int], messages: list[Native]
+) -> bool:
+    """Outdated text is read at each request. A new prefix is written once, at over ten times that.
+
+    So it pays within a few requests once the outdated text is twice what must be written anew.
+    """
+    before, after = system_texts(declared), system_texts(wanted)
+    outdated = sum(change_bytes) + sum(map(len, before)) - sum(map(len, after))
+    if outdated < _MIN_OUTDATED_BYTES:
+        return False
+    if declared["tools"] == wanted["tools"]:
+        prefix = sum(map(len, after[_common_length(before, after) :]))
+    else:
+        prefix = len(dumps(wanted))
+    conversation = len(dumps([each for each in messages if each["role"] != "system"]))
+    return outdated >= 2 * (prefix + conversation - change_bytes[1])
 
 
 def tool_changes(told: Json, wanted: Json, can_enforce: bool) -> list[Native]:
@@ -40,3 +82,46 @@ def tool_changes(told: Json, wanted: Json, can_enforce: bool) -> list[Native]:
         if before.get(name) != tool
     ]
     return [*removals, *additions]
+
+
+def _edits(before: str, after: str) -> str | None:
+    """The change as replacements, each with just enough around it to name one place."""
+    old, new = _pieces(before), _pieces(after)
+    start = _common_length(old, new)
+    end = _common_length(old[start:][::-1], new[start:][::-1])
+    start, end = max(start - _CONTEXTS[-1], 0), max(end - _CONTEXTS[-1], 0)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    if max(len(old), len(new)) > _MAX_COMPARED_PIECES:
+        return None
+    for context in _CONTEXTS:
+        pairs = [
+            ("".join(old[group[0][1] : group[-1][2]]), "".join(new[group[0][3] : group[-1][4]]))
+            for group in SequenceMatcher(None, old, new).get_grouped_opcodes(context)
+        ]
+        quoted = [(_quoted(gone.strip(), before), come.strip()) for gone, come in pairs]
+        if quoted and all(gone for gone, _ in quoted):
+            edits = (f"<old>{gone}</old>\n<new>{come}</new>" for gone, come in quoted)
+            return "\n".join([_EDITED, *edits])
+    return None
+
+
+def _quoted(passage: str, whole: str) -> str | None:
+    """A long passage by its two ends. None if the quotation could mean more than one place."""
+    ends = passage[:_QUOTED_BYTES], passage[-_QUOTED_BYTES:]
+    if len(passage) > 3 * _QUOTED_BYTES and all(whole.count(end) == 1 for end in ends):
+        return " […] ".join(ends)
+    return passage if whole.count(passage) == 1 else None
+
+
+def _pieces(text: str) -> list[str]:
+    """Lines, and of a long line its sentences."""
+    return [
+        piece
+        for line in text.splitlines(keepends=True)
+        for piece in (_SENTENCE.findall(line) if len(line) > 300 else (line,))
+    ]
+
+
+def _common_length(first: list[str], second: list[str]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

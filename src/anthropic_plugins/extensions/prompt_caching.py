@@ -1,21 +1,30 @@
 """Automatic prompt caching. It marks the request alone, never the stored history."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
-from anthropic_plugins.blocks import THINKING_TYPES
+from anthropic_plugins.extensions import cache_misses
+from anthropic_plugins.extensions.cache_breakpoints import Breakpoints, attachments_in, size_of
+from anthropic_plugins.extensions.usage import read_usage
+from anthropic_plugins.model_table import look_up
 from anthropic_plugins.raw_options import flatten
+from anthropic_plugins.request import outgoing_of
+from turnkeep.core.events import Event, NoticeEvent
 from turnkeep.core.jsonio import Json
-from turnkeep.core.messages import Native
+from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
 
-# The API looks for a cached prefix only this many blocks back from a breakpoint.
-_LOOKBACK = 20
+_TABLE = "extensions/cache_models.toml"
+_MIN_TOKENS = 512
+_BYTES_PER_TOKEN = 2  # Dense text. A mark on too short a prefix is harmless; a lacking one is dear.
 
 
 class AnthropicPromptCachingExtension(Extension):
     name = "anthropic_prompt_caching"
     required_tags = frozenset({"anthropic", "prompt_caching"})
+    events = frozenset({"message_start"})
     settings = (
         Setting(
             "enable_prompt_caching",
@@ -36,31 +45,81 @@ class AnthropicPromptCachingExtension(Extension):
     )
 
     def prepare(self, state: RequestState) -> None:
-        config, payload = state["config"], state["request"]["payload"]
+        config, features, payload = state["config"], state["features"], state["request"]["payload"]
+        features["cache_expired"] = cache_misses.has_expired(state)
         if not config["enable_prompt_caching"] or "cache_control" in flatten(
             config["request_options"] or {}
         ):
             return
         control = {"type": "ephemeral", "ttl": config["prompt_cache_ttl"]}
-        messages = payload["messages"]
-        # The last request ended just before the latest reply, and so does what it cached.
-        replies = (
-            at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"
-        )
-        if (reply := next(replies, 0)) and sum(
-            len(each["content"]) for each in messages[reply:]
-        ) >= _LOOKBACK:
-            _mark(messages, reply - 1, control)
         if "explicit_cache_only" not in state["capabilities"]:
             payload["cache_control"] = control
-        elif messages:
-            _mark(messages, len(messages) - 1, control)
+        if not state["history"].reply and payload["messages"]:
+            parts = {"setup": features["setup"], "attached": attachments_in(payload["messages"][0])}
+            features["cacheable"] = {
+                name: part for name, part in parts.items() if size_of(part) >= _min_bytes(state)
+            }
+        features["mark_cache"] = partial(_mark, control)
+
+    def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
+        features, usage = state["features"], event["message"].get("usage")
+        if on_cached := features.get("on_cached"):
+            on_cached()
+        if isinstance(usage, dict) and (words := cache_misses.explain_miss(state, usage)):
+            return (NoticeEvent("cache", words),)
+        return ()
+
+    def finalize(self, state: RequestState) -> None:
+        usage, meta = state["raw_usage"] or {}, state["accumulator"]["_metadata"]
+        if words := cache_misses.explain_miss(state, usage):
+            meta["cache_miss"] = words
+        if cache_misses.cached_tokens(read_usage(usage)):
+            meta["cache_prefix"] = cache_misses.fingerprint(state)
+
+    def from_native(self, native: Native, message: Message) -> None:
+        if words := native["_metadata"].get("cache_miss"):
+            message["metadata"]["cache_miss"] = str(words)
 
 
-def _mark(messages: list[Native], at: int, control: Json) -> None:
-    content = list(messages[at]["content"])
-    for place in reversed(range(len(content))):
-        if content[place]["type"] not in THINKING_TYPES:
-            content[place] = content[place] | {"cache_control": control}
-            messages[at] = messages[at] | {"content": content}
-            return
+def _mark(control: Json, state: RequestState, payload: Json) -> Json:
+    """Called on the finished body, when all that the prefix holds is known."""
+    features, goes_on = state["features"], _goes_on(state, payload)
+    if "explicit_cache_only" not in state["capabilities"]:
+        if not (control := payload.get("cache_control", {})):  # Another extension took it out.
+            return payload
+        if not goes_on:
+            payload = {name: value for name, value in payload.items() if name != "cache_control"}
+    return Breakpoints(
+        control,
+        _min_bytes(state),
+        at_end=goes_on,
+        at_last_request=not features["cache_expired"] and not _has_new_prefix(state),
+        at_attachments=goes_on or "attached" in features.get("shared", ()),
+    ).place(payload)
+
+
+def _min_bytes(state: RequestState) -> int:
+    tokens: int = look_up(_TABLE, state["model"]["id"]).get("min_tokens", _MIN_TOKENS)
+    return tokens * _BYTES_PER_TOKEN
+
+
+def _goes_on(state: RequestState, payload: Json) -> bool:
+    """Whether a later request may read all of this one. If not, to write it is a loss."""
+    features, reply = state["features"], state["history"].reply
+    if features.get("aside"):
+        return False
+    if any(tool.get("name") != OUTPUT_TOOL for tool in payload.get("tools", ())):
+        return True
+    # As when the system prompt holds the time, on a model that takes no system messages.
+    changes_each_turn = (
+        _has_new_prefix(state)
+        and reply is not None
+        and "replaced_setup" in reply.meta
+        and sum(entry.kind == "setup" for entry in state["history"].entries[-5:]) > 1
+    )
+    return not (features.get("paced") or features.get("batch") or changes_each_turn)
+
+
+def _has_new_prefix(state: RequestState) -> bool:
+    is_change = any(entry.kind == "setup" for entry in state["history"].unanswered)
+    return is_change and not outgoing_of(state).appends

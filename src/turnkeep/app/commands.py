@@ -163,6 +163,8 @@ async def _usage(app: "ChatApp", _: str) -> None:
     ]
     if fill is not None and (window := last.get("context_window")):
         rows.append(("Context", f"{fill:.0%} of {window:,} tokens"))
+    if miss := last.get("cache_miss"):
+        rows.append(("Cache", miss))
     app.show(Listing("Usage", rows))
 
 

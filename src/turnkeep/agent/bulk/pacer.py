@@ -2,6 +2,8 @@
 
 A refusal stops them all for as long as the endpoint asks, and halves how many may be out at once.
 Each success widens that a little. So the job settles just under a limit that it was never told.
+
+A cached prefix can be read only once a reply has begun, so one request goes ahead to write it.
 """
 
 import asyncio
@@ -9,15 +11,24 @@ import heapq
 import itertools
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit
+from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, Provider, RequestState
 
 _FIRST_SECONDS = 0.25
 _MOST_ASKED_SECONDS = 600.0
 _MOST_TRIES = 9  # With no advice from the endpoint, that is about a minute.
 _MOST_FAILURES_IN_A_ROW = 3
+_MAX_HEAD_START_SECONDS = 30.0
+
+
+class _First(NamedTuple):
+    cacheable: Json
+    """The parts of its prefix that are long enough to be cached, by name."""
+    begun: asyncio.Event
 
 
 class Pacer:
@@ -31,6 +42,7 @@ class Pacer:
         self._tickets = itertools.count()
         self._waiting: list[tuple[int, asyncio.Future[None]]] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._first: _First | None = None
 
     async def send(
         self,
@@ -39,7 +51,39 @@ class Pacer:
         extensions: Sequence[Extension],
         emit: Emit | None,
     ) -> None:
-        state["features"]["paced"] = True
+        features = state["features"]
+        features["paced"] = True
+        if not (cacheable := features.get("cacheable")):
+            return await self._send(provider, state, extensions, emit)
+        while self._first and self._shared(cacheable) and not self._first.begun.is_set():
+            await self._first.begun.wait()
+        if self._first:
+            features["shared"] = self._shared(cacheable)
+            return await self._send(provider, state, extensions, emit)
+        self._first = first = _First(cacheable, asyncio.Event())
+        features |= {"shared": list(cacheable), "on_cached": first.begun.set}
+        timer = asyncio.get_running_loop().call_later(_MAX_HEAD_START_SECONDS, first.begun.set)
+        try:  # A reply's events are observed only where they have a reader.
+            return await self._send(provider, state, extensions, emit or (lambda _: None))
+        except ProviderError as error:
+            if not first.begun.is_set() and not error.retryable:
+                self._first = None  # The fault may be this input's, so the next goes ahead.
+            raise
+        finally:
+            timer.cancel()
+            first.begun.set()
+
+    def _shared(self, cacheable: Json) -> list[str]:
+        theirs = self._first.cacheable if self._first else {}
+        return [name for name, part in cacheable.items() if theirs.get(name) == part]
+
+    async def _send(
+        self,
+        provider: Provider,
+        state: RequestState,
+        extensions: Sequence[Extension],
+        emit: Emit | None,
+    ) -> None:
         ticket = next(self._tickets)  # Kept through refusals, so the longest wait ends first.
         for tries in itertools.count(1):
             await self._enter(ticket)

@@ -23,7 +23,7 @@ _SHORT_OF_AN_ANSWER = {
     "refusal": "The model declined to answer.",
     "other": "The model stopped early, for a reason of its own.",
 }
-_ROUTINE = ("setup", "server_tool", "compaction")
+_ROUTINE = ("setup", "server_tool", "compaction", "cache")
 STOPPED = "Stopped."
 
 
