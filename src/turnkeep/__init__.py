@@ -3,11 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from turnkeep._api import *  # noqa: F403
 
-
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     # Loaded on first use, so that `turnkeep --help` and plugins do not pay for the engine.
     if name.startswith("_") and name != "__all__":
         raise AttributeError(name)
@@ -18,4 +15,10 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__getattr__("__all__"))
+    return list(_load("__all__"))
+
+
+if TYPE_CHECKING:
+    from turnkeep._api import *  # noqa: F403
+else:
+    __getattr__ = _load  # A type checker that saw this would pass any misspelt name.
