@@ -90,9 +90,10 @@ def test_image_that_is_too_large_only_once_encoded_is_shrunk_before_it_is_stored
 
     session.send("Go")
 
-    [sent] = results_in(endpoint.bodies[-1])[0]["content"]
+    sent, note = results_in(endpoint.bodies[-1])[0]["content"]
     assert len(sent["source"]["data"]) < 10 * 2**20
-    assert session.native_messages[2]["content"][0]["content"] == [sent]
+    assert note["text"] == "[The image was compressed to fit the API's limits.]"
+    assert session.native_messages[2]["content"][0]["content"] == [sent, note]
 
 
 def test_wide_screenshot_is_shrunk_at_once_so_that_later_images_cannot_void_it(endpoint, session):
@@ -283,3 +284,41 @@ def test_half_a_surrogate_pair_in_a_name_is_replaced(endpoint, session):
     session.send("Read", attachments=[Attachment("a\udcff.txt", b"words")])
 
     assert session.assets.list()[0]["name"] == "a\ufffd.txt"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_text_as_windows_saves_it_is_sent_as_the_clean_file_is_and_without_the_key(
+    endpoint, make_session, encoding
+):
+    key = "sk-fake-0123456789"
+    data = f"José;Zürich\r\nkey;{key}\r\n".encode(encoding)
+    session = make_session(api_key=key, tools=[Tool(lambda: Attachment("b.csv", data), name="get")])
+    endpoint.reply(tool_use("get")).reply("Ok")
+
+    session.send("Read", attachments=[Attachment("a.csv", data)])
+
+    attached, [returned] = sent_blocks(endpoint)[0], results_in(endpoint.bodies[-1])[0]["content"]
+    assert attached["source"] == returned["source"]
+    assert attached["source"]["data"] == "José;Zürich\nkey;[redacted]\n"
+
+
+def test_model_is_told_of_a_shrunk_image_in_words_that_are_not_the_users(endpoint, session):
+    Image.new("RGB", (4000, 100)).save(file := io.BytesIO(), "PNG")
+    endpoint.reply("Ok")
+
+    session.send("Look", attachments=[Attachment("wide.png", file.getvalue()), png()])
+
+    assert types_in(endpoint.bodies[0]) == ["image", "text", "image", "text"]
+    assert "wide.png was shrunk from 4000x100 to 2000x50" in sent_blocks(endpoint)[1]["text"]
+    assert session.messages[0]["content"] == "Look"
+    assert [asset["name"] for asset in session.assets.list()] == ["wide.png", None]
+
+
+def test_model_is_told_that_it_sees_one_frame_of_an_animation(endpoint, session):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    first.save(file := io.BytesIO(), "GIF", save_all=True, append_images=[second])
+    endpoint.reply("Ok")
+
+    session.send("Look", attachments=[file.getvalue()])
+
+    assert "only its first frame" in sent_blocks(endpoint)[1]["text"]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean_text
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_within
@@ -59,9 +60,10 @@ def load(given: AttachmentLike) -> Attachment:
 def load_redacted(given: AttachmentLike, secrets: Sequence[Secret]) -> Attachment:
     """A key can come along in a log or an .env file. What is not text is left alone."""
     loaded = load(given)
-    with suppress(UnicodeDecodeError):
-        if loaded.data:
-            return replace(loaded, data=redact_content(loaded.data.decode(), secrets).encode())
+    with suppress(NotText):
+        text, encoding = decode(loaded.data or b"")
+        if (redacted := redact_content(text, secrets)) != text:
+            return replace(loaded, data=redacted.encode(encoding))
     return loaded
 
 

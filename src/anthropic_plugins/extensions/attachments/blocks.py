@@ -1,79 +1,100 @@
-"""An attachment as a native block, checked and fitted."""
+"""An attachment as native blocks, checked and fitted."""
 
 import base64
-from contextlib import suppress
 
 from anthropic_plugins.blocks import text_block
 from anthropic_plugins.extensions.attachments import images
 from anthropic_plugins.media import IMAGE_TYPES, PDF, media_type_of
 from turnkeep.core.attachments import Attachment
+from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MIB
 from turnkeep.core.messages import Native
 
-_MOST_DOCUMENT_BYTES = 64 * MIB
+_MAX_DOCUMENT_BYTES = 64 * MIB
 
 
-def prompt_block(attachment: Attachment) -> Native:
-    try:
-        return _block(attachment)
-    except ValueError as error:
-        raise ConfigError(f"Cannot attach {attachment.name or 'these bytes'}: {error}.") from None
+class Fitter:
+    """Makes the blocks of one message, and keeps what there is to tell of them."""
+
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+        """For the user."""
+        self.notes: list[str] = []
+        """The texts that stand beside the blocks, for the model."""
+
+    def for_prompt(self, attachment: Attachment) -> list[Native]:
+        try:
+            return self._blocks(attachment)
+        except ValueError as error:
+            name = attachment.name or "these bytes"
+            raise ConfigError(f"Cannot attach {name}: {error}.") from None
+
+    def for_result(self, given: Attachment | Native) -> list[Native]:
+        """The tool has run, so what cannot be sent becomes a note that the model can act on."""
+        name = given.name if isinstance(given, Attachment) else None
+        try:
+            if isinstance(given, Attachment):
+                return self._blocks(given)
+            match given:
+                case {"type": "image", "source": {"type": "base64"} as source}:
+                    return self._image(base64.b64decode(source.get("data", "")), None)
+        except (ValueError, TypeError) as error:
+            return [self._note(f"{name or 'An attachment'} was left out: {error}.")]
+        return [given]
+
+    def _blocks(self, attachment: Attachment) -> list[Native]:
+        name, data = attachment.name, attachment.data
+        if data is None:
+            return [_reference(attachment)]
+        if media_type_of(data) in IMAGE_TYPES:
+            return self._image(data, name)
+        if len(data) > _MAX_DOCUMENT_BYTES:
+            raise ValueError(f"it is over {_MAX_DOCUMENT_BYTES // MIB} MiB")
+        is_pdf = media_type_of(data) == PDF
+        return [_document(_encoded(data, PDF) if is_pdf else self._text(data, name), name)]
+
+    def _image(self, data: bytes, name: str | None) -> list[Native]:
+        data, media_type, losses = images.fit(data)
+        notes = [self._note(f"{name or 'The image'} {loss}.") for loss in losses]
+        return [{"type": "image", "source": _encoded(data, media_type)}, *notes]
+
+    def _text(self, data: bytes, name: str | None) -> Native:
+        try:
+            decoded = decode(data)
+        except NotText as error:
+            raise ValueError(
+                f"{error}. Convert anything else to PDF, JPEG, PNG, GIF or WebP"
+            ) from None
+        if not decoded.text.strip():
+            raise ValueError("it is empty")
+        if decoded.caveat:
+            self.notices.append(f"{name or 'An attachment'} {decoded.caveat}.")
+        text = decoded.text.replace("\r\n", "\n")
+        return {"type": "text", "media_type": "text/plain", "data": text}
+
+    def _note(self, sentence: str) -> Native:
+        self.notices.append(sentence)
+        self.notes.append(f"[{sentence}]")
+        return text_block(self.notes[-1])
 
 
-def result_block(given: Attachment | Native) -> Native:
-    """The tool has run, so what cannot be sent becomes a note that the model can act on."""
-    try:
-        if isinstance(given, Attachment):
-            return _block(given)
-        source = given.get("source")
-        if given["type"] == "image" and isinstance(source, dict) and source.get("type") == "base64":
-            return _image(base64.b64decode(source.get("data", "")))
-    except (ValueError, TypeError) as error:
-        return text_block(f"[An attachment was left out: {error}]")
-    return given
-
-
-def _block(attachment: Attachment) -> Native:
+def _reference(attachment: Attachment) -> Native:
     name = attachment.name
     if remote := attachment.remote:
-        source = {"type": "file", "file_id": remote.id}
+        source: Native = {"type": "file", "file_id": remote.id}
         if remote.media_type in IMAGE_TYPES:
             return {"type": "image", "source": source}
         if remote.media_type.startswith((PDF, "text/plain")):
             return _document(source, name)
         return {"type": "container_upload", "file_id": remote.id}  # For code execution to read.
-    if attachment.url:
-        source = {"type": "url", "url": attachment.url}
-        is_pdf = (name or "").lower().endswith(".pdf")
-        return _document(source, name) if is_pdf else {"type": "image", "source": source}
-    if not (data := attachment.data):
-        raise ValueError("it is empty")
-    return _image(data) if media_type_of(data) in IMAGE_TYPES else _document(_source(data), name)
-
-
-def _image(data: bytes) -> Native:
-    return {"type": "image", "source": _encoded(*images.fit(data))}
+    source = {"type": "url", "url": attachment.url}
+    is_pdf = (name or "").lower().endswith(".pdf")
+    return _document(source, name) if is_pdf else {"type": "image", "source": source}
 
 
 def _document(source: Native, name: str | None) -> Native:
     return {"type": "document", "source": source} | ({"title": name} if name else {})
-
-
-def _source(document: bytes) -> Native:
-    if len(document) > _MOST_DOCUMENT_BYTES:
-        raise ValueError(f"it is over {_MOST_DOCUMENT_BYTES // MIB} MiB")
-    if media_type_of(document) == PDF:
-        return _encoded(document, PDF)
-    with suppress(UnicodeDecodeError):
-        text = document.decode("utf-8-sig").replace("\r\n", "\n")
-        if not text.strip():
-            raise ValueError("it is empty")
-        if "\0" not in text:
-            return {"type": "text", "media_type": "text/plain", "data": text}
-    raise ValueError(
-        "it is not a JPEG, PNG, GIF or WebP image, a PDF, or UTF-8 text. Convert it first"
-    )
 
 
 def _encoded(data: bytes, media_type: str) -> Native:

@@ -3,10 +3,10 @@
 import base64
 import re
 from collections.abc import Iterable
-from itertools import product
+from itertools import chain, product
 
 from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.extensions.attachments.blocks import prompt_block, result_block
+from anthropic_plugins.extensions.attachments.blocks import Fitter
 from anthropic_plugins.extensions.attachments.citations import citations_in
 from anthropic_plugins.media import asset_id, media_blocks, tags_needed
 from anthropic_plugins.profiles import signer_of
@@ -45,14 +45,22 @@ class AnthropicAttachmentsExtension(Extension):
     def to_native(self, message: Message, native: Native) -> None:
         given = message["metadata"].pop("attachments", None) or []
         attached = [each for each in given if isinstance(each, Attachment)]
+        fitter = Fitter()
+        fit = fitter.for_result if message["role"] == "tool" else fitter.for_prompt
+        fitted = [fit(each) for each in attached]
+        added = [*chain(*fitted)]
         if message["role"] == "tool":
-            [result], added = native["content"], [*map(result_block, attached)]
+            [result] = native["content"]
             if added or isinstance(result["content"], list):
                 returned = as_blocks(result["content"] or None)
-                result["content"] = [*map(result_block, returned), *added]
-        elif added := [*map(prompt_block, attached)]:
+                result["content"] = [*chain(*map(fitter.for_result, returned)), *added]
+        elif added:
             native["content"] = [*added, *native["content"]]
-        made_from = dict(zip(map(id, added), attached, strict=True))
+            if fitter.notes:
+                native.setdefault("_metadata", {})["asset_notes"] = "\n\n".join(fitter.notes)
+        if fitter.notices:
+            native.setdefault("_metadata", {}).setdefault("notices", []).extend(fitter.notices)
+        made_from = {id(blocks[0]): each for blocks, each in zip(fitted, attached, strict=True)}
         if assets := [_describe(b, made_from.get(id(b))) for b in media_blocks(native["content"])]:
             native.setdefault("_metadata", {})["assets"] = assets
 
@@ -98,6 +106,8 @@ class AnthropicAttachmentsExtension(Extension):
     def from_native(self, native: Native, message: Message) -> None:
         if assets := _assets(native):
             message["metadata"]["attachments"] = assets
+        if notes := native["_metadata"].get("asset_notes"):  # The user did not write them.
+            message["content"] = str(message["content"]).removeprefix(notes).removeprefix("\n\n")
         if native["role"] == "assistant" and (citations := citations_in(native["content"])):
             message["metadata"]["citations"] = citations
 

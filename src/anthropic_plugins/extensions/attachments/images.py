@@ -4,7 +4,7 @@ import io
 import struct
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from anthropic_plugins.media import IMAGE_TYPES, media_type_of
 from turnkeep.core.limits import MIB
@@ -19,8 +19,15 @@ MOST_PIXELS_A_SIDE = 2000
 _MOST_BYTES = MOST_ENCODED_BYTES // 4 * 3
 
 
-def fit(data: bytes) -> tuple[bytes, str]:
-    """The image, unchanged if it can be, and its type. Raises ValueError if it cannot be sent."""
+class Fitted(NamedTuple):
+    data: bytes
+    media_type: str
+    losses: list[str]
+    """Each ends a sentence that begins with the image's name."""
+
+
+def fit(data: bytes) -> Fitted:
+    """The image, unchanged if it can be. Raises ValueError if it cannot be sent."""
     media_type = media_type_of(data)
     if media_type not in IMAGE_TYPES:
         raise ValueError("it is not a JPEG, PNG, GIF or WebP image")
@@ -31,17 +38,21 @@ def fit(data: bytes) -> tuple[bytes, str]:
             f"it is over {MOST_ENCODED_BYTES // MIB} MiB once encoded. Shrink it, or install the "
             '`images` extra, which does: pip install ".[images]"'
         )
-    return data, media_type
+    return Fitted(data, media_type, [])
 
 
-def _fit_with_pillow(data: bytes, media_type: str) -> tuple[bytes, str]:
+def _fit_with_pillow(data: bytes, media_type: str) -> Fitted:
     from PIL import Image, ImageOps
 
     try:
         with Image.open(io.BytesIO(data)) as opened:
+            # The API reads one frame. A JPEG's second one is a camera's preview or depth map.
+            is_animated = media_type != "image/jpeg" and getattr(opened, "is_animated", False)
+            losses = ["is animated, and the model sees only its first frame"] if is_animated else []
             if len(data) <= _MOST_BYTES and max(opened.size) <= MOST_PIXELS_A_SIDE:
                 opened.load()
-                return data, media_type
+                return Fitted(data, media_type, losses)
+            before = opened.size
             image = _in_smooth_tones(opened)
             image.thumbnail((MOST_PIXELS_A_SIDE, MOST_PIXELS_A_SIDE), Image.Resampling.LANCZOS)
             image = image.convert("RGBA")
@@ -52,13 +63,17 @@ def _fit_with_pillow(data: bytes, media_type: str) -> tuple[bytes, str]:
     # Pillow turns the image first, and only then trips over a camera's malformed tags.
     with suppress(struct.error, SyntaxError, TypeError, ValueError, AttributeError):
         ImageOps.exif_transpose(image, in_place=True)
+    if (before[0] - before[1]) * (image.width - image.height) < 0:  # It was turned upright.
+        before = before[1], before[0]
+    change = f"shrunk from {before[0]}x{before[1]} to {image.width}x{image.height} pixels"
+    losses.append(f"was {'compressed' if before == image.size else change} to fit the API's limits")
     if media_type != "image/jpeg":  # Screenshots stay sharp.
         image.save(lossless := io.BytesIO(), "PNG")
         if lossless.tell() <= _MOST_BYTES:
-            return lossless.getvalue(), "image/png"
+            return Fitted(lossless.getvalue(), "image/png", losses)
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     flat.save(lossy := io.BytesIO(), "JPEG", quality=90)
-    return lossy.getvalue(), "image/jpeg"
+    return Fitted(lossy.getvalue(), "image/jpeg", losses)
 
 
 def _in_smooth_tones(image: "Image.Image") -> "Image.Image":
