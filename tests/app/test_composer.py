@@ -89,6 +89,18 @@ async def test_editor_rewrites_the_prompt_and_a_missing_one_loses_nothing(
         await user.until(lambda: user.app.composer.text == "DRAFT")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+async def test_prompt_as_notepad_saves_it_is_not_garbled(chat, monkeypatch, folder, encoding):
+    (folder / "saved").write_bytes("Grüße\r\nJosé\r\n".encode(encoding))
+    monkeypatch.setenv("VISUAL", "cp saved")
+    async with chat() as user:
+        monkeypatch.setattr(user.app, "suspend", nullcontext)
+        await user.press("ctrl+g")
+        await user.until(lambda: user.app.composer.text)
+
+        assert user.app.composer.text == "Grüße\nJosé"
+
+
 async def test_commands_complete_and_are_in_the_palette(chat, make_agent):
     async with chat(make_agent(tools=[get_weather])) as user:
         await user.type("/too")

@@ -89,6 +89,27 @@ def test_piped_input_is_added_to_the_prompt(endpoint, ask, piped):
     assert flat(endpoint.bodies[0])[0][1]["text"] == "Sum up\n\none\ntwo"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_input_piped_by_windows_is_read_and_a_guess_is_named(endpoint, ask, caplog, encoding):
+    endpoint.reply("Ok")
+
+    ask(stdin="José;Zürich\r\n".encode(encoding))
+
+    assert flat(endpoint.bodies[0])[0][1]["text"] == "José;Zürich"
+    assert ("standard input is not Unicode" in caplog.text) == (encoding == "cp1252")
+
+
+def test_a_pipe_gets_utf_8_with_nothing_changed_but_escape_sequences(endpoint):
+    kept = "Привет 你好\f1\r2\r\n\u2067שמש\u2069\b\x85"
+    endpoint.reply(f"\x1b[1;31m{kept}\x1b[0m\x1b]0;title\x07")
+    command = turnkeep_command("ask", "--base-url", endpoint.url, "Hi")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+
+    printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, env=environment)
+
+    assert printed == f"{kept}\n".encode()
+
+
 def test_json_gives_one_object_for_an_answer_and_for_an_error(endpoint, ask):
     endpoint.reply("Ok").fail(401, "authentication_error")
 
@@ -217,10 +238,10 @@ def test_attached_file_is_sent_and_citations_are_footnotes(endpoint, ask, tmp_pa
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_schema_gives_json_or_status_3(endpoint, ask, tmp_path, encoding):
     (file := tmp_path / "schema.json").write_text(
-        '{"type": "array", "items": {"type": "integer"}}', encoding
+        '{"title": "Größen", "type": "array", "items": {"type": "integer"}}', encoding
     )
     endpoint.reply("[1,\n2]").reply("No.")
 

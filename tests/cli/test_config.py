@@ -243,8 +243,10 @@ def test_a_linked_file_stays_a_link(cli, file, tmp_path):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (SAMPLE.encode("utf-16"), "Save it as UTF-8"),
-        ("# café".encode("cp1252"), "Save it as UTF-8"),
+        ("# これは日本語の文章です。".encode("shift_jis"), "save it as UTF-8"),
+        (b"a." * 60_000 + b"a = 1", "more than 32 dotted parts"),
+        (b"[" + b"'a' . \"b\"." * 20_000 + b"a]", "more than 32 dotted parts"),
+        (b"a = {" + b"a." * 60_000 + b"a = 1}", "more than 32 dotted parts"),
         (f'\napi_key = "{KEY}'.encode(), "not valid TOML"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (b"#" * 2**21, "over 1 MiB"),
@@ -265,6 +267,33 @@ def test_an_unusable_file_is_named_with_its_fault(cli, file, data, words):
     assert words in result.stderr
     assert str(file) in result.stderr
     assert KEY not in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_an_edit_keeps_the_encoding_and_only_a_guess_is_named(cli, file, shown, caplog, encoding):
+    file.write_bytes("# Café\r\nmax_tokens = 5\r\n".encode(encoding))
+
+    assert shown()["max_tokens"]["value"] == 5
+    assert caplog.text.count("Windows-1252") == (encoding == "cp1252")
+    cli("config", "set", "max_tokens", "-", stdin="7\r\n".encode(encoding))
+
+    assert file.read_bytes() == "# Café\r\nmax_tokens = 7\r\n".encode(encoding)
+
+
+def test_a_value_that_the_code_page_lacks_is_not_mangled(cli, file, caplog):
+    file.write_bytes("# Café\n".encode("cp1252"))
+
+    cli("config", "set", "model", "模型")
+
+    assert file.read_text("utf-8") == '# Café\nmodel = "模型"\n'
+    assert "now saved as UTF-8" in caplog.text
+
+
+def test_a_piped_value_is_taken_whole_but_a_key_without_the_notes_below_it(cli, file):
+    cli("config", "set", "capabilities", "-", stdin='{\n  "images": true\n}\n')
+    cli("config", "set", "api_key", "-", stdin=f"{KEY}\nlogin: me\n")
+
+    assert tomllib.loads(file.read_text()) == {"capabilities": {"images": True}, "api_key": KEY}
 
 
 def test_a_tools_file_saved_on_windows_gives_the_same_tools(ask, endpoint, tmp_path):

@@ -88,15 +88,14 @@ async def test_copy_in_the_same_store_sends_the_same_request(rich, endpoint):
 
 
 @one_engine
-def test_file_as_an_editor_saves_it_is_the_same_session(rich, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_as_an_editor_saves_it_is_the_same_session(rich, tmp_path, encoding):
     exported, file = rich.sessions.export("rich"), tmp_path / "saved.jsonl"
-    file.write_bytes(exported.replace("\n", " \r\n\r\n").encode("utf-8-sig"))
+    file.write_bytes(exported.replace("\n", " \r\n\r\n").encode(encoding))
 
     imported = rich.sessions.import_(file, id="copy")
 
     assert imported.native_messages == rich.session("rich").native_messages
-    with pytest.raises(ConfigError, match="UTF-8"):
-        rich.sessions.import_(exported.encode("utf-16"), id="wide")
 
 
 @one_engine

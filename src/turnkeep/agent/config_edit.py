@@ -1,5 +1,6 @@
 """Changing `config.toml`, with all else in it left as its owner wrote it."""
 
+import logging
 import os
 import tomllib
 from collections.abc import Callable, Mapping
@@ -11,10 +12,13 @@ from typing import Any
 from turnkeep.agent import config_file
 from turnkeep.core import paths
 from turnkeep.core.config import Config, Level, Schema
+from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.registry import Registry
 from turnkeep.core.secrets import Secret
+
+log = logging.getLogger("turnkeep")
 
 
 def save_settings(
@@ -31,11 +35,11 @@ def save_settings(
     del values
     if (preset is not None or make_default) and not (preset and preset.isprintable()):
         raise ConfigError("A preset needs a name, of one line.")
-    before = config_file.read_text()
+    before, encoding = config_file.read()
     after = _edited(before, partial(_apply, registry.schema, changes, preset, make_default))
-    _check(registry, before, after, changes, preset)
+    _check(registry, config_file.parse(before), config_file.parse(after), changes, preset)
     if after != before:
-        _replace(paths.config_file(), after)
+        _replace(paths.config_file(), _encoded(after, encoding))
     return paths.config_file()
 
 
@@ -45,12 +49,11 @@ def _edited(text: str, edit: Callable[[Any], None]) -> str:
 
     edit(expected := config_file.parse(text))
     with suppress(ValueError, TOMLKitError):
-        document = tomlkit.parse(text.removeprefix(config_file.BOM).replace("\r\n", "\n"))
+        document = tomlkit.parse(text.replace("\r\n", "\n"))
         edit(document)
         # Among dotted keys, tomlkit can put a value in the wrong table.
         if tomllib.loads(edited := document.as_string()) == expected:
-            mark = config_file.BOM if text.startswith(config_file.BOM) else ""
-            return mark + edited.replace("\n", "\r\n" if "\r\n" in text else "\n")
+            return edited.replace("\n", "\r\n" if "\r\n" in text else "\n")
     raise ConfigError(
         f"{paths.config_file()} cannot be changed safely as it is laid out. "
         "Write each preset under a [presets.NAME] line, or make this change in an editor."
@@ -87,10 +90,12 @@ def _holds_null(value: Any) -> bool:
     return any(item is None or _holds_null(item) for item in items)
 
 
-def _check(registry: Registry, before: str, after: str, changes: Json, edited: str | None) -> None:
+def _check(
+    registry: Registry, before: Json, after: Json, changes: Json, edited: str | None
+) -> None:
     """A part of the file that was already unusable may stay so: faults are mended one by one."""
-    old_presets = config_file.presets(config_file.parse(before))
-    for name in (None, config_file.DEFAULT_PRESET, *config_file.presets(config_file.parse(after))):
+    old_presets = config_file.presets(before)
+    for name in (None, config_file.DEFAULT_PRESET, *config_file.presets(after)):
         try:
             old = _resolved(registry, before, name if name in old_presets else None)
         except ConfigError:
@@ -106,8 +111,12 @@ def _check(registry: Registry, before: str, after: str, changes: Json, edited: s
             _check_bound(registry.schema, old, new, source, changes if name == edited else {})
 
 
-def _resolved(registry: Registry, text: str, preset: str | None) -> Config:
-    found = config_file.levels(registry.schema, preset, config_file.parse(text))
+def _resolved(registry: Registry, tables: Json, preset: str | None) -> Config:
+    known = tables.get("presets", {})
+    name = str(tables.get("preset", preset)) if preset == config_file.DEFAULT_PRESET else preset
+    # A copy, since it is checked in place; of one preset, since this runs for each of them.
+    part = {**tables, "presets": {name: dict(known[name])} if name in known else known}
+    found = config_file.levels(registry.schema, preset, part)
     config = registry.schema.resolve(found)
     registry.enabled(config)
     environment = Level("environment", registry.provider(config).environment(os.environ))
@@ -132,9 +141,18 @@ def _check_bound(schema: Schema, old: Config, new: Config, source: str, given: J
             )
 
 
-def _replace(path: Path, text: str) -> None:
+def _encoded(text: str, encoding: str) -> bytes:
+    """In the file's own encoding, if that can hold the text and reads back the same."""
+    with suppress(UnicodeEncodeError, NotText):
+        if decode(data := text.encode(encoding)).text == text:
+            return data
+    log.warning("%s is now saved as UTF-8, which the new value needs.", paths.config_file())
+    return text.encode()
+
+
+def _replace(path: Path, data: bytes) -> None:
     try:
         target = path.resolve()  # The file may be a link into a folder of dotfiles.
-        paths.write_private(target, text.encode(), durable=True)
+        paths.write_private(target, data, durable=True)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None

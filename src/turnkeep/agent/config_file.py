@@ -1,45 +1,56 @@
 """Reading `config.toml`: settings at the top, and named bundles under `[presets.NAME]`."""
 
+import re
 import tomllib
+from functools import lru_cache
 from typing import Any
 
 from turnkeep.core import paths
 from turnkeep.core.config import Level, Schema
+from turnkeep.core.decoding import Decoded
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB, read_within
+from turnkeep.core.text import decode_named
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
-BOM = "\ufeff"
 _OTHER_TABLES = ("app", "gateway")
 _MAX_BYTES = MIB
+_MAX_KEY_PARTS = 32
+# For a dotted key, tomllib needs time and memory that grow with the square of its parts.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(f"(?:{_KEY_PART}){{{_MAX_KEY_PARTS}}}")
+_decode_once = lru_cache(maxsize=1)(decode_named)  # So that a guess is told once.
 
 
-def read_text() -> str:
-    """The file as it was saved, with its line endings and any byte-order mark."""
+def read() -> Decoded:
+    """The file's text, with its line ends as they were saved."""
     path = paths.config_file()
     try:
         data = read_within(path, _MAX_BYTES)
-        if data is None:
-            raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
-        return data.decode()
     except FileNotFoundError:
-        return ""
-    except UnicodeDecodeError:
-        problem = f"{path} is not UTF-8 text. Save it as UTF-8."
+        return Decoded("", "utf_8")
     except OSError as error:
-        problem = f"Cannot read {path}: {error.strerror}."
-    raise ConfigError(problem)  # Out here, it has no context that holds the file and its keys.
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if data is None:
+        raise ConfigError(f"{path} is over {_MAX_BYTES // MIB} MiB. Is it the right file?")
+    return _decode_once(data, path)
 
 
 def parse(text: str | None = None) -> dict[str, Any]:
     """The file's tables, or those of a text that is to take its place."""
+    text = read().text if text is None else text
     try:
-        return tomllib.loads((read_text() if text is None else text).removeprefix(BOM))
-    except (ValueError, RecursionError) as error:
+        if not _LONG_KEY.search(text):
+            return tomllib.loads(text)
+        problem = f"a key has more than {_MAX_KEY_PARTS} dotted parts"
+    except RecursionError:
+        problem = "it nests too deeply"
+    except ValueError as error:
         problem = str(error)
     del text
+    # Out here, it has no context that holds the file and its keys.
     raise ConfigError(f"{paths.config_file()} is not valid TOML: {problem}.")
 
 

@@ -3,13 +3,17 @@
 import asyncio
 import os
 import shlex
+import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from textual.app import App, SuspendNotSupported
 
 from turnkeep import ConfigError
+from turnkeep.core.limits import MAX_PROMPT_BYTES, read_named_file
+from turnkeep.core.text import decode_named
 
 
 async def edit(app: App[Any], text: str) -> str:
@@ -17,8 +21,9 @@ async def edit(app: App[Any], text: str) -> str:
     editor = (
         os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("vi" if is_posix else "notepad")
     )
-    with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
-        path = Path(folder, "prompt.md")
+    path = Path(tempfile.mkdtemp(prefix="turnkeep-"), "prompt.md")
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, path.parent, ignore_errors=True)
         path.write_text(text, "utf-8")
         try:
             # The batch holds back drawing, so a reply goes on arriving behind the editor.
@@ -28,7 +33,12 @@ async def edit(app: App[Any], text: str) -> str:
             problem = "This terminal cannot be handed to an editor."
         if problem:
             raise ConfigError(problem)
-        return path.read_text("utf-8-sig", errors="replace").rstrip()
+        try:
+            saved = decode_named(read_named_file(path, MAX_PROMPT_BYTES), path)
+        except ConfigError:
+            cleanup.pop_all()  # The error names the file, which is the only copy of their work.
+            raise
+    return saved.text.replace("\r\n", "\n").rstrip()
 
 
 async def _run(editor: str, path: Path, is_posix: bool) -> str | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from turnkeep.core import paths
+from turnkeep.core.decoding import decode
 
 _MOST_PROMPTS = 500
 _LONGEST_PROMPT = 20_000
@@ -23,7 +24,7 @@ class Preferences(msgspec.Struct):
     @classmethod
     def load(cls) -> "Preferences":
         with suppress(OSError, ValueError):
-            return msgspec.json.decode(_file("app.json").read_text("utf-8-sig"), type=cls)
+            return msgspec.json.decode(decode(_file("app.json").read_bytes()).text, type=cls)
         return cls()
 
     def save(self) -> None:
@@ -56,12 +57,16 @@ class PromptHistory:
         return self._prompts[-self._back] if self._back else self._unsent
 
     def _load(self) -> list[str]:
-        prompts = []
-        with suppress(OSError):
-            for line in self._path.read_bytes().splitlines() if self._path else ():
-                with suppress(ValueError):
-                    prompts.append(msgspec.json.decode(line, type=str))
-        if self._path and len(prompts) > 2 * _MOST_PROMPTS:
+        prompts, data, encoding = [], b"", "utf_8"
+        with suppress(OSError, ValueError):
+            data = self._path.read_bytes() if self._path else b""
+            text, encoding = decode(data)  # It fails if a crash left NULs; other lines still count.
+            data = text.encode()
+        for line in data.splitlines():
+            with suppress(ValueError):
+                prompts.append(msgspec.json.decode(line, type=str))
+        # Lines are appended as UTF-8, whatever an editor has made of the file.
+        if self._path and (len(prompts) > 2 * _MOST_PROMPTS or encoding != "utf_8"):
             _write(self._path, _lines(prompts[-_MOST_PROMPTS:]), os.O_TRUNC)
         return prompts[-_MOST_PROMPTS:]
 

@@ -66,4 +66,5 @@ def main() -> None:
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()  # If closed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            # Left to itself, Windows writes a pipe in its code page, and doubles the CR of a CRLF.
+            stream.reconfigure(encoding="utf-8", errors="replace", newline="")

@@ -11,7 +11,7 @@ from turnkeep.app.wording import plain
 from turnkeep.core.events import Event
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
-from turnkeep.core.text import one_line, printable
+from turnkeep.core.text import one_line, printable, without_escapes
 
 _LINE_WIDTH = 160
 _PROGRESS_SECONDS = 3.0
@@ -59,7 +59,7 @@ class Printer:
         text = json.dumps(reply.output) if self._is_structured else reply.text
         if not self._streams and not self._is_json and text:
             # A file gets every byte. A pipe may still end on a terminal, through `tee` or `head`.
-            shown = text if self._answer.seekable() else printable(text)
+            shown = text if self._answer.seekable() else without_escapes(text)
             self._answer.write(shown.removesuffix("\n") + "\n")
             self._answer.flush()
         for number, footnote in enumerate(dict.fromkeys(map(_footnote, reply.citations)), 1):

@@ -6,13 +6,15 @@ from typing import Any
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.limits import MIB, read_named_file
+from turnkeep.core.text import decode_named
 
 _MAX_BYTES = 16 * MIB
 
 
 def read_schema(path: Path) -> dict[str, Any]:
+    text = decode_named(read_named_file(path, _MAX_BYTES), path).text
     try:
-        schema = json.loads(read_named_file(path, _MAX_BYTES))
+        schema = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(schema, dict) or not schema:

@@ -4,7 +4,6 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
 
@@ -14,7 +13,8 @@ from msgspec import Meta, Struct
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, Kind
 from turnkeep.core.jsonio import Json, clean, dumps, loads
-from turnkeep.core.limits import MAX_IMPORT_BYTES, MAX_REPLY_BYTES, MIB
+from turnkeep.core.limits import MAX_IMPORT_BYTES, MAX_REPLY_BYTES, MIB, known_size, read_rest
+from turnkeep.core.text import decode_named, lines_of
 from turnkeep.store.entries import Node
 from turnkeep.store.sessions import SessionRow
 
@@ -26,6 +26,7 @@ FORMAT, VERSION = "turnkeep", 1
 MAX_ENTRIES = 2_000_000
 _MAX_HEADER_BYTES = 4 * MIB
 _MAX_LINE_BYTES = MAX_REPLY_BYTES + 16 * MIB
+_TOO_LARGE = f"it is larger than {MAX_IMPORT_BYTES // MIB} MiB"
 _WRAPPING = 8  # The levels of a line around a value that was itself within the limit on nesting.
 # JSON allows these bare, but a terminal obeys them, or a reader of lines splits at them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -74,18 +75,17 @@ def _text(value: object) -> str:
 
 def read(source: Source) -> tuple[Header, list[Node]]:
     """Raises ValueError, at the first line that is wrong. Each entry comes after its parent."""
-    with ExitStack() as stack:
-        lines = _lines(_opened(source, stack))
-        header = _header(next(lines, (1, None))[1])
-        nodes: dict[str, Node] = {}
-        for number, value in lines:
-            if len(nodes) == header.entries:
-                raise ValueError(f"line {number} is past its end. A file holds one session")
-            line = _typed(value, _Line, number)
-            if line.id in nodes or not (line.parent is None or line.parent in nodes):
-                raise ValueError(f"the entry on line {number} is repeated, or has lost its parent")
-            entry = Entry(line.kind, line.message, line.meta, line.id, line.created)
-            nodes[line.id] = Node(line.parent, entry)
+    lines = _lines(_text_of(source))
+    header = _header(next(lines, (1, None))[1])
+    nodes: dict[str, Node] = {}
+    for number, value in lines:
+        if len(nodes) == header.entries:
+            raise ValueError(f"line {number} is past its end. A file holds one session")
+        line = _typed(value, _Line, number)
+        if line.id in nodes or not (line.parent is None or line.parent in nodes):
+            raise ValueError(f"the entry on line {number} is repeated, or has lost its parent")
+        entry = Entry(line.kind, line.message, line.meta, line.id, line.created)
+        nodes[line.id] = Node(line.parent, entry)
     if len(nodes) < header.entries:
         raise ValueError(f"it is cut short, at {len(nodes)} of {header.entries} entries")
     if any(end and end not in nodes for end in (header.head, header.aside)):
@@ -93,45 +93,44 @@ def read(source: Source) -> tuple[Header, list[Node]]:
     return header, list(nodes.values())
 
 
-def _opened(source: Source, stack: ExitStack) -> IO[bytes]:
+def _text_of(source: Source) -> str:
     if isinstance(source, os.PathLike):
-        _check_size(Path(source).stat().st_size)
-        return stack.enter_context(Path(source).open("rb"))
-    if isinstance(source, str | bytes):
-        _check_size(len(source))
-        if isinstance(source, str) and source and "{" not in source[:4096]:
+        with Path(source).open("rb") as file:
+            return _text_of(file)
+    if isinstance(source, str):
+        if source and "{" not in source[:4096]:
             raise ValueError("a string is the export itself. For a file, give a pathlib.Path")
-        return io.BytesIO(source.encode("utf-8", "replace") if isinstance(source, str) else source)
-    if isinstance(source, io.TextIOBase) or not hasattr(source, "readline"):
+        if len(source) > MAX_IMPORT_BYTES:
+            raise ValueError(_TOO_LARGE)
+        return source.removeprefix("\ufeff")
+    stream = io.BytesIO(source) if isinstance(source, bytes) else source
+    if isinstance(stream, io.TextIOBase) or not hasattr(stream, "readline"):
         raise ConfigError("import_ takes an export as text or bytes, a binary file, or a Path.")
-    return source
+    if known_size(stream) > MAX_IMPORT_BYTES:
+        raise ValueError(_TOO_LARGE)
+    first = stream.readline(_MAX_HEADER_BYTES + 1)
+    if len(first) > _MAX_HEADER_BYTES:  # A wrong file is refused before the rest is read.
+        raise ValueError(f"line 1 is longer than {_MAX_HEADER_BYTES // MIB} MiB")
+    if (data := read_rest(stream, MAX_IMPORT_BYTES - len(first))) is None:
+        raise ValueError(_TOO_LARGE)
+    data = first + data
+    return decode_named(data, "the export").text
 
 
-def _lines(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
-    number, size, room = 0, 0, _MAX_HEADER_BYTES
-    while data := file.readline(room + 1):
-        number, size = number + 1, size + len(data)
-        _check_size(size)
-        if len(data) > room:
+def _lines(text: str) -> Iterator[tuple[int, Any]]:
+    room = _MAX_HEADER_BYTES
+    for number, line in enumerate(lines_of(text), 1):
+        if len(line) > room:
             raise ValueError(f"line {number} is longer than {room // MIB} MiB")
         try:
-            if text := data.decode("utf-8-sig").strip():
-                yield number, clean(loads(text), -_WRAPPING)
+            if line := line.strip():
+                yield number, clean(loads(line), -_WRAPPING)
                 room = _MAX_LINE_BYTES
-        except UnicodeDecodeError:
-            raise ValueError(
-                f"line {number} is cut short, or is not UTF-8. Save the file as UTF-8"
-            ) from None
         except ValueError as error:
             raise ValueError(
                 f"line {number} is not one whole JSON value ({error}). "
                 "Only a whole export in the jsonl format can be imported"
             ) from None
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_IMPORT_BYTES:
-        raise ValueError(f"it is larger than {MAX_IMPORT_BYTES // MIB} MiB")
 
 
 def _header(value: Any) -> Header:

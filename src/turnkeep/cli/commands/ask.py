@@ -14,7 +14,8 @@ from turnkeep.cli.options import attach_option, endpoint_options, schema_option,
 from turnkeep.cli.output import json_option, print_json, reply_status
 from turnkeep.cli.schema_file import read_schema
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
+from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_rest
+from turnkeep.core.text import decode_named
 
 _SILENT_INPUT_SECONDS = 3
 
@@ -79,10 +80,6 @@ def _piped_input() -> str:
     with suppress(OSError, ValueError):  # Windows cannot watch a pipe.
         if not select.select([sys.stdin], [], [], _SILENT_INPUT_SECONDS)[0]:
             click.echo("Waiting for standard input to end. To send none, add </dev/null.", err=True)
-    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)
-    if len(data) > MAX_PROMPT_BYTES:
+    if (data := read_rest(sys.stdin.buffer, MAX_PROMPT_BYTES)) is None:
         raise ConfigError(f"The piped input is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
-    with suppress(UnicodeDecodeError):
-        if "\0" not in (text := data.decode("utf-8-sig")):
-            return text.replace("\r\n", "\n").strip("\n")
-    raise ConfigError("The piped input is not UTF-8 text. Convert it first, with iconv for one.")
+    return decode_named(data, "standard input").text.replace("\r\n", "\n").strip("\n")

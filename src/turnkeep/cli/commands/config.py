@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,9 +12,10 @@ from turnkeep.cli.flags import Flags, setting_named
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MIB
+from turnkeep.core.limits import MIB, read_rest
+from turnkeep.core.text import decode_named
 
-_MAX_LINE_BYTES = MIB
+_MAX_VALUE_BYTES = MIB
 _preset_option = click.option("--preset", help="Change this preset, not the file's top level.")
 
 
@@ -97,11 +97,12 @@ def _read_value(key: str, *, is_secret: bool) -> str:
     if sys.stdin and sys.stdin.isatty():
         return str(click.prompt(key, hide_input=is_secret, err=True))
     # A hidden prompt would read the terminal, and ignore the pipe.
-    line = sys.stdin.buffer.readline(_MAX_LINE_BYTES + 1) if sys.stdin else b""
-    with suppress(UnicodeDecodeError):
-        if len(line) <= _MAX_LINE_BYTES and (text := line.decode("utf-8-sig").strip()):
-            return text
-    raise ConfigError(f"Standard input has no value for {key}: one line of UTF-8, up to 1 MiB.")
+    data = read_rest(sys.stdin.buffer, _MAX_VALUE_BYTES) if sys.stdin else None
+    text = decode_named(data or b"", "standard input").text.replace("\r\n", "\n").strip()
+    if not text:
+        raise ConfigError(f"Standard input has no value for {key}. It takes up to 1 MiB of text.")
+    # A password manager prints its notes below the key.
+    return text.partition("\n")[0].strip() if is_secret and text[0] != "{" else text
 
 
 def _save(values: dict[str, Any], preset: str | None, make_default: bool = False) -> None:
