@@ -1,4 +1,4 @@
-"""`turnkeep map`: many prompts, as JSON lines in and out."""
+"""`turnkeep map`: many prompts in, and a line of JSON out for each."""
 
 import json
 import logging
@@ -22,6 +22,19 @@ from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 @endpoint_options
 @agent_options
 @schema_option
+@click.option("-t", "--template", help="The prompt, with {name} for a column or a field.")
+@click.option(
+    "--input-format",
+    type=click.Choice(["jsonl", "csv", "lines"], case_sensitive=False),
+    help="By default, as the file's suffix or its text says.",
+)
+@click.option(
+    "--attach-from",
+    multiple=True,
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Let the input attach files of this folder too.",
+)
 @click.option(
     "-n",
     "--concurrency",
@@ -36,26 +49,32 @@ from turnkeep.core.errors import ConfigError, OutputError, TurnkeepError
 def command(
     source: BinaryIO,
     schema: Path | None,
+    template: str | None,
+    input_format: str | None,
+    attach_from: tuple[Path, ...],
     concurrency: int,
     job: str | None,
     batch: bool,
     **options: Any,
 ) -> None:
-    """Send each line of FILE, or of piped input, as a prompt of its own.
+    """Send each line or row of FILE, or of piped input, as a prompt of its own.
 
     \b
-    A line is a JSON string, or an object:
+    A line is plain text, a JSON string, or an object:
       {"key": "a", "prompt": "Describe it.", "attachments": ["a.png"]}
+    A CSV has a column named prompt, or its columns fill a template:
+      turnkeep map reviews.csv --template "Is this praise? {text}"
 
     Each result is printed as a line of JSON as soon as it is in. A job that is run again prints
     all its results again, and asks only for those that it lacks.
     """
-    from turnkeep.cli.prompt_lines import read_prompts
+    from turnkeep.cli.map_input.prompts import read_prompts
     from turnkeep.core.usage import Usage
 
     if source.isatty():
         raise ConfigError("There is no input. Try: turnkeep map prompts.jsonl > results.jsonl")
-    inputs = read_prompts(source)
+    prompts = read_prompts(source, input_format, template, attach_from)
+    inputs = {key: prompt.input for key, prompt in prompts.items()}
     agent = Flags(**options, no_store=job is None).endpoint_agent()
     output = read_schema(schema) if schema else None
     results = agent.map(inputs, output=output, concurrency=concurrency, job=job, batch=batch)
@@ -75,7 +94,8 @@ def command(
             if reply and not isinstance(reply, TurnkeepError):
                 usage += reply.usage
             statuses[_status(result)] += 1
-            print(json.dumps({"key": key, **_shown(result)}), file=out, flush=True)
+            own = {"fields": fields} if (fields := prompts[key].fields) else {}
+            print(json.dumps({"key": key, **own, **_shown(result)}), file=out, flush=True)
     counts = f"{statuses[0]:,} answered, {statuses[NO_ANSWER]:,} short, {statuses[FAILED]:,} failed"
     totals = Usage.from_dict(usage.known() | {"seconds": None})  # Side by side, times do not add.
     click.echo(f"{counts} · {totals}", err=True)

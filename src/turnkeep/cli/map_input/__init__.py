@@ -1,0 +1,1 @@
+"""The input of `turnkeep map`. All of it is checked before the first request."""
