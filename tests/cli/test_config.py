@@ -280,6 +280,12 @@ def test_an_edit_keeps_the_encoding_and_only_a_guess_is_named(cli, file, shown, 
     assert file.read_bytes() == "# Café\r\nmax_tokens = 7\r\n".encode(encoding)
 
 
+def test_a_layout_that_would_take_minutes_to_edit_is_refused(cli, file):
+    file.write_text("".join(f"presets.p{number}.timeout = 1\n" for number in range(300)))
+
+    assert "[presets.NAME]" in cli("config", "set", "timeout", "5").stderr
+
+
 def test_a_value_that_the_code_page_lacks_is_not_mangled(cli, file, caplog):
     file.write_bytes("# Café\n".encode("cp1252"))
 

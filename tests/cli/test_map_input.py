@@ -65,6 +65,7 @@ def test_table_as_people_save_it_fills_the_template_and_comes_back(run, name, sa
         ("a.csv", 'Prompt\nOne, two\n"Three; ""3"""', ["One, two", 'Three; "3"']),
         ("-", "id;prompt\n7;One, two", ["One, two"]),
         ("a.json", '[\n  "One",\n  {"Prompt": "Two"}\n]', ["One", "Two"]),
+        ("a.jsonl", '{"prompt": "One", "score": NaN}', ["One"]),
         ("a.csv", "prompt\n" + "a" * 200_000, ["a" * 200_000]),
     ],
     ids=lambda value: str(value)[:12],

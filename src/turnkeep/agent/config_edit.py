@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,6 +18,10 @@ from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.registry import Registry
 from turnkeep.core.secrets import Secret
+
+# tomlkit's time grows with the square of their number: 1,500 take it half a minute.
+_MAX_DOTTED_KEYS = 250
+_DOTTED_KEY = re.compile(r"^[^\n=.#\[]*+\.[^\n=]*+=", re.MULTILINE)
 
 log = logging.getLogger("turnkeep")
 
@@ -49,6 +54,8 @@ def _edited(text: str, edit: Callable[[Any], None]) -> str:
 
     edit(expected := config_file.parse(text))
     with suppress(ValueError, TOMLKitError):
+        if len(_DOTTED_KEY.findall(text)) > _MAX_DOTTED_KEYS:
+            raise ValueError
         document = tomlkit.parse(text.replace("\r\n", "\n"))
         edit(document)
         # Among dotted keys, tomlkit can put a value in the wrong table.

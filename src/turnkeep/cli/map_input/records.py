@@ -1,6 +1,7 @@
 """JSON lines, plain lines and CSV, each as records that know their line."""
 
 import csv
+import json
 import logging
 import re
 from collections.abc import Collection, Iterator
@@ -9,7 +10,8 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from turnkeep.core.errors import suggest
-from turnkeep.core.jsonio import Json, clean, loads
+from turnkeep.core.jsonio import Json, clean
+from turnkeep.core.limits import MAX_JSON_DEPTH
 from turnkeep.core.text import lines_of, one_line
 
 _SEPARATORS = ",;\t|"
@@ -52,7 +54,7 @@ def read_records(text: str, form: str | None, wanted: Collection[str]) -> Iterat
     first = next(filter(None, map(str.strip, lines_of(text))), "")
     if form in (None, "jsonl") and first.startswith("["):
         with suppress(ValueError):
-            items = enumerate(loads(text), 1)
+            items = enumerate(_parsed(text), 1)
             return (_json_record(item, f"item {number}") for number, item in items)
     if form == "csv" or (form is None and not first.startswith("{")):
         header = _find_header(text, wanted, is_table=form == "csv")
@@ -69,15 +71,23 @@ def _filled_lines(text: str) -> Iterator[tuple[str, str]]:
             yield f"line {number}", line
 
 
+def _parsed(text: str) -> Any:
+    """It takes NaN, which Python writes for a table's empty cell, and which becomes null."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError(f"it nests deeper than {MAX_JSON_DEPTH} levels") from None
+
+
 def _is_json_string(line: str) -> bool:
     with suppress(ValueError):
-        return line.startswith('"') and isinstance(loads(line), str)
+        return line.startswith('"') and isinstance(_parsed(line), str)
     return False
 
 
 def _json_line(line: str, place: str) -> Record:
     try:
-        value = loads(line)
+        value = _parsed(line)
     except ValueError as error:
         cause = getattr(error, "msg", error)
         raise BadInput(f"it is not one JSON value ({cause}). {_JSON_ADVICE}", place) from None
