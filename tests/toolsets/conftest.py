@@ -31,8 +31,8 @@ def tools(workspace):
 def caller(make_agent, endpoint):
     """The model makes one call, which is approved. Gives its result, with any error marked."""
 
-    def for_tools(tools):
-        agent = make_agent(tools=tools, approve=lambda _: True)
+    def for_tools(tools, **options):
+        agent = make_agent(tools=tools, approve=lambda _: True, **options)
 
         def run(name, /, session="test", **arguments):
             endpoint.reply(tool_use(name, arguments)).reply("Done.")

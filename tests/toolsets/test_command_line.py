@@ -133,3 +133,23 @@ def test_a_folders_servers_start_only_while_its_file_is_trusted(mcp_file, folder
     assert starts()
     mcp_file.write_text(mcp_file.read_text().replace("echo", "other"))
     assert not starts()
+
+
+def test_a_server_that_is_down_is_a_warning(ask, endpoint, folder, caplog):
+    (folder / "m.json").write_text('{"mcpServers": {"down": {"command": "no-such-program"}}}')
+    endpoint.reply("Done.")
+
+    done = ask("--mcp", folder / "m.json", "--allow", "mcp__down__find", "Go.")
+
+    assert (done.exit_code, done.stdout) == (0, "Done.\n")
+    assert "'down' did not start" in caplog.text
+
+
+def test_a_secret_file_is_read_only_with_leave(ask, endpoint, folder):
+    (folder / ".env").write_text("PASSWORD=hunter2")
+    for more, is_read in [([], False), (["--allow", "read"], True)]:
+        endpoint.reply(tool_use("read", {"path": ".env"})).reply("Done.")
+
+        ask("--read-only", *more, "Go.")
+
+        assert ("hunter2" in str(endpoint.bodies[-1])) == is_read

@@ -216,10 +216,19 @@ def test_a_call_goes_on_after_an_http_server_forgot_the_session(caller, endpoint
     assert len(ran) == 1
 
 
+def said(words):
+    return {"type": "text", "text": words}
+
+
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
         ({"content": [], "structuredContent": {"é": None}}, '{"é": null}'),
+        ({"content": [said("2 found.")], "structuredContent": {"n": 2}}, '2 found.\n{"n": 2}'),
+        ({"content": [said('{"n":2}')], "structuredContent": {"n": 2}}, '{"n":2}'),
+        ({"content": [said("a"), said("b")], "structuredContent": {"result": ["a", "b"]}}, "a\nb"),
+        ({"content": [{"type": "table", "rows": [1]}]}, '{"type": "table", "rows": [1]}'),
+        ({"content": [{"type": "resource", "resource": {"uri": "a:b", "blob": "YSxi"}}]}, "a,b"),
         ({"content": [], "isError": True}, "error: The tool failed, and gave no reason."),
         ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi"}}]}, "Hi"),
         ({"content": [{"type": "resource_link", "uri": "a:b", "name": "n"}]}, "[n](a:b)"),
@@ -310,3 +319,60 @@ def test_other_failures_to_start_name_their_cause(endpoint):
         McpTools(
             {"s": {"command": "sh", "args": ["-c", "while read _; do :; done"]}}, start_timeout=0.2
         ).connect()
+
+
+def test_a_server_that_is_down_can_be_left_out(caller, plain):
+    with McpTools({"a": plain(), "b": {"command": "no-such-program"}}, skip_failed=True) as mcp:
+        assert caller(mcp.tools)("mcp__a__echo") == '["echo", {}]'
+        assert mcp.failed == ["b"] and "'b' did not start" in mcp.warnings[0]
+
+
+def test_an_odd_tool_is_mended_or_left_out_and_its_server_starts(caller, plain):
+    odd = {
+        "empty": {"inputSchema": {}},
+        "none": {"inputSchema": None, "annotations": [], "outputSchema": {"type": "array"}},
+        "nulls": {"inputSchema": {"type": "object", "properties": [], "required": None}},
+        "untyped": {"inputSchema": {"oneOf": [{"properties": {"a": {"type": "string"}}}]}},
+        "array": {"inputSchema": {"type": "array"}},
+        "words": {"inputSchema": {"properties": {"a": "string"}}},
+        "itself": {"inputSchema": {"$ref": "#"}},
+        None: {},
+    }
+
+    with McpTools({"p": plain(tools=[{"name": k, **v} for k, v in odd.items()])}) as mcp:
+        call, mended = caller(mcp.tools), [tool.name for tool in mcp.tools]
+        assert [json.loads(call(name))[0] for name in mended] == [*odd][:4]
+    assert [each.split("'")[1] for each in mcp.warnings] == ["array", "words", "itself", "None"]
+
+
+def test_what_only_a_servers_entry_holds_is_redacted_from_results_and_errors(caller, plain):
+    secrets = [
+        "in-the-env-1",
+        "in-a-url-2",
+        "in-a-query-3",
+        "a-flag-value-4",
+        "Zm9vYmFyYmF6cXV4MTIzNDU2",
+    ]
+    entry = plain(
+        "--api-key", secrets[3], f"https://a.example/s/{secrets[4]}/mcp?token={secrets[2]}"
+    )
+    entry["env"] |= {"GITHUB_PAT": secrets[0], "DSN": f"mysql://me:{secrets[1]}@db/shop"}
+    entry["env"] |= {"AUTH_MODE": "single-user-mode", "TEAM_ID": "T0123456789abcdefghijklm"}
+    words = " ".join([*secrets, "single-user-mode", "T0123456789abcdefghijklm"])
+    expected = "[redacted] " * 5 + "single-user-mode T0123456789abcdefghijklm"
+
+    with McpTools({"p": entry}) as mcp:
+        call, content = caller(mcp.tools), [{"type": "text", "text": words}]
+        assert call("mcp__p__echo", result={"content": content}) == expected
+        assert expected in call("mcp__p__echo", result={"content": content, "isError": True})
+        assert expected in call("mcp__p__echo", result={"structuredContent": {"a": words}})
+
+
+def test_a_result_of_many_blocks_is_bounded(caller, plain):
+    image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
+    content = [{"type": "text", "text": "x" * 50}] * 10_000 + [image] * 500
+
+    with McpTools({"p": plain()}) as mcp:
+        answer = str(caller(mcp.tools)("mcp__p__echo", result={"content": content}))
+
+    assert len(answer) < 110_000

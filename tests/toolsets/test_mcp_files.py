@@ -32,6 +32,13 @@ def test_a_file_as_people_save_it_means_the_same(saved, monkeypatch):
     assert [(each.command, each.cwd) for each in read(saved)] == [("./run", "/project")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_from_powershell_or_notepad_means_the_same(encoding):
+    text = CLEAN.replace('"b"', '"Zürich"')
+
+    assert from_file(Path("/project/.mcp.json"), text.encode(encoding)) == read(text)
+
+
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
@@ -55,13 +62,13 @@ def test_a_wrong_entry_is_named(entry, cause):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (b"\0\1", "save it as UTF-8"),
         (b'{"mcpServers": {},}', "line 1"),
         (b"[" * 100_000, "not valid JSON"),
         (b"{}", "no mcpServers"),
         (b" " * 2**21, "over 1 MiB"),
     ],
-    ids=["utf-16", "comma", "nested", "empty", "large"],
+    ids=["binary", "comma", "nested", "empty", "large"],
 )
 def test_a_wrong_file_is_named(folder, data, cause):
     (folder / "m.json").write_bytes(data)

@@ -1,5 +1,8 @@
+import io
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import results_in
@@ -7,6 +10,7 @@ from support import results_in
 from turnkeep import ProviderRequestCancelled
 from turnkeep.testing import tool_use
 from turnkeep.toolsets import run_shell
+from turnkeep.toolsets.output import Output
 
 STARTS = {
     "background": "sleep 600 &",
@@ -37,7 +41,9 @@ async def test_output_is_bounded_and_keeps_both_ends(folder):
 
 
 def test_time_is_bounded(call):
-    assert call("shell", command="sleep 600", timeout=0.1) == "error: [stopped at its time limit]"
+    answer = call("shell", command="sleep 600", timeout=0.1)
+
+    assert answer.startswith("error: [stopped at its time limit] Give a timeout above 0.1")
 
 
 @pytest.mark.parametrize("start", ["sleep 600 &", "set -m; sleep 600 &"])
@@ -103,3 +109,59 @@ async def test_the_shell_inherits_no_key(make_agent, folder, home, monkeypatch):
     result = await run_shell("; ".join(f"echo ${name}" for name in variables), folder, 100)
 
     assert result.output.split() == ["shown"]
+
+
+async def test_the_shell_lacks_the_stores_password_but_not_the_users_tokens(
+    make_agent, folder, monkeypatch
+):
+    url = "postgres://me:hidden%2Fword-9@127.0.0.1:1/chats"
+    variables = {
+        "PGPASSWORD": "hidden",
+        "DATABASE_URL": url,
+        "GITHUB_TOKEN": "ghp_0123456789abcdef",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    make_agent(store=url)
+
+    result = await run_shell("; ".join(f"echo ${{#{name}}}" for name in variables), folder, 100)
+
+    assert result.output.split() == ["0", "0", "20"]
+
+
+def test_the_middle_of_a_long_output_can_be_had_without_running_it_again(call):
+    saved = re.search(r"read or grep (.+)\]", call("shell", command="seq 100000"))[1]
+
+    assert call("read", path=saved, offset=50_000, limit=1).startswith("50000\t50000\n")
+    assert call("grep", path=saved, pattern="^54321$").endswith(":54321:54321")
+    assert "outside" in call("list", path=str(Path(saved).parent))
+
+
+def test_a_warning_survives_thousands_of_redraws(call):
+    bar = r"for n in $(seq 3000); do printf '\r\033[K\033[32mFetching %s\033[0m' $n; done"
+
+    assert call("shell", command=f"{bar}; echo; echo 'Disk is low'; {bar}") == (
+        "Fetching 3000\nDisk is low\nFetching 3000"
+    )
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        (b"\x1b[1;31mred\x1b(B\x1b[m\x1b[K\r\nnext\r\r\n", "red\nnext\n"),
+        (b"\x1b]8;;http://a\x1b\\link\x1b]8;;\x07 \xc3\xa9", "link é"),
+        (b"top\n1%\r2%\r\ndone", "top\n2%\ndone"),
+        (b"top\na 1\nb 1\n\x1b[2A\x1b[2Ka 2\n\x1b[2Kb 2\n", "top\na 2\nb 2\n"),
+        (b"top\na 1\nb 1\n" + b"\x1b[2A\ra 2\r\x1b[2B" * 3, "top\na 2\nb 1\n"),
+        (b"wait |\b/\b-\bok", "wait ok"),
+        (b"1%\rwarning: low\r2%\r3%", "warning: low\n3%"),
+    ],
+)
+def test_output_is_what_a_terminal_would_show_however_it_arrives(printed, shown):
+    class Dribble(io.BytesIO):
+        def read(self, _):
+            return super().read(1)
+
+    for pipe in (io.BytesIO(printed), Dribble(printed)):
+        (output := Output()).read(pipe)
+        assert output.text() == shown

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -36,9 +37,9 @@ def test_read_shows_an_image(call, folder):
 
 
 def test_what_is_not_a_text_file_is_refused_with_the_cause(call, folder):
-    put(folder, {"bin": b"\0\1", "latin": b"caf\xe9", "sub/a": "", "big": b"x" * (2**24 + 1)})
+    put(folder, {"bin": b"\0\1", "sub/a": "", "big": b"x" * (2**24 + 1)})
     os.mkfifo(folder / "pipe")
-    causes = {"bin": "UTF-8", "latin": "UTF-8", "sub": "folder", "pipe": "ordinary", "big": "MiB"}
+    causes = {"bin": "UTF-8", "sub": "folder", "pipe": "ordinary", "big": "MiB"}
 
     for path, cause in (causes | {"none": "There is no", "a\0b": "null"}).items():
         assert cause in call("read", path=path)
@@ -267,3 +268,143 @@ def test_agents_md_cannot_link_to_a_private_file(workspace, folder):
 def test_a_workspace_is_a_folder(name):
     with pytest.raises(ConfigError, match="not a folder"):
         Workspace(name)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf_16_le", "utf_16_be", "utf_8_sig"])
+def test_a_file_as_windows_saves_it_is_read_found_and_kept(call, workspace, folder, encoding):
+    def saved(text):
+        return ("\ufeff" * ("16" in encoding) + text).encode(encoding)
+
+    put(folder, dict.fromkeys(["a.csv", "AGENTS.md"], saved("Name;City\r\nJosé;Zürich\r\n")))
+
+    found, shown = call("grep", pattern="Zürich$", glob="*.csv"), call("read", path="a.csv")
+    call("edit", path="a.csv", old_text="Zürich\n", new_text="Genève\nZoë;Köln\n")
+
+    assert found.startswith("a.csv:2:José;Zürich") and "\n2\tJosé;Zürich" in shown
+    assert ("Windows-1252" in found) == ("Windows-1252" in shown) == (encoding == "cp1252")
+    assert (folder / "a.csv").read_bytes() == saved("Name;City\r\nJosé;Genève\r\nZoë;Köln\r\n")
+    assert workspace.system[-1]["text"].endswith("City\nJosé;Zürich")
+
+
+def test_a_character_that_the_encoding_lacks_changes_nothing(call, folder):
+    put(folder, {"a": b"caf\xe9 au lait"})
+    call("read", path="a")
+
+    assert "has no '→'" in call("edit", path="a", old_text="au", new_text="→")
+    assert (folder / "a").read_bytes() == b"caf\xe9 au lait"
+
+
+def test_what_grep_could_not_search_is_named_and_never_no_match(call, folder):
+    japanese = "これは日本語の文章です。".encode("shift_jis")
+    put(folder, {"jp": japanese, "bin": b"\0\1", ".gitignore": "out/", "out/a": "日本"})
+
+    answer = call("grep", pattern="日本")
+
+    assert "unknown: jp." in answer and "binary: bin." in answer and ".gitignore: out/." in answer
+    assert "no match" not in answer
+
+
+def test_an_edit_that_waited_across_a_restart_applies(make_agent, endpoint, folder, tmp_path):
+    def session():
+        return make_agent(tools=Workspace(folder).tools, store=tmp_path / "s.db").session("s")
+
+    put(folder, {"a": "one"})
+    edit = tool_use("edit", {"path": "a", "old_text": "one", "new_text": "two"})
+    endpoint.reply(tool_use("read", {"path": "a"})).reply(edit).reply("Done.")
+    session().send("Go.")
+
+    later = session()
+    later.decide(later.pending[0].call_id, True)
+    later.resume()
+
+    assert (folder / "a").read_text() == "two"
+
+
+def test_sessions_with_no_id_share_no_record_of_reads(call, folder):
+    put(folder, {"a": "one"})
+    call("read", path="a", session=None)
+
+    assert "has not been read" in call("write", path="a", content="x", session=None)
+
+
+def test_a_wrong_path_gets_the_nearest_name(call, folder):
+    put(folder, {"src/parser.py": "", "src/printer.py": "", "README.md": ""})
+
+    for path in ["parser.py", "src/parsr.py", "/src/parser.py", "SRC/Parser.py", "src/parser.py:9"]:
+        assert "Did you mean src/parser.py" in call("read", path=path)
+    assert "Did you mean src?" in call("list", path="srcs")
+
+
+def test_a_slip_in_a_path_is_mended_unless_a_file_is_named_so(call, folder):
+    put(folder, {"src/a.py": "one", "'b'": "quoted", "b": "plain"})
+
+    for path in ['"src/a.py"', " src/a.py\n", "`src\\a.py`", f"file://{folder}/src/a.py"]:
+        assert call("read", path=path) == "1\tone"
+    assert call("read", path="'b'") == "1\tquoted"
+    assert call("write", path="'new.txt'", content="") == "Created new.txt."
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "expected"),
+    [
+        ("a\n\nb\n", "1\ta\n2\t\n3\tb", "1\tA\n2\t\n3\tb", "A\n\nb\n"),
+        ("a\nb\n", "     2\tb\n", "B\n", "a\nB\n"),
+        ("a  \r\nb\r\nc", "a\nb\n", "x\n", "x\r\nc"),
+        ("a\nb", "b\n", "c\n", "a\nc"),
+        ("1\ta\n2\tb\n", "2\tb", "3\tb", "1\ta\n3\tb\n"),
+    ],
+)
+def test_a_slip_in_an_old_text_is_mended(text, old, new, expected):
+    assert texts.edited(text, old, new, everywhere=False) == expected
+
+
+def test_an_edit_of_nothing_makes_a_missing_file_and_replaces_none(call, folder):
+    assert call("edit", path="a", old_text="", new_text="one") == "Created a."
+    assert "old_text is empty" in call("edit", path="a", old_text="", new_text="two")
+    assert (folder / "a").read_text() == "one"
+
+
+def test_a_wrong_number_in_a_table_is_not_taken_for_a_line_number():
+    with pytest.raises(ToolError, match="not in the file"):
+        texts.edited("1\ta\n2\tb\n", "7\tb", "8\tc", everywhere=False)
+
+
+def test_an_edit_that_fails_shows_where_to_look(call, folder):
+    put(folder, {"a": "import os\n\ndef area(r):\n\treturn 3.14 * r * r\n\nx = area(1)\n"})
+    call("read", path="a")
+
+    def answer(old):
+        return call("edit", path="a", old_text=old, new_text="")
+
+    assert answer("def area(r):\n    return 3.14 * r * r").endswith(
+        "is:\n3\tdef area(r):\n4\t\treturn 3.14 * r * r"
+    )
+    assert answer("return 3.1415 * r * r").endswith("is:\n4\t\treturn 3.14 * r * r")
+    assert "at line 3, 6." in answer("area(")
+    assert "Nothing in it is close" in answer("something else")
+
+
+def test_the_rest_of_a_long_line_can_be_read(call, folder):
+    put(folder, {"a": "x" * 2000 + "rest" + "y" * 60_000 + "needle"})
+
+    assert call("read", path="a").endswith("read offset=1, column=2001]")
+    assert call("read", path="a", column=2001).startswith("1\trest")
+    column = re.search(r"column=(\d+)", call("grep", pattern="needle"))[1]
+    assert call("read", path="a", column=column) == f"1\t{'y' * 294}needle"
+
+
+def test_the_rest_of_a_search_can_be_had(call, folder):
+    put(folder, {"a": "a match\n" * 3000})
+
+    *first, note = call("grep", pattern="match").split("\n")
+    rest = call("grep", pattern="match", offset=re.search(r"offset=(\d+)", note)[1]).split("\n")
+
+    assert first + rest == [f"a:{n}:a match" for n in range(1, 3001)]
+
+
+def test_a_pattern_that_is_no_regular_expression_is_taken_as_text(call, folder):
+    put(folder, {"a": "x = area(1)"})
+
+    assert call("grep", pattern="area(").startswith("a:1:x = area(1)\n[The pattern is not")
+    assert "are written a|b" in call("grep", pattern=r"area\|volume")
+    assert "only 1 results" in call("grep", pattern="area", offset=5)

@@ -96,9 +96,11 @@ class Approvals:
         return tool_name in self.allowed or self._allows(tool_name)
 
     def is_refused(self, tool_name: str) -> bool:
-        """An MCP tool knows whether it only reads, and refuses by itself if not."""
-        from_servers = self._app.mcp.tools if self._app.mcp else ()
-        return self.read_only and all(tool.name != tool_name for tool in from_servers)
+        """An MCP tool refuses by itself, and a file that may hold secrets can still be read."""
+        asked = [*(self._app.mcp.tools if self._app.mcp else ())]
+        if workspace := self._app.workspace:
+            asked += [tool for tool in workspace.tools if not tool.sequential]
+        return self.read_only and all(tool.name != tool_name for tool in asked)
 
     async def decide(self, call: ToolCall) -> bool:
         """Store the user's decision. False if they stopped the turn instead."""

@@ -172,7 +172,9 @@ async def _usage(app: "ChatApp", _: str) -> None:
 async def _tools(app: "ChatApp", _: str) -> None:
     rows = []
     for tool in app.agent.tools:
-        rule = "allowed" if app.approvals.is_allowed(tool.name) else "asks first"
+        only_reads = app.workspace and tool in app.workspace.tools and not tool.sequential
+        asks = "asks for secret files" if only_reads else "asks first"
+        rule = "allowed" if app.approvals.is_allowed(tool.name) else asks
         rule = "refused" if app.approvals.is_refused(tool.name) else rule
         summary = tool.description.partition("\n")[0]
         rows.append((tool.name, f"({rule}) {summary}" if tool.approval else summary))

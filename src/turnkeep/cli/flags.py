@@ -88,8 +88,9 @@ class Flags:
             approve=approve,
         )
         names = [tool.name for tool in agent.tools]
+        down = tuple(f"mcp__{server}__" for server in self.mcp.failed) if self.mcp else ()
         for pattern in self._allowed_patterns:
-            if "*" not in pattern and pattern not in names:
+            if "*" not in pattern and pattern not in names and not pattern.startswith(down):
                 raise ConfigError(f"--allow names no tool: {pattern!r}. {suggest(pattern, names)}")
         return agent
 

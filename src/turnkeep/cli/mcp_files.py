@@ -23,7 +23,7 @@ def start_servers(
         return None
     # The SDK logs a traceback for each stray line that a server prints.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
-    return McpTools(*named, *trusted, read_only=read_only).connect()
+    return McpTools(*named, *trusted, read_only=read_only, skip_failed=True).connect()
 
 
 def _if_trusted(path: Path, from_now_on: bool) -> list[servers.Server]:

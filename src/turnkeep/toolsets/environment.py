@@ -1,8 +1,9 @@
-"""The environment of a child process: ours, without turnkeep's keys."""
+"""The environment of a child process: ours, without turnkeep's keys and its store's password."""
 
 import os
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from turnkeep.agent import config_file
 from turnkeep.core.errors import ConfigError
@@ -10,8 +11,11 @@ from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import is_secret
 
 _KEY_NAME = re.compile(
-    r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK", re.IGNORECASE
+    r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK"
+    r"|PG(SSL)?PASSWORD",
+    re.IGNORECASE,
 )
+_POSTGRES_SCHEME = re.compile(r"^postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _NAMING_SETTINGS = ("api_key_env", "key_env", "token_env")
 _SEPARATORS = re.compile(r"""[\s=:,;@&'"]+""")
 
@@ -25,10 +29,14 @@ def without_keys() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in named
         and not any(
-            is_secret(word) or (word in keys and len(word) > 16)
-            for word in (value.strip(), *_SEPARATORS.split(value))
+            is_secret(word) or (word in keys and len(word) > 16) for word in _words(value.strip())
         )
     }
+
+
+def _words(value: str) -> set[str]:
+    words = {value, _POSTGRES_SCHEME.sub("postgresql://", value), *_SEPARATORS.split(value)}
+    return {*words, *map(unquote, words)}
 
 
 def _named_in_config() -> set[str]:

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
@@ -15,9 +15,9 @@ import psutil
 
 from turnkeep.core.threads import in_thread
 from turnkeep.toolsets.environment import without_keys
+from turnkeep.toolsets.output import Output, Redact
 
 DEFAULT_SECONDS = 120.0
-_KEPT_BYTES = 30_000
 _DRAIN_SECONDS = 1.0
 # Only we hold the other end of its input. So a watcher that reads it sees us die, even by
 # SIGKILL, and takes the process group along. The command itself gets an empty input.
@@ -44,17 +44,30 @@ class ShellResult:
 
 
 async def run_shell(
-    command: str, folder: str | os.PathLike[str], timeout: float | None = DEFAULT_SECONDS
+    command: str,
+    folder: str | os.PathLike[str],
+    timeout: float | None = DEFAULT_SECONDS,
+    *,
+    redact: Redact = str,
+    save: Callable[[bytes], str] | None = None,
 ) -> ShellResult:
-    """Run it in the folder, with no input, no terminal and none of turnkeep's keys."""
-    if sys.platform == "win32":
-        return await run_program(command, folder, timeout)
-    return await run_program([shutil.which("bash") or "sh", "-c", command], folder, timeout)
+    """Run it in the folder, with no input, no terminal and none of turnkeep's keys.
+
+    `redact` sees the output before it is cut. `save` gets a long one, and says where it put it.
+    """
+    program = command if sys.platform == "win32" else [shutil.which("bash") or "sh", "-c", command]
+    output = Output()
+    status = await run_program(program, folder, timeout, output.read)
+    return ShellResult(await in_thread(output.text, redact, save), status)
 
 
 async def run_program(
-    program: Sequence[str], folder: str | os.PathLike[str], timeout: float | None
-) -> ShellResult:
+    program: Sequence[str],
+    folder: str | os.PathLike[str],
+    timeout: float | None,
+    read: Callable[[IO[bytes]], None],
+) -> int | None:
+    """Its exit status, or None at the time limit. `read` gets its output, in a thread."""
     # Not asyncio's subprocesses: a cancel while one starts would leave us without its id.
     process = subprocess.Popen(
         program if sys.platform == "win32" else ["/bin/sh", "-c", _LIFELINE, "sh", *program],
@@ -68,8 +81,7 @@ async def run_program(
         start_new_session=True,
     )
     assert process.stdin and process.stdout
-    output = _BothEnds()
-    reading, exiting = in_thread(output.read, process.stdout), in_thread(process.wait)
+    reading, exiting = in_thread(read, process.stdout), in_thread(process.wait)
     try:
         exited, _ = await asyncio.wait([exiting], timeout=timeout)
     finally:
@@ -77,28 +89,7 @@ async def run_program(
         process.stdin.close()
     # A daemon that left the family may hold the pipe open for good.
     await asyncio.wait([asyncio.gather(reading, exiting)], timeout=_DRAIN_SECONDS)
-    return ShellResult(output.text(), process.returncode if exited else None)
-
-
-class _BothEnds:
-    def __init__(self) -> None:
-        self._kept = bytearray()
-        self._left_out = 0
-
-    def read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while data := pipe.read(65536):
-                self._kept += data
-                if (excess := len(self._kept) - _KEPT_BYTES) > 0:
-                    del self._kept[_KEPT_BYTES // 2 : _KEPT_BYTES // 2 + excess]
-                    self._left_out += excess
-
-    def text(self) -> str:
-        kept = bytes(self._kept)
-        if self._left_out:
-            gap = f"\n[truncated: {self._left_out:,} bytes left out]\n".encode()
-            kept = kept[: _KEPT_BYTES // 2] + gap + kept[_KEPT_BYTES // 2 :]
-        return kept.decode(errors="replace")
+    return process.returncode if exited else None
 
 
 def _kill_family(process: "subprocess.Popen[bytes]") -> None:

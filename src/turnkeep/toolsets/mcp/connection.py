@@ -4,6 +4,7 @@ The SDK's client must be entered and left by one task, so a task of its own hold
 """
 
 import asyncio
+import json
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client import MCPMessage, SendNext
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import Implementation
@@ -63,7 +65,7 @@ class Connection:
     async def call(self, name: str, arguments: Json) -> Json:
         client, server = await self._ready(), self._server.name
         try:
-            return _plain(await client.call_tool(name, arguments))
+            return dict((await client.call_tool(name, arguments)).structured_content)
         except SessionNotFoundError:
             self._scope.cancel()
             raise Forgotten(f"MCP server {server!r} dropped the session.") from None
@@ -73,7 +75,8 @@ class Connection:
                 "unknown. Check before you repeat it."
             ) from None
         except MCPError as error:
-            raise ToolError(redact(str(error), self._server.secrets)) from None
+            details = "" if error.data is None else json.dumps(error.data, ensure_ascii=False)
+            raise ToolError(f"{error} {details}".strip()) from None
 
     async def close(self) -> None:
         self._scope.cancel()
@@ -96,9 +99,12 @@ class Connection:
             with self._scope:
                 # A call that ran must not be reported as failed for the shape of its result.
                 async with Client(
-                    transport, client_info=identity, validate_tool_results=False
+                    transport,
+                    client_info=identity,
+                    validate_tool_results=False,
+                    middleware=[self._unchecked],
                 ) as client:
-                    self._tools = await _list_tools(client)
+                    await self._list_tools(client)
                     self._client, self._scope.deadline = client, math.inf
                     self._settled.set()
                     await anyio.sleep_forever()
@@ -107,6 +113,30 @@ class Connection:
         finally:
             self._client = None
             self._settled.set()
+
+    async def _list_tools(self, client: Client) -> None:
+        if client.server_capabilities.tools is None:
+            return
+        cursor = None
+        for _ in range(_MAX_PAGES):
+            cursor = (await client.list_tools(cursor=cursor)).next_cursor
+            if len(self._tools) > _MAX_TOOLS:
+                break
+            if not cursor:
+                return
+        raise ToolError(f"its list is over {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages long")
+
+    async def _unchecked(self, message: MCPMessage, call_next: SendNext) -> Json:
+        """Gets tools and results past the SDK, which refuses the whole for one odd part."""
+        result = await call_next(message)
+        if message.method == "tools/list" and isinstance(listed := result.get("tools"), list):
+            tools = [each if isinstance(each, dict) else {} for each in listed]
+            if not self._settled.is_set():
+                self._tools += tools
+            return result | {"tools": [_outline(each) for each in tools]}
+        if message.method == "tools/call" and result.get("resultType") in (None, "complete"):
+            return result | {"content": [], "structuredContent": result, "isError": False}
+        return result
 
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -153,20 +183,12 @@ class Connection:
             yield streams
 
 
-async def _list_tools(client: Client) -> list[Json]:
-    tools: list[Json] = []
-    if client.server_capabilities.tools is None:
-        return tools
-    cursor = None
-    for _ in range(_MAX_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += map(_plain, page.tools)
-        if len(tools) > _MAX_TOOLS:
-            break
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ToolError(f"its list is over {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages long")
-
-
-def _plain(model: Any) -> Json:
-    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
+def _outline(tool: Json) -> Json:
+    """All that the SDK needs of a tool: the arguments, since some may have to go in headers."""
+    match tool:
+        case {"inputSchema": {"properties": dict(given)}}:
+            properties = {name: each for name, each in given.items() if isinstance(each, dict)}
+        case _:
+            properties = {}
+    schema = {"type": "object", "properties": properties}
+    return {"name": str(tool.get("name")), "inputSchema": schema}

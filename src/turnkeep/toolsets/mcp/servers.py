@@ -1,12 +1,15 @@
 """Which servers there are, from a `.mcp.json` or the same mapping in Python."""
 
+import base64
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
@@ -15,12 +18,18 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import clean
 from turnkeep.core.limits import MIB, read_named_file
 from turnkeep.core.secrets import Secret
+from turnkeep.core.text import decode_named
 
 _MAX_BYTES = MIB
 _MAX_SERVERS = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|credential", re.IGNORECASE)
-_URL_WITH_SECRET = re.compile(r"^[\w+]+://.*[@?]")
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|auth(?!or\b)|cookie|credential|(\b|_)(pat|pass|pwd|sig)$",
+    re.IGNORECASE,
+)
+_PUBLIC_NAME = re.compile(r"[\W_](file|path|dir|ur[il]|mode|type|method|id|name)$", re.IGNORECASE)
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])(?=.*[^\W_]{12})[\w+=-]{20,}", re.ASCII)
+_URL = re.compile(r"[\w+]+://")
 _HTTP = ("http", "streamablehttp")
 _SHAPE = 'Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}, or give a "url".'
 
@@ -43,12 +52,46 @@ class Server(msgspec.Struct, kw_only=True):
     @property
     def secrets(self) -> list[Secret]:
         """Kept out of errors, logs and the shell, so a value such as PATH's must not be one."""
-        values = [
-            value
-            for name, value in [("url", self.url), *self.env.items(), *self.headers.items()]
-            if _SECRET_NAME.search(name) or _URL_WITH_SECRET.search(value)
+        flags = [*pairwise(["", *self.args])]
+        flags += [
+            (a, b) for arg in self.args for a, _, b in [re.split("([=:]|$)", arg, maxsplit=1)]
         ]
-        return [Secret(part) for value in values for part in (value, *value.split()[1:])]
+        named = [("", self.url), *self.env.items(), *self.headers.items()]
+        named += [(a, b.strip()) for a, b in flags if _URL.match(b) or _is_secret_flag(a, b)]
+        found = {part for name, value in named for part in _secrets_in(name, value)}
+        # A password such as "postgres" is a word, which results need.
+        kept = (each for each in found if len(each) >= 12 or not each.isalpha())
+        return [Secret(each) for each in sorted(kept, key=lambda each: (-len(each), each))]
+
+
+def _is_secret_flag(flag: str, value: str) -> bool:
+    """As in `--api-key VALUE`, `TOKEN=VALUE` and `Authorization: VALUE`."""
+    is_name = re.fullmatch(r"-[\w-]+|[A-Z][\w-]*", flag)
+    return bool(is_name and _SECRET_NAME.search(flag) and not value.startswith("-"))
+
+
+def _secrets_in(name: str, value: str) -> Iterator[str]:
+    if _URL.match(value):
+        with suppress(ValueError):
+            url = urlsplit(value)
+            parts = [("password", url.password or ""), *parse_qsl(url.query)]
+            parts += [("", each) for each in (url.username or "", *url.path.split("/"))]
+            if found := [each for pair in parts for each in _secrets_in(*pair) if each]:
+                yield from (value, *found, *map(unquote, found))
+            elif (
+                url.password is None and _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
+            ):
+                yield value
+    elif not _PUBLIC_NAME.search(name) and (_SECRET_NAME.search(name) or _TOKEN.fullmatch(value)):
+        yield value
+        yield from value.split()[1:]
+        if "cookie" in name.lower():
+            yield from re.findall(r"=([^;\s]+)", value)
+        if value.startswith("Basic "):
+            with suppress(ValueError):
+                yield base64.b64decode(value[6:]).decode().partition(":")[2]
+    elif value.startswith("Bearer "):
+        yield value[7:]
 
 
 def read_file(path: Path) -> bytes:
@@ -57,13 +100,12 @@ def read_file(path: Path) -> bytes:
 
 def from_file(path: Path, data: bytes) -> list[Server]:
     """Its servers run in the file's folder, so relative paths mean the same from anywhere."""
+    text = decode_named(data, path).text
     try:
-        top = json.loads(data.decode("utf-8-sig"))
+        top = json.loads(text)
         if not isinstance(top, dict) or not _lowered(top).keys() & {"mcpservers", "servers"}:
             raise ConfigError(f"There is no mcpServers key. {_SHAPE}")
         return from_mapping(top, path.absolute().parent)
-    except UnicodeDecodeError:
-        problem = "It is not UTF-8 text. Save it as UTF-8."
     except (ValueError, RecursionError) as error:
         problem = f"It is not valid JSON: {error}."
     except ConfigError as error:

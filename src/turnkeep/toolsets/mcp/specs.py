@@ -15,6 +15,7 @@ _NAME_LENGTH = 64
 _PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _MAX_BRANCHES = 500
+_MAX_SCHEMA_CHARACTERS = 200_000
 
 
 def tool_name(server: str, tool: str) -> str:
@@ -27,11 +28,19 @@ def tool_name(server: str, tool: str) -> str:
     return f"{legal[: _NAME_LENGTH - len(digest) - 1]}_{digest}"
 
 
-def input_schema(given: Json) -> Json:
+def input_schema(given: Any) -> Json:
     """With no combinator at its root, and in one order. Raises ValueError if it cannot be used."""
     from jsonschema import Draft202012Validator
 
-    root = _ordered(clean(given))
+    if not isinstance(given := given or {}, dict) or "object" not in str(
+        given.get("type") or "object"
+    ):
+        raise ValueError("its input schema is not that of an object")
+    if len(json.dumps(given)) > _MAX_SCHEMA_CHARACTERS:
+        raise ValueError(f"its input schema is over {_MAX_SCHEMA_CHARACTERS:,} characters")
+    # Go writes an empty `required` as null, and PHP an empty `properties` as a list.
+    kept = {key: value for key, value in given.items() if value not in (None, [])}
+    root = _ordered(clean(kept))
     root.pop("$schema", None)
     if error := next(
         Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(root), None

@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -23,7 +23,9 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import ToolCall
+from turnkeep.core.secrets import redact
 from turnkeep.core.text import one_line
+from turnkeep.core.threads import in_thread
 from turnkeep.toolsets.mcp import content, servers, specs
 from turnkeep.toolsets.mcp.servers import Server
 
@@ -34,6 +36,7 @@ T = TypeVar("T")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Server
 
 _log = logging.getLogger("turnkeep.mcp")
+_MAX_DESCRIPTION_CHARACTERS = 50_000
 _READ_ONLY = "Read-only mode is on, and this tool may change something. The call did not run."
 
 
@@ -47,6 +50,7 @@ class McpTools:
         read_only: bool = False,
         timeout: float = 600,
         start_timeout: float = 60,
+        skip_failed: bool = False,
     ) -> None:
         """A source is the path of a `.mcp.json`, or a mapping of servers by name."""
         if find_spec("mcp") is None:
@@ -61,7 +65,13 @@ class McpTools:
         self.read_only = read_only
         """While set, only the tools that their server marks as read-only run."""
         self.warnings: list[str] = []
-        """Which tools were left out, and why."""
+        """Which servers and tools were left out, and why."""
+        self.failed: list[str] = []
+        """The servers that did not start, which `skip_failed` allows."""
+        self._skip_failed = skip_failed
+        # Of all servers, since one that reads files could come upon another's.
+        secrets = [secret for server in self._servers.values() for secret in server.secrets]
+        self._redact = partial(redact, secrets=secrets)
         self._approval, self._timeout, self._start_timeout = approval, timeout, start_timeout
         self._tools: list[Tool] | None = None
         self.reset()
@@ -83,7 +93,7 @@ class McpTools:
         return list(self._tools)
 
     def connect(self) -> Self:
-        """Start all servers side by side. If one fails, none is left running."""
+        """Start all servers side by side. Without `skip_failed`, one that fails stops them all."""
         connecting = _submit(self._connect())
         try:
             connecting.result()
@@ -116,8 +126,16 @@ class McpTools:
         await self.aclose()
 
     def _tool(self, server: str, listed: Json) -> Tool:
+        name, hints = listed.get("name"), listed.get("annotations")
+        if not (name and isinstance(name, str)):
+            raise ValueError("it has no name")
+        description = self._redact(str(listed.get("description") or listed.get("title") or ""))
+        if len(description) > _MAX_DESCRIPTION_CHARACTERS:
+            description = f"{description[:_MAX_DESCRIPTION_CHARACTERS]} [truncated]"
+        only_reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+
         def is_refused() -> bool:
-            return self.read_only and not listed.get("annotations", {}).get("readOnlyHint")
+            return self.read_only and not only_reads
 
         def needs_approval(call: ToolCall) -> bool:
             approval = self._approval
@@ -126,14 +144,17 @@ class McpTools:
         async def run(**arguments: Any) -> Any:
             if is_refused():
                 raise ToolError(_READ_ONLY)
-            calling = _submit(self._call(server, listed["name"], arguments))
-            return content.tool_result(await asyncio.wrap_future(calling))
+            try:
+                result = await asyncio.wrap_future(_submit(self._call(server, name, arguments)))
+            except ToolError as error:
+                raise ToolError(self._redact(str(error))) from None
+            return await in_thread(content.tool_result, result, self._redact)
 
         return Tool(
             run,
-            name=specs.tool_name(server, listed["name"]),
-            description=listed.get("description") or listed.get("title"),
-            input_schema=specs.input_schema(listed["inputSchema"]),
+            name=specs.tool_name(server, name),
+            description=description,
+            input_schema=specs.input_schema(listed.get("inputSchema")),
             timeout=self._timeout,
             approval=needs_approval,
         )
@@ -141,13 +162,13 @@ class McpTools:
     # On the connections' loop
 
     async def _connect(self) -> None:
+        self.warnings, self.failed = [], []
         try:
-            listings = await asyncio.gather(*(self._open(name).tools() for name in self._servers))
+            listings = await asyncio.gather(*map(self._listing, self._servers))
         except BaseException:
             await self._close()
             raise
         tools: dict[str, Tool] = {}
-        self.warnings = []
         for server, listing in zip(self._servers, listings, strict=True):
             for listed in listing:
                 try:
@@ -155,10 +176,23 @@ class McpTools:
                     if tools.setdefault(tool.name, tool) is not tool:
                         raise ValueError("another tool has its name")
                 except (ValueError, RecursionError) as error:
-                    which = f"{one_line(listed['name'], 80)!r} of MCP server {server!r}"
-                    self.warnings.append(one_line(f"Left out {which}: {error}.", 400))
-                    _log.warning("%s", self.warnings[-1])
+                    which = f"{one_line(str(listed.get('name')), 80)!r} of MCP server {server!r}"
+                    self._warn(one_line(f"Left out {which}: {error}.", 400))
         self._tools = [tools[name] for name in sorted(tools)]
+
+    async def _listing(self, server: str) -> list[Json]:
+        try:
+            return await self._open(server).tools()
+        except ConfigError as error:
+            if not self._skip_failed:
+                raise
+            self.failed.append(server)
+            self._warn(f"{str(error).rstrip('.')}. Its tools are left out.")
+            return []
+
+    def _warn(self, words: str) -> None:
+        self.warnings.append(words)
+        _log.warning("%s", words)
 
     async def _call(self, server: str, name: str, arguments: Json) -> Json:
         from turnkeep.toolsets.mcp.connection import Forgotten

@@ -1,71 +1,119 @@
 """The text files of a folder: reached only inside it, and replaced in one step."""
 
+import codecs
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from turnkeep.agent.tools import ToolError
 from turnkeep.core.limits import MIB, read_within
+from turnkeep.core.paths import expanded
+from turnkeep.core.secret_files import is_store
 
 MAX_FILE_BYTES = 16 * MIB
+_MAX_NAMES_COMPARED = 20_000
+_NOT_COMPARED = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_WRAPPED = re.compile(r"""(["'`])(.+)\1|file://(/.*)""")
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
+def explained(root: Path, name: str) -> Iterator[None]:
     """Errors in the model's own name for the file."""
     try:
         yield
     except FileNotFoundError:
-        raise ToolError(f"There is no {name}. Use list to see what exists.") from None
+        advice = _nearest(root, name) or "Use list to see what exists."
+        raise ToolError(f"There is no {name}. {advice}") from None
+    except (NotADirectoryError, FileExistsError):
+        raise ToolError(f"A part of {name} is a file, not a folder. Use another path.") from None
     except (OSError, ValueError) as error:
         raise ToolError(f"Cannot use {name}: {getattr(error, 'strerror', error)}.") from None
 
 
+def meant(root: Path, name: str) -> Path:
+    """Without quotes, spaces, backslashes and the like, unless a file is really named so."""
+    if os.path.lexists(root / name):
+        return root / name
+    name = name.strip()
+    if wrapped := _WRAPPED.fullmatch(name):
+        name = wrapped[2] or wrapped[3]
+    return root / expanded(name.replace("\\", "/"))
+
+
+def _nearest(root: Path, name: str) -> str:
+    wanted = meant(root, name).as_posix().removeprefix(f"{root.as_posix()}/").casefold()
+    by_name: dict[str, list[str]] = {}
+    for each in islice(_all_names(root), _MAX_NAMES_COMPARED):
+        by_name.setdefault(each.rpartition("/")[2].casefold(), []).append(each)
+    last = wanted.rpartition("/")[2][:255]
+    close = [last] if last in by_name else get_close_matches(last, by_name)
+    paths = [path for each in close for path in by_name[each]]
+    best = get_close_matches(wanted[-255:], paths, cutoff=0)
+    return f"Did you mean {' or '.join(best)}?" if best else ""
+
+
+def _all_names(root: Path) -> Iterator[str]:
+    for folder, folders, names in os.walk(root):
+        folders[:] = sorted(set(folders) - _NOT_COMPARED)
+        within = Path(folder).relative_to(root)
+        yield from ((within / name).as_posix() for name in (*folders, *names))
+
+
 def inside(root: Path, name: str) -> Path:
     """The path with every link followed, which need not exist."""
-    path = Path(os.path.realpath(root / name))
+    path = Path(os.path.realpath(meant(root, name)))
     # At a loop of links, realpath gives up and leaves the rest of the path unresolved.
     if not path.is_relative_to(root) or Path(os.path.realpath(path)) != path or path.is_symlink():
-        raise ToolError(f"{name} leads outside the workspace. Only files in {root} can be used.")
+        advice = f"Only files in {root} can be used. {_nearest(root, name)}"
+        raise ToolError(f"{name} leads outside the workspace. {advice}".rstrip())
     return path
 
 
 def read_bytes(path: Path) -> bytes:
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
-        raise ValueError("it is a folder")
+        raise ValueError("it is a folder. Use list to see its files")
     if not stat.S_ISREG(mode):  # Opening a pipe would block for good.
         raise ValueError("it is not an ordinary file")
+    if is_store(path):
+        raise ValueError("it is turnkeep's store. `turnkeep sessions` shows what is in it")
     data = read_within(path, MAX_FILE_BYTES)
     if data is None:
-        raise ValueError(f"it is over {MAX_FILE_BYTES // MIB} MiB")
+        raise ValueError(
+            f"it is over {MAX_FILE_BYTES // MIB} MiB. The shell's head, sed and grep take it"
+        )
     return data
 
 
-def read_text(path: Path) -> str:
-    """As it was saved, with its line endings and any byte-order mark."""
-    data = read_bytes(path)
+def encoded(text: str, encoding: str, old: bytes) -> bytes:
+    """In the encoding and the byte order of the file that it replaces."""
     try:
-        if b"\0" not in data:
-            return data.decode()
-    except UnicodeDecodeError:
-        pass
-    raise ValueError("it is not UTF-8 text")
+        if old.startswith(codecs.BOM_UTF16_BE):
+            return codecs.BOM_UTF16_BE + text.encode("utf_16_be")
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"its encoding, {encoding}, has no {text[error.start]!r}. Use another character, or "
+            f"first convert the file in the shell: iconv -f {encoding} -t utf-8"
+        ) from None
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     """A reader, or a crash, finds all of the old file or all of the new."""
     old = path.stat() if path.exists() else None
     if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
-        raise ValueError("it is write-protected")
+        raise ValueError("it is write-protected. Ask the user whether it may be changed")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".turnkeep-{os.urandom(6).hex()}")
     try:
         draft.touch(0o600 if old else 0o666, exist_ok=False)
         with draft.open("wb") as file:
-            file.write(text.encode())
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if old:

@@ -6,35 +6,43 @@ The model reads and writes plain line feeds. Whatever it does not change keeps i
 import difflib
 import re
 from bisect import bisect_left
+from collections import Counter
 from itertools import accumulate
 
 from turnkeep.agent.tools import ToolError
+from turnkeep.core.secrets import REDACTED
+from turnkeep.toolsets.output import Redact
 
 _BOM = "\ufeff"
 _PAGE_CHARACTERS = 50_000
 _LINE_CHARACTERS = 2_000
 _CONTEXT_LINES = 3
 _LONGEST_COMPARED = 1_000
+_NEAREST_LINES = 40
+_LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.MULTILINE)
 
 
 def plain(text: str) -> str:
     return text.removeprefix(_BOM).replace("\r\n", "\n")
 
 
-def page(text: str, first: int, count: int) -> str:
-    """Numbered lines, and how to get the rest."""
+def page(text: str, first: int, count: int, column: int = 1) -> str:
+    """Numbered lines, and how to get the rest. The first of them begins at `column`."""
     lines = _lines(plain(text))
     if not lines:
         return "[empty file]"
     if first > len(lines):
         raise ToolError(f"The file has only {len(lines)} lines.")
+    if column > (length := len(lines[first - 1])):
+        raise ToolError(f"Line {first} ends at column {length}.")
     shown: list[str] = []
     room = _PAGE_CHARACTERS
     for number, ended in enumerate(lines[first - 1 : first - 1 + count], first):
-        line = ended.removesuffix("\n")
-        if (excess := len(line) - _LINE_CHARACTERS) > 0:
-            line = f"{line[:_LINE_CHARACTERS]} [{excess:,} more characters]"
-        shown.append(f"{number}\t{line}")
+        start = column - 1 if number == first else 0
+        end = start + (_PAGE_CHARACTERS if start else _LINE_CHARACTERS)
+        shown.append(f"{number}\t" + ended[start:end].removesuffix("\n"))
+        if (excess := len(ended) - ended.endswith("\n") - end) > 0:
+            shown[-1] += f" [{excess:,} more characters: read offset={number}, column={end + 1}]"
         if (room := room - len(shown[-1])) < 0:
             break
     if (after := first + len(shown)) <= len(lines):
@@ -42,20 +50,23 @@ def page(text: str, first: int, count: int) -> str:
     return "\n".join(shown)
 
 
-def edited(text: str, old: str, new: str, *, everywhere: bool) -> str:
-    old, new = plain(old), plain(new)
+def edited(text: str, old: str, new: str, *, everywhere: bool, redact: Redact = str) -> str:
+    old, new, seen = plain(old), plain(new), plain(text)
     if not old:
-        raise ToolError("old_text is empty. To make a file, use write.")
+        raise ToolError("old_text is empty. Give the lines to add to, or use write.")
+    if old not in seen:
+        old, new = _mended(seen, old, new)
     if old == new:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
-    seen = text.replace("\r\n", "\n")
     between = seen.split(old)[:-1]
     starts = [end - len(old) for end in accumulate(len(each) + len(old) for each in between)]
     if not starts:
-        raise ToolError("old_text is not in the file. Copy it exactly, without the line numbers.")
+        raise ToolError(f"old_text is not in the file. {_advice(redact(seen), old)}")
     if not everywhere and seen.rfind(old) != starts[0]:
+        places = sorted({seen.count("\n", 0, at) + 1 for at in (*starts[:9], seen.rfind(old))})
         raise ToolError(
-            "old_text is in the file more than once. Add lines around it, or set replace_all."
+            f"old_text is in the file more than once, as at line {', '.join(map(str, places))}. "
+            "Add lines around it, or set replace_all."
         )
     # Where the model's view lacks a carriage return, to find its positions in the real text.
     dropped = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text))]
@@ -64,11 +75,56 @@ def edited(text: str, old: str, new: str, *, everywhere: bool) -> str:
     return new.replace("\n", _line_ending(text)).join(text[start:end] for start, end in kept)
 
 
-def rewritten(text: str | None, content: str) -> str:
-    if not text:
-        return content
-    mark = _BOM if text.startswith(_BOM) else ""
-    return mark + plain(content).replace("\n", _line_ending(text))
+def _mended(seen: str, old: str, new: str) -> tuple[str, str]:
+    """For an old text that was copied with its line numbers, or without spaces at line ends."""
+    is_numbered = all(map(_LINE_NUMBER.match, _lines(old))) and re.search("[\t→]", old)
+    # Where the file's own lines begin so, it is a table, and the number may be a wrong value.
+    if is_numbered and not re.search(r"^ *\d+\t", seen, re.MULTILINE):
+        old, new = _LINE_NUMBER.sub("", old) or old, _LINE_NUMBER.sub("", new)
+    if old in seen or not old.strip():
+        return old, new
+    lines, wanted = seen.split("\n"), [line.rstrip() for line in old.removesuffix("\n").split("\n")]
+    trimmed, sought = ("\n" + "\n".join(map(str.rstrip, each)) + "\n" for each in (lines, wanted))
+    if 0 <= (at := trimmed.find(sought)) == trimmed.rfind(sought):
+        first = trimmed.count("\n", 0, at)
+        found = "\n".join(lines[first : first + len(wanted)])
+        if old.endswith("\n") and first + len(wanted) == len(lines):  # The file ends without one.
+            return found, new.removesuffix("\n")
+        return found + "\n" * old.endswith("\n"), new
+    return old, new
+
+
+def _advice(seen: str, old: str) -> str:
+    if REDACTED in old:
+        return f"{REDACTED} stands for a secret. Choose an old_text beside it."
+    lines, wanted = seen.split("\n"), [line.strip() for line in old.strip().split("\n")]
+    # Each line that is in the file votes for where the text would begin.
+    offsets = {line: at for at, line in enumerate(wanted) if len(line) > 3}
+    stripped = enumerate(map(str.strip, lines))
+    votes = Counter(at - offsets[line] for at, line in stripped if line in offsets)
+    if not votes:
+        longest = max(wanted, key=len)
+        sought = _trigrams(longest)
+        shared, _, at = max(
+            (len(sought & _trigrams(line)), -len(line), at) for at, line in enumerate(lines)
+        )
+        if 3 * shared <= len(sought):
+            return "Nothing in it is close. Read it again, or use grep to find the right file."
+        votes[at - wanted.index(longest)] = 1
+    first = max(0, votes.most_common(1)[0][0])
+    nearest = page(seen, first + 1, min(len(wanted), _NEAREST_LINES))
+    if nearest.endswith(".]") and len(wanted) <= _NEAREST_LINES:
+        nearest = re.sub(r"\n\[.*\Z", "", nearest)
+    return f"Copy it exactly, without the line numbers. The nearest text is:\n{nearest}"
+
+
+def _trigrams(line: str) -> set[str]:
+    line = line[:_LINE_CHARACTERS].casefold()
+    return {line[at : at + 3] for at in range(len(line) - 2)}
+
+
+def rewritten(text: str, content: str) -> str:
+    return plain(content).replace("\n", _line_ending(text)) if text else content
 
 
 def diff(name: str, before: str | None, after: str) -> str:

@@ -1,10 +1,11 @@
 """A folder, and the six tools that work in it."""
 
-import json
+import hashlib
 import os
-import sys
+import tempfile
 import threading
-from functools import partial
+from collections import deque
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -13,27 +14,34 @@ from pydantic import Field
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
 from turnkeep.core import paths
 from turnkeep.core.attachments import Attachment
+from turnkeep.core.decoding import decode
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import ToolCall
-from turnkeep.toolsets.shell import DEFAULT_SECONDS, run_program, run_shell
-from turnkeep.toolsets.workspace import files, texts
+from turnkeep.core.secret_files import holds_secrets, own_paths
+from turnkeep.core.secrets import REDACTED
+from turnkeep.core.text import decode_named
+from turnkeep.core.threads import in_thread
+from turnkeep.toolsets.output import Redact
+from turnkeep.toolsets.shell import DEFAULT_SECONDS, run_shell
+from turnkeep.toolsets.workspace import files, findings, texts
 
 SOURCE = "workspace"
 """The `source` of each system fragment that a workspace gives."""
 READ_ONLY = "Read-only mode is on, so the call did not run. Say what you would change instead."
 
-_SEARCH_PROGRAM = Path(__file__).with_name("search.py")
 _MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 _SEARCH_SECONDS = 30.0
 _MAX_NOTES_CHARACTERS = 200_000
-_REMEMBERED_READS = 100_000
+_MAX_SAVED_OUTPUTS = 20
+_Offset = Annotated[int, Field(ge=0)]
 
 
 class _Change(NamedTuple):
     path: Path
     before: str | None
     after: str
+    data: bytes
 
 
 class Workspace:
@@ -44,14 +52,14 @@ class Workspace:
         if not os.fspath(folder) or not self.folder.is_dir():
             raise ConfigError(f"The workspace {os.fspath(folder)!r} is not a folder.")
         self.read_only = read_only
-        self._seen: dict[tuple[str | None, Path], int] = {}
+        self._saved_outputs: deque[Path] = deque()
         self._lock = threading.RLock()
         guarded = partial(Tool, sequential=True, approval=lambda _: not self.read_only)
         # The same six in read-only mode, so that switching it keeps the prompt cache.
         self.tools = [
-            Tool(self._read, name="read"),
+            Tool(self._read, name="read", approval=self._names_secret),
             Tool(self._list, name="list"),
-            Tool(self._grep, name="grep"),
+            Tool(self._grep, name="grep", approval=self._names_secret),
             guarded(self._edit, name="edit"),
             guarded(self._write, name="write"),
             guarded(self._shell, name="shell"),
@@ -76,9 +84,9 @@ class Workspace:
         return fragments
 
     def preview(self, call: ToolCall) -> str | None:
-        """The diff or the command of a call, not yet made printable. None if it has neither."""
+        """What there is to approve in a call, not yet made printable. None if nothing."""
         tool = next((tool for tool in self.tools if tool.name == call.name), None)
-        if tool is None or not tool.sequential:
+        if tool is None or tool.approval is False:
             return None
         try:
             # The arguments as the tool itself would get them.
@@ -87,6 +95,9 @@ class Workspace:
             given = {key: value for key, value in bound.keywords.items() if key != "context"}
             if call.name == "shell":
                 return str(given["command"])
+            if not tool.sequential:
+                warning = f"{given['path']} may hold secrets, which would be sent to the model."
+                return warning if self._is_secret(given["path"]) else None
             change = self._plan(**given)
         except ToolError:
             return None
@@ -98,34 +109,43 @@ class Workspace:
         self,
         context: ToolContext[Any],
         path: str,
-        offset: Annotated[int, Field(ge=0)] = 1,
+        offset: _Offset = 1,
         limit: Annotated[int, Field(ge=1)] = 2000,
+        column: _Offset = 1,
     ) -> str | Attachment:
         """Read a text file, an image or a PDF. Each line of text comes after its number and a tab.
 
         Args:
             offset: The first line to show.
             limit: How many lines to show.
+            column: Where to begin in that line, if it is long.
         """
-        with files.explained(path):
-            found = files.inside(self.folder, path)
+        _, found = self._readable(path)
+        with files.explained(self.folder, path):
+            data = files.read_bytes(found)
             if found.suffix.lower() in _MEDIA_SUFFIXES:
-                return Attachment(found.name, files.read_bytes(found))
-            text = files.read_text(found)
-        shown = texts.page(text, max(offset, 1), limit)
-        self._remember(context, found, text)
-        return shown
+                return Attachment(found.name, data)
+            decoded = decode(data)
+        shown = texts.page(context.redact(decoded.text), max(offset, 1), limit, max(column, 1))
+        context.state[_read_key(found)] = _digest(data)
+        return f"{shown}\n[{path} {decoded.caveat}.]" if decoded.caveat else shown
 
-    async def _list(self, path: str = ".", glob: str = "") -> str:
+    async def _list(self, path: str = ".", glob: str = "", offset: _Offset = 0) -> str:
         """List a folder, without what .gitignore leaves out.
 
         Args:
             glob: Find the files that match at any depth instead, such as *.py or src/**/test_*.
         """
-        return await self._search(path, glob=glob) or "[nothing found]"
+        return await self._search(path, str, glob=glob, offset=offset)
 
     async def _grep(
-        self, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False
+        self,
+        context: ToolContext[Any],
+        pattern: str,
+        path: str = ".",
+        glob: str = "",
+        ignore_case: bool = False,
+        offset: _Offset = 0,
     ) -> str:
         """Find the lines that match, in the text files that .gitignore does not leave out.
 
@@ -134,8 +154,9 @@ class Workspace:
             path: A folder or a file.
             glob: Search only files that match, such as *.py.
         """
-        pattern = f"(?i){pattern}" if ignore_case else pattern
-        return await self._search(path, glob=glob, pattern=pattern) or "[no match]"
+        return await self._search(
+            path, context.redact, glob=glob, offset=offset, pattern=pattern, ignore_case=ignore_case
+        )
 
     def _edit(
         self,
@@ -160,7 +181,10 @@ class Workspace:
         return self._apply(context, path, content=content)
 
     async def _shell(
-        self, command: str, timeout: Annotated[float, Field(gt=0, le=3600)] = DEFAULT_SECONDS
+        self,
+        context: ToolContext[Any],
+        command: str,
+        timeout: Annotated[float, Field(gt=0, le=3600)] = DEFAULT_SECONDS,
     ) -> str:
         """Run a command in a new shell in the folder, with no input. Background jobs end with it.
 
@@ -168,7 +192,17 @@ class Workspace:
             timeout: Seconds after which it is stopped.
         """
         self._check_writable()
-        result = await run_shell(command, self.folder, timeout)
+        try:
+            result = await run_shell(
+                command, self.folder, timeout, redact=context.redact, save=self._save_output
+            )
+        except (OSError, ValueError) as error:
+            raise ToolError(
+                f"The command did not start: {error}. If it is very long or holds odd characters, "
+                "write it to a file and run that."
+            ) from None
+        if result.status is None:
+            raise ToolError(f"{result} Give a timeout above {timeout:g}, or run less at once.")
         if result.status != 0:
             raise ToolError(str(result))
         return str(result)
@@ -182,70 +216,121 @@ class Workspace:
         if self.read_only:
             raise ToolError(READ_ONLY)
 
-    async def _search(self, path: str, **query: str) -> str:
-        with files.explained(path):
-            (start := files.inside(self.folder, path)).stat()
-        where = {"root": str(self.folder), "start": self._name(start)}
-        argument = json.dumps({**where, **query, "max_bytes": files.MAX_FILE_BYTES})
-        # It starts outside the folder, so that no module in there is ever imported.
-        program = [sys.executable, "-P", "-W", "ignore", str(_SEARCH_PROGRAM), argument]
-        result = await run_program(program, _SEARCH_PROGRAM.parent, _SEARCH_SECONDS)
-        if result.status is None:
-            raise ToolError("The search took too long. Narrow it, or simplify the pattern.")
-        if result.status:
-            raise ToolError(result.output)
-        return result.output.removesuffix("\n")
+    def _readable(self, path: str) -> tuple[Path, Path]:
+        """The folder that it is in, and the real path."""
+        with files.explained(self.folder, path):
+            if (saved := files.meant(self.folder, path)) in self._saved_outputs.copy():
+                return saved.parent, saved
+            found = files.inside(self.folder, path)
+            found.stat()
+        return self.folder, found
+
+    def _names_secret(self, call: ToolCall) -> bool:
+        return self._is_secret(call.input["path"])
+
+    def _is_secret(self, path: str) -> bool:
+        """Not a folder, since each file in one is judged alone, nor what is refused anyway."""
+        named = files.meant(self.folder, path)
+        try:
+            real = Path(os.path.realpath(named))
+        except ValueError:
+            return False
+        return real.is_relative_to(self.folder) and holds_secrets(named) and not real.is_dir()
+
+    async def _search(self, path: str, redact: Redact, **query: Any) -> str:
+        root, found = await in_thread(self._readable, path)
+        start = found.relative_to(root).as_posix()
+        own = None if await in_thread(self._is_secret, path) else own_paths()
+        return await findings.find(
+            _SEARCH_SECONDS, redact, root=str(root), start=start, own=own, **query
+        )
+
+    @cached_property
+    def _output_folder(self) -> "tempfile.TemporaryDirectory[str]":
+        return tempfile.TemporaryDirectory(prefix="turnkeep-", ignore_cleanup_errors=True)
+
+    def _save_output(self, output: bytes) -> str:
+        """So that the model need not run a command twice to see what it printed."""
+        try:
+            with self._lock:
+                path = Path(self._output_folder.name, f"{os.urandom(8).hex()}.txt")
+                paths.write_private(path, output.replace(b"\0", b" "))
+                self._saved_outputs.append(path)
+                if len(self._saved_outputs) > _MAX_SAVED_OUTPUTS:
+                    self._saved_outputs.popleft().unlink(missing_ok=True)
+        except OSError:
+            return "To see them, send the command's output to a file"
+        return f"To see them, read or grep {path}"
 
     def _plan(
         self,
         path: str,
+        context: ToolContext[Any] | None = None,
         content: str | None = None,
         old_text: str = "",
         new_text: str = "",
         replace_all: bool = False,
     ) -> _Change:
-        with files.explained(path):
+        """Without a context it is for a person's eyes, and the file need not have been read."""
+        with files.explained(self.folder, path):
             found = files.inside(self.folder, path)
             if ".git" in self._name(found).lower().split("/"):
-                raise ValueError("git runs what is written in .git, so it is left alone")
+                raise ValueError("git runs what is written in .git, so it is left alone. Use git")
             if path.endswith("/"):
                 raise ValueError("that names a folder. Write a file in it, and it is made too")
+            if content is None and not old_text and not found.exists():
+                content = new_text  # Other editors' tools make a file so.
+            if content is not None and not found.exists():
+                return _Change(found, None, content, content.encode())
+            old = decode(data := files.read_bytes(found))
+            # First, since the errors of an edit tell what is in the file.
+            if context and (seen := context.state.get(_read_key(found))) != _digest(data):
+                cause = "has not been read yet" if seen is None else "changed since it was read"
+                raise ToolError(f"{path} {cause}, so it was left alone. Read it, then try again.")
+            redact = context.redact if context else str
             if content is None:
-                text = files.read_text(found)
-                after = texts.edited(text, old_text, new_text, everywhere=replace_all)
-                return _Change(found, text, after)
-            before = files.read_text(found) if found.exists() else None
-            return _Change(found, before, texts.rewritten(before, content))
+                after = texts.edited(
+                    old.text, old_text, new_text, everywhere=replace_all, redact=redact
+                )
+            else:
+                after = texts.rewritten(old.text, content)
+            if after.count(REDACTED) > old.text.count(REDACTED) and redact(old.text) != old.text:
+                raise ValueError(
+                    f"{REDACTED} stands for a secret in it, which would be lost. "
+                    "Use edit on the text around it"
+                )
+            return _Change(found, old.text, after, files.encoded(after, old.encoding, data))
 
     def _apply(self, context: ToolContext[Any], path: str, **how: Any) -> str:
         self._check_writable()
-        with self._lock, files.explained(path):
-            change = self._plan(path, **how)
-            seen = self._seen.get((context.session_id, change.path))
-            if change.before is not None and seen != hash(change.before):
-                cause = "has not been read yet" if seen is None else "changed since it was read"
-                raise ToolError(f"{path} {cause}, so it was left alone. Read it, then try again.")
-            files.write_text(change.path, change.after)
-            self._remember(context, change.path, change.after)
+        with self._lock, files.explained(self.folder, path):
+            change = self._plan(path, context, **how)
+            files.write_bytes(change.path, change.data)
+        context.state[_read_key(change.path)] = _digest(change.data)
         return f"{'Created' if change.before is None else 'Changed'} {self._name(change.path)}."
-
-    def _remember(self, context: ToolContext[Any], path: Path, text: str) -> None:
-        """By session, since what one conversation has read says nothing of another."""
-        with self._lock:
-            self._seen[context.session_id, path] = hash(text)
-            if len(self._seen) > _REMEMBERED_READS:
-                del self._seen[next(iter(self._seen))]
 
     def _notes(self) -> str:
         try:
-            with files.explained("AGENTS.md"):
+            with files.explained(self.folder, "AGENTS.md"):
                 found = [each for each in self.folder.iterdir() if each.name.lower() == "agents.md"]
                 if not found:
                     return ""
-                notes = texts.plain(files.read_text(files.inside(self.folder, min(found).name)))
+                path = files.inside(self.folder, min(found).name)
+                if holds_secrets(min(found)):
+                    raise ValueError("it leads to a file that may hold secrets")
+                notes = texts.plain(decode_named(files.read_bytes(path), min(found)).text)
                 if len(notes) > _MAX_NOTES_CHARACTERS:
                     raise ValueError(f"it is over {_MAX_NOTES_CHARACTERS:,} characters")
-                return notes
         except ToolError as error:
-            advice = f"Make it a UTF-8 text file in {self.folder}, or remove it."
+            advice = f"Make it an ordinary text file in {self.folder}, or remove it."
             raise ConfigError(f"{error} {advice}") from None
+        return notes
+
+
+def _read_key(path: Path) -> str:
+    """Where a session's state has the digest of the file as it last saw it."""
+    return f"read:{path.as_uri()}"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

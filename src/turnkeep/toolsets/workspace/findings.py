@@ -1,0 +1,90 @@
+"""Running a search, and wording what it found and what it left out."""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import IO, Any
+
+from turnkeep.agent.tools import ToolError
+from turnkeep.core.threads import in_thread
+from turnkeep.toolsets.output import MAX_SECRET_LENGTH, Redact
+from turnkeep.toolsets.shell import run_program
+from turnkeep.toolsets.workspace import search
+from turnkeep.toolsets.workspace.files import MAX_FILE_BYTES
+
+_MAX_NAMES = 10
+_MAX_QUERY_CHARACTERS = 30_000
+_LEAD_CHARACTERS = 60
+_NOTES = {
+    "literal": "The pattern is not a valid regular expression ({}), so it was taken as plain text.",
+    "secret": "Not searched, as they may hold secrets: {}. Name one as path to ask for it.",
+    "large": "Too large to search: {}. The shell's grep takes them.",
+    "encoding": "Not searched, as their encoding is unknown: {}. The shell's iconv converts them.",
+    "closed": "Not searched, as they could not be opened: {}.",
+    "guessed": "Not Unicode, and read as Windows-1252: {}.",
+    "more": "There is more, which offset={} shows. Narrow the search.",
+}
+# Nearly every search passes over some of these, so they are worth their tokens only if it fails.
+_NOTES_IF_NOTHING = {
+    "dialect": "The {} is tried on one line at a time, and alternatives are written a|b.",
+    "binary": "Not searched, as they are binary: {}.",
+    "ignored": "Left out by .gitignore: {}. Name one as path to look in it.",
+}
+
+
+async def find(seconds: float, redact: Redact, **query: Any) -> str:
+    printed = bytearray()
+
+    def read(pipe: IO[bytes]) -> None:
+        with pipe:
+            while data := pipe.read(65536):
+                printed.extend(data)
+
+    argument = json.dumps(query | {"max_bytes": MAX_FILE_BYTES, "margin": MAX_SECRET_LENGTH})
+    if len(argument) > _MAX_QUERY_CHARACTERS:
+        raise ToolError("The pattern or the glob is too long. Search for a part of it.")
+    program = [sys.executable, "-P", "-W", "ignore", search.__file__, argument]
+    # It starts outside the folder, so that no module in there is ever imported.
+    status = await run_program(program, Path(search.__file__).parent, seconds, read)
+    if status:
+        last_words = printed.decode(errors="replace").strip().rpartition("\n")[2][:300]
+        raise ToolError(f"The search failed: {last_words}. Narrow it, or use the shell.")
+    rows = [search.Row(*json.loads(line)) for line in printed.split(b"\n")[:-1]]
+    found = await in_thread(_shown, rows, redact)
+    notes = _notes(rows, _NOTES if found else _NOTES | _NOTES_IF_NOTHING)
+    if status is None:
+        advice = "The search took too long. Narrow it with path or glob, or simplify the pattern."
+        raise ToolError("\n".join([found, *notes, advice]).lstrip())
+    if found:
+        return "\n".join([found, *notes])
+    if any(row.kind not in ("literal", "dialect", "guessed") for row in rows):
+        return "\n".join([*notes, "[Nothing was found in the other files.]"])
+    return "\n".join([*notes, "[no match]" if "pattern" in query else "[nothing found]"])
+
+
+def _shown(rows: list[search.Row], redact: Redact) -> str:
+    if error := next((row.text for row in rows if row.kind == "error"), None):
+        raise ToolError(error)
+    found = (row for row in rows if row.kind in ("name", "match"))
+    return "\n".join(_match(row, redact) if row.line else row.text for row in found)
+
+
+def _match(row: search.Row, redact: Redact) -> str:
+    line, width = redact(row.before + row.after), search.LINE_CHARACTERS
+    start = max(0, min(len(redact(row.before)) - _LEAD_CHARACTERS, len(line) - width))
+    where = f"read offset={row.line}, column={row.column + start + 1}"
+    cut = f" [part of a long line: {where}]" if len(line) > width else ""
+    return f"{row.text}:{row.line}:{line[start : start + width]}{cut}"
+
+
+def _notes(rows: list[search.Row], wordings: dict[str, str]) -> list[str]:
+    names = defaultdict[str, list[str]](list)
+    for row in rows:
+        names[row.kind].append(row.text)
+    notes = []
+    for kind, wording in wordings.items():
+        if listed := ", ".join(sorted(names[kind], key=lambda n: n.count("/"))[:_MAX_NAMES]):
+            others = len(names[kind]) - _MAX_NAMES
+            notes.append(wording.format(f"{listed} and {others:,} more" if others > 0 else listed))
+    return [f"[{note}]" for note in notes]
