@@ -108,6 +108,18 @@ async def test_read_only_mode_refuses_without_asking(chat, make_agent, endpoint,
     assert (ran, list(folder.iterdir())) == ([], [])
 
 
+async def test_a_secret_file_is_asked_about_in_read_only_mode(work, endpoint, folder):
+    (folder / ".env").write_text("PASSWORD=hunter2")
+    endpoint.reply(tool_use("read", {"path": ".env"})).reply("Done")
+    async with work(read_only=True) as user:
+        await user.send("Go")
+        await user.sees("Allow read?", "may hold secrets")
+        await user.press("1")
+        await user.sees("Done")
+
+    assert "hunter2" in results_in(endpoint.bodies[1])[0]["content"]
+
+
 async def test_mcp_tool_that_only_reads_is_still_asked_about_in_read_only_mode(
     chat, make_agent, endpoint
 ):

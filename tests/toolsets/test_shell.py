@@ -111,8 +111,8 @@ async def test_the_shell_inherits_no_key(make_agent, folder, home, monkeypatch):
     assert result.output.split() == ["shown"]
 
 
-async def test_the_shell_lacks_the_stores_password_but_not_the_users_tokens(
-    make_agent, folder, monkeypatch
+def test_the_shell_lacks_the_stores_password_but_not_the_users_tokens(
+    make_agent, call, monkeypatch
 ):
     url = "postgres://me:hidden%2Fword-9@127.0.0.1:1/chats"
     variables = {
@@ -124,9 +124,9 @@ async def test_the_shell_lacks_the_stores_password_but_not_the_users_tokens(
         monkeypatch.setenv(name, value)
     make_agent(store=url)
 
-    result = await run_shell("; ".join(f"echo ${{#{name}}}" for name in variables), folder, 100)
+    lengths = call("shell", command="; ".join(f"echo ${{#{name}}}" for name in variables))
 
-    assert result.output.split() == ["0", "0", "20"]
+    assert lengths.split() == ["0", "0", "20"]
 
 
 def test_the_middle_of_a_long_output_can_be_had_without_running_it_again(call):
