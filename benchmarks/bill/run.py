@@ -1,0 +1,76 @@
+"""The input bill of each client under the documented cache rules. It prints docs/cost.md's table.
+
+Give the names of clients to run only those.
+"""
+
+import subprocess
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+from cases import CALLS, CASES, MODEL, ROUNDS, prose
+from clients import CLIENTS
+
+from turnkeep.testing import PromptCache, Script, ScriptedEndpoint, tool_use
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+
+import environments  # noqa: E402
+
+# chatlas caches all that it can by default, and has no setting between that and nothing.
+SETTINGS = {"turnkeep": ["default"], "chatlas": ["default"]}
+
+
+def measure(client, setting, case):
+    numbers = count()
+
+    def respond(request):
+        number = next(numbers)
+        blocks = [prose(f"Answer {number}", 1000)]
+        if request.body.get("tools") and number < ROUNDS:
+            topics = (f"Topic {number}.{call}" for call in range(CALLS))
+            blocks = [tool_use("look_up", {"topic": topic}) for topic in topics]
+        # Long enough for requests that were sent together to arrive before any reply begins.
+        return Script(blocks, delta_size=1000, header_delay=0.5 if case == "`map`" else 0)
+
+    with ScriptedEndpoint(model=MODEL) as endpoint, tempfile.TemporaryDirectory() as home:
+        endpoint.cache, endpoint.responder = PromptCache(), respond
+        python = environments.python(None if client == "turnkeep" else "main")
+        command = [python, HERE / "clients.py", client, setting, case, endpoint.url]
+        subprocess.run(
+            command, env=environments.variables(endpoint.url, home), cwd=home, check=True
+        )
+        assert not endpoint.refusals, endpoint.refusals
+        return endpoint.cache
+
+
+def main(clients):
+    caches = {
+        (client, setting, case): measure(client, setting, case)
+        for client in clients
+        for setting in SETTINGS.get(client, ["default", "system", "all"])
+        for case in CASES
+        if client == "turnkeep" or case != "Compaction"
+    }
+    # Clients word their requests differently, so all are held to the lowest.
+    least = {
+        case: min(cache.least_bill for key, cache in caches.items() if key[2] == case)
+        for *_, case in caches
+    }
+
+    def cell(client, case):
+        ratios = [
+            cache.bill / least[case] for key, cache in caches.items() if key[::2] == (client, case)
+        ]
+        shown = dict.fromkeys(f"{each:.2f}" for each in (*ratios[:1], *sorted(ratios)[:1]))
+        return " / ".join(shown) or "-"
+
+    print(f"| | {' | '.join(least)} |\n|---|{'--:|' * len(least)}")
+    for client in clients:
+        print(f"| {client} | {' | '.join(cell(client, case) for case in least)} |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(CLIENTS))
