@@ -12,6 +12,7 @@ from anthropic_plugins.endpoint import Endpoint
 from anthropic_plugins.profiles import capabilities_of, profile_of, recognize
 from anthropic_plugins.sending import Sender, origin
 from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
+from anthropic_plugins.system_cuts import SystemCuts
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
@@ -36,6 +37,7 @@ class AnthropicProvider(Provider):
     def __init__(self) -> None:
         self._discovery = Discovery()
         self._sender = Sender()
+        self._system_cuts = SystemCuts()
 
     # Configuration
 
@@ -162,7 +164,7 @@ class AnthropicProvider(Provider):
         return request.amendments(state)
 
     def prepare(self, state: RequestState) -> None:
-        request.start(state)
+        request.start(state, self._system_cuts)
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
         return recovery.amendment_for(

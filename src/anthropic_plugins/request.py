@@ -7,7 +7,8 @@ from anthropic_plugins.outgoing import Outgoing, outgoing_copy
 from anthropic_plugins.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.raw_options import apply_options
 from anthropic_plugins.recovery import in_force
-from anthropic_plugins.setup_changes import costs_more_than_replacing, declared_texts
+from anthropic_plugins.setup_changes import costs_more_than_replacing
+from anthropic_plugins.system_cuts import SystemCuts
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.plugins import RequestState
@@ -49,7 +50,7 @@ def amendments(state: RequestState) -> list[Json]:
     return []
 
 
-def start(state: RequestState) -> None:
+def start(state: RequestState, cuts: SystemCuts) -> None:
     config, model, request = state["config"], state["model"], state["request"]
     profile = profile_of(config)
     outgoing = outgoing_copy(
@@ -58,8 +59,7 @@ def start(state: RequestState) -> None:
     payload = request["payload"]
     payload["model"] = model["id"]
     payload["max_tokens"] = config["max_tokens"] or _default_max_tokens(state, profile)
-    superseded = outgoing.superseded if "prompt_caching" in state["capabilities"] else None
-    if system := [*declared_texts(outgoing.declared, superseded), *outgoing.leading_system]:
+    if system := [*cuts.texts(state, outgoing), *outgoing.leading_system]:
         as_one = len(system) == 1 or profile.joins_blocks
         payload["system"] = "\n\n".join(system) if as_one else [text_block(text) for text in system]
     if outgoing.has_replaced_setup:

@@ -14,25 +14,11 @@ _SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|。|\Z)|.{1,300}", re.DOTALL)
 _CONTEXTS = (0, 1, 3)
 _QUOTED_BYTES = 80
 _MAX_COMPARED_PIECES = 2000  # The comparison can take quadratic time.
-_MIN_HEAD_BYTES = 1024
 _MIN_OUTDATED_BYTES = 4096  # A new prefix also costs the model its earlier thinking.
 
 
 def system_texts(setup: Json) -> list[str]:
     return [fragment["text"] for fragment in setup["system"]]
-
-
-def declared_texts(setup: Json, superseded: Json | None) -> list[str]:
-    """A fragment that changed is cut before its first changed line, so that its head is cached."""
-    texts = system_texts(setup)
-    before = system_texts(superseded) if superseded else []
-    at = _common_length(before, texts)
-    if at < min(len(before), len(texts)):
-        pieces = _pieces(texts[at])
-        head = "".join(pieces[: _common_length(_pieces(before[at]), pieces)])
-        if len(head) >= _MIN_HEAD_BYTES and head.strip() and texts[at][len(head) :].strip():
-            texts[at : at + 1] = head, texts[at][len(head) :]
-    return texts
 
 
 def text_changes(told: Json, wanted: Json) -> list[Native]:
@@ -59,7 +45,7 @@ def costs_more_than_replacing(
     if outdated < _MIN_OUTDATED_BYTES:
         return False
     if declared["tools"] == wanted["tools"]:
-        prefix = sum(map(len, after[_common_length(before, after) :]))
+        prefix = sum(map(len, after[common_length(before, after) :]))
     else:
         prefix = len(dumps(wanted))
     conversation = len(dumps([each for each in messages if each["role"] != "system"]))
@@ -86,9 +72,9 @@ def tool_changes(told: Json, wanted: Json, can_enforce: bool) -> list[Native]:
 
 def _edits(before: str, after: str) -> str | None:
     """The change as replacements, each with just enough around it to name one place."""
-    old, new = _pieces(before), _pieces(after)
-    start = _common_length(old, new)
-    end = _common_length(old[start:][::-1], new[start:][::-1])
+    old, new = pieces_of(before), pieces_of(after)
+    start = common_length(old, new)
+    end = common_length(old[start:][::-1], new[start:][::-1])
     start, end = max(start - _CONTEXTS[-1], 0), max(end - _CONTEXTS[-1], 0)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     if max(len(old), len(new)) > _MAX_COMPARED_PIECES:
@@ -113,7 +99,7 @@ def _quoted(passage: str, whole: str) -> str | None:
     return passage if whole.count(passage) == 1 else None
 
 
-def _pieces(text: str) -> list[str]:
+def pieces_of(text: str) -> list[str]:
     """Lines, and of a long line its sentences."""
     return [
         piece
@@ -122,6 +108,6 @@ def _pieces(text: str) -> list[str]:
     ]
 
 
-def _common_length(first: list[str], second: list[str]) -> int:
+def common_length(first: list[str], second: list[str]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -6,7 +6,7 @@ import psutil
 from support import flat, get_weather, results_in
 
 from turnkeep import Tool
-from turnkeep.testing import text, thinking, tool_use
+from turnkeep.testing import PromptCache, text, thinking, tool_use
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e[bold]x[/] &#x202e;"
 
@@ -205,6 +205,18 @@ async def test_status_row_has_context_tokens_cache_cost_and_speed(chat, endpoint
         await user.sees("21% context", "10.0k in", "500 out", "90% cached", "$0.0", "tok/s")
         await user.send("/usage")
         await user.sees("9,000 cache read", "21% of 50,000 tokens")
+
+
+async def test_usage_names_the_cause_of_a_cache_miss(chat, endpoint, make_agent):
+    endpoint.cache = PromptCache()
+    endpoint.reply("One").reply("Two")
+    agent = make_agent(system="A long rule. " * 500)
+    async with chat(agent, size=(120, 30)) as user:
+        await user.ask("Hi", "One")
+        user.app.session.configure(anthropic_reasoning_effort="low")
+        await user.ask("More", "Two")
+        await user.send("/usage")
+        await user.until(lambda: user.screen.count("since the effort") == 2)
 
 
 async def test_unknown_usage_is_not_shown_as_zero(chat, endpoint):

@@ -134,8 +134,8 @@ def test_raw_cache_options_get_no_breakpoint_of_ours_beside_them(
     assert endpoint.bodies[0]["system"] == MANUAL
 
 
-def test_forks_share_the_reply_that_they_start_from(cache, make_agent, tmp_path):
-    session = make_agent(system=MANUAL, store=tmp_path / "s.db").session("root")
+def test_forks_share_the_reply_that_they_start_from(cache, make_agent):
+    session = make_agent(system=MANUAL).session("root")
     session.send("Hi")
 
     for number in range(3):
@@ -203,9 +203,9 @@ def notices(session, **options):
         return [each.text for each in events if each.type == "notice" and each.kind == "cache"]
 
 
-def test_miss_names_what_changed_even_in_another_process(cache, make_agent, tmp_path):
+def test_miss_names_what_changed_even_in_another_process(cache, make_agent):
     def reopened():
-        return make_agent(system=MANUAL, store=tmp_path / "s.db").session("s")
+        return make_agent(system=MANUAL).session("s")
 
     assert notices(reopened()) == notices(reopened()) == []
     [words] = notices(reopened(), anthropic_reasoning_effort="low")

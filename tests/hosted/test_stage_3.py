@@ -5,6 +5,7 @@ from support import get_weather
 
 from turnkeep import Agent, ProviderError
 from turnkeep.doctor import Checkup
+from turnkeep.testing import PromptCache
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -66,6 +67,16 @@ def test_the_cache_is_written_for_its_ttl_and_then_read(agent, ttl):
 
     assert getattr(first, f"cache_write_{ttl}_tokens") == first.cache_write_tokens > 4000
     assert second.cache_read_tokens == first.cache_write_tokens
+
+
+def test_items_of_a_map_read_the_system_prompt_that_the_first_wrote(agent, scripted_endpoint):
+    scripted_endpoint.cache = PromptCache()
+    rules = "".join(f"Rule {number} is to answer with: done\n" for number in range(600))
+
+    results = agent.derive(system=f"Book {secrets.token_hex(8)}\n{rules}").map(["A", "B", "C"])
+
+    reads = sorted(reply.usage.cache_read_tokens for _, reply in results)
+    assert reads[0] == 0 and reads[1] == reads[2] > 4000
 
 
 def test_doctor_finds_nothing_failed_or_lost_in_the_bank_tests_or_elsewhere(claude):

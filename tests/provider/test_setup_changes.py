@@ -21,14 +21,14 @@ SHAPES = {
 
 
 @pytest.fixture
-def talk(endpoint, make_agent, tmp_path):
+def talk(endpoint, make_agent):
     """Each turn is a new agent's, so nothing but the store carries over."""
     endpoint.cache = PromptCache()
     endpoint.responder = lambda _: Script([thinking("Hm"), "An answer. " * 20])
 
     def talk(systems, **config):
         for system in systems:
-            make_agent(system=system, store=tmp_path / "s.db", **config).session("s").send("Hi")
+            make_agent(system=system, **config).session("s").send("Hi")
         assert endpoint.refusals == []
 
     return talk
@@ -93,3 +93,17 @@ def test_edits_name_one_place_and_give_the_new_prompt(first, second, first_now, 
     for start, end, new in reversed(edits):
         known = known[:start] + new + known[end:]
     assert known.split() == after.split()
+
+
+@pytest.mark.parametrize("shape", ["last line", "middle line", "one long line"])
+def test_sessions_share_one_string_up_to_the_line_that_varies(endpoint, talk, make_agent, shape):
+    agent = make_agent()
+    systems = [SHAPES[shape](f"You serve tenant {number}.") for number in (0, 1, 2, 2)]
+    for name, system in zip("abcs", systems, strict=True):
+        agent.derive(system=system).session(name).send("Hi")
+    talk(systems[-1:])
+
+    reads = [usage["cache_read_input_tokens"] > 4000 for usage in endpoint.cache.usages]
+    assert reads == [False, False, True, True, True]
+    assert "".join(block["text"] for block in endpoint.bodies[-1]["system"]) == systems[-1]
+    assert_append_only(endpoint.bodies[-2:])

@@ -30,7 +30,7 @@ class Breakpoints:
     at_end: bool
     """Whether a later request is likely to begin with the whole of this one."""
     at_last_request: bool
-    """Whether the previous request's entry is there to be read."""
+    """Whether the previous request's entry is worth looking for."""
     at_attachments: bool
 
     def place(self, payload: Json) -> Json:

@@ -93,7 +93,7 @@ def _mark(control: Json, state: RequestState, payload: Json) -> Json:
         control,
         _min_bytes(state),
         at_end=goes_on,
-        at_last_request=not features["cache_expired"] and not _has_new_prefix(state),
+        at_last_request=goes_on or not (features["cache_expired"] or _has_new_prefix(state)),
         at_attachments=goes_on or "attached" in features.get("shared", ()),
     ).place(payload)
 
