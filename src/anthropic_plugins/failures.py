@@ -52,6 +52,10 @@ ADVICE = {
     "too_long": "The request is too long for this model: send less, or lower max_tokens.",
     "redirect": "Redirects are not followed, since the key would go along. Change base_url.",
 }
+NO_MORE_FILES = (
+    "This process has too many open files to connect. Raise the limit with `ulimit -n`, or run "
+    "fewer requests at once."
+)
 
 
 class Unshown(bytes):
@@ -75,7 +79,8 @@ def from_response(
     outer = body if isinstance(body, dict) else {"message": body}
     detail = outer.get("error") if isinstance(outer.get("error"), dict) else outer
     assert detail is not None
-    words = safe(detail.get("message") or outer.get("error") or outer.get("detail") or "", secrets)
+    said = detail.get("message"), detail.get("Message"), outer.get("error"), outer.get("detail")
+    words = safe(next(filter(None, said), ""), secrets)
     details = detail.get("details")
     code = details.get("error_code") if isinstance(details, dict) else None
 

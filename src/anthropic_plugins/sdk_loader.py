@@ -1,8 +1,11 @@
 """The SDK takes seconds to import. So that waits for first use, and never blocks an event loop."""
 
+import errno
 import threading
 from importlib import import_module
 
+from anthropic_plugins.failures import NO_MORE_FILES
+from turnkeep.core.errors import ProviderError
 from turnkeep.core.threads import Workers
 
 _loaded = threading.Event()
@@ -16,5 +19,10 @@ def is_loaded() -> bool:
 async def load() -> None:
     """After this, `from anthropic_plugins import transport` is free."""
     if not _loaded.is_set():
-        await _importer.run(import_module, "anthropic_plugins.transport")
+        try:
+            await _importer.run(import_module, "anthropic_plugins.transport")
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            raise ProviderError(NO_MORE_FILES, category="connection", retryable=True) from None
         _loaded.set()

@@ -2,18 +2,15 @@
 
 import asyncio
 import gzip
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import anthropic
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import get_weather
+from support import ROOT, get_weather
 
-from anthropic_plugins.transport.pool import _WithoutCookies
-from anthropic_plugins.transport.reading import Reading
 from turnkeep.testing import Raw, Script, stream_events
 
 
@@ -46,20 +43,6 @@ async def test_request_equals_that_of_the_sdks_own_operation(
     assert compared(endpoint.requests[0]) == compared(endpoint.requests[1])
 
 
-@pytest.mark.parametrize("by_proxy", [False, True])
-async def test_neither_of_the_sdks_jars_keeps_a_cookie(endpoint, by_proxy):
-    """By a host's name, since aiohttp takes no cookie from an address anyway."""
-    url = endpoint.url.replace("127.0.0.1", "localhost")
-    answer = Raw({}, headers={"set-cookie": "tenant=first"})
-    endpoint.routes = dict.fromkeys(["/", f"{url}/"], lambda _: answer)
-
-    async with _WithoutCookies(proxy=endpoint.url if by_proxy else None) as http:
-        statuses = [(await http.get(f"{url}/a")).status_code for _ in range(2)]
-
-    assert statuses == [200, 200]
-    assert [each.headers.get("cookie") for each in endpoint.other_requests] == [None, None]
-
-
 @pytest.mark.parametrize("is_packed", [False, True])
 async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session, is_packed):
     script = Script(["x" * 2000], delta_size=1)
@@ -82,14 +65,11 @@ async def test_burst_of_deltas_lets_other_tasks_run(endpoint, session, is_packed
     assert max(stretches) < 200
 
 
-@given(st.lists(st.lists(st.sampled_from([b"\r", b"\n", b"a", b"\xc3", b"\x0c"]), min_size=1)))
-def test_line_ending_that_is_split_between_reads_ends_one_line(pieces):
-    chunks = [*map(b"".join, pieces), b"end\n"]
-    reading = Reading(None, None)
+def test_no_private_name_of_a_dependency_is_imported():
+    pattern = re.compile(r"^\s*(from|import) (\w+\.)+_[a-z]|^\s*from \S+ import .*\b_[a-z]", re.M)
+    files = (ROOT / "src" / "anthropic_plugins").rglob("*.py")
 
-    lines = [line for chunk in chunks for line in reading.lines(chunk)]
-
-    assert lines == b"".join(chunks).splitlines()
+    assert [file.name for file in files if pattern.search(file.read_text("utf-8"))] == []
 
 
 def test_sdk_is_not_imported_before_the_first_request():

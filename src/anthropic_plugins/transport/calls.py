@@ -1,15 +1,20 @@
 """The kinds of request. Each closes its response however it ends, and lets only our errors out."""
 
 import asyncio
+import errno
+import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+import aiohttp
 import anthropic
 import httpx2
 
 from anthropic_plugins import failures
 from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.transport.connections import proxy_for
 from anthropic_plugins.transport.frames import Feed, feed_reply
 from anthropic_plugins.transport.pool import pools
 from anthropic_plugins.transport.reading import Reading
@@ -19,6 +24,8 @@ from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB
 
 _MOST_BYTES_OF_LINES = 4096 * MIB
+_FAILURES = anthropic.AnthropicError, httpx2.HTTPError, aiohttp.ClientError, OSError, UnicodeError
+_CHECK_PROXY = "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."
 _BINARY = {"options": {"headers": {"Accept": "application/binary"}}}
 
 
@@ -71,14 +78,17 @@ async def read_lines(
     """Hand over each line of a long answer as it arrives."""
 
     async def read(reading: Reading) -> None:
-        def take_lines(chunk: bytes) -> None:
-            for line in filter(bytes.strip, reading.lines(chunk)):
-                reading.event_bytes = 0
-                take(line)
-
-        reading.most_bytes = _MOST_BYTES_OF_LINES
-        await reading.pour(take_lines)
-        take_lines(b"\n")
+        reading.most_bytes, unended = _MOST_BYTES_OF_LINES, bytearray()
+        async with aclosing(reading.chunks(bytes)) as chunks:
+            async for chunk in chunks:
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    line, unended, reading.event_bytes = bytes(unended + end), bytearray(), 0
+                    if line.strip():
+                        take(line)
+                unended += rest
+        if unended.strip():
+            take(bytes(unended))
 
     await _exchange(endpoint, timeout, "get", path, _BINARY, read)
 
@@ -104,7 +114,7 @@ async def _exchange(
         async with limit:
             reading.response = await pool.client(endpoint).open(method, path, call)
             await read(reading)
-    except (anthropic.AnthropicError, httpx2.HTTPError, TimeoutError, UnicodeError) as error:
+    except _FAILURES as error:
         failure = _translate(error, endpoint, timeout)
     except ProviderError as error:
         # Its frames hold what the endpoint sent, in which the key may be echoed.
@@ -133,9 +143,39 @@ def _translate(error: Exception, endpoint: Endpoint, timeout: float) -> Provider
     if isinstance(error, TimeoutError):
         words = f"{endpoint.base_url} was silent for {timeout:g} s. Try again, or raise timeout."
         return ProviderError(words, category="timeout", retryable=True)
-    cause = failures.safe(error, endpoint.secrets, 200).rstrip(".")
-    words = f"{cause}. Check that {endpoint.base_url} is up and can be reached."
-    return ProviderError(words, category="connection", retryable=True)
+    return _not_reached(error.__cause__ or error, endpoint)
+
+
+def _not_reached(error: BaseException, endpoint: Endpoint) -> ProviderError:
+    """The endpoint gets the blame only where this machine is not the cause."""
+    url, is_retryable = endpoint.base_url, True
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            cause = error.certificate_error
+            reason = (
+                cause.verify_message if isinstance(cause, ssl.SSLCertVerificationError) else cause
+            )
+            words = (
+                f"The certificate of {url} is not trusted: {str(reason).rstrip('.')}. If a private "
+                "authority signed it, set SSL_CERT_FILE to that authority's PEM file."
+            )
+            is_retryable = False
+        case OSError(errno=errno.EMFILE | errno.ENFILE):
+            words = failures.NO_MORE_FILES
+        case aiohttp.ClientProxyConnectionError():
+            words = f"The proxy at {error.host}:{error.port} cannot be reached. {_CHECK_PROXY}"
+        case aiohttp.ClientHttpProxyError():
+            words = f"The proxy answered {error.status} when asked for {url}. {_CHECK_PROXY}"
+            is_retryable = error.status >= 500
+        case aiohttp.InvalidURL() if not endpoint.is_local and proxy_for(url):
+            words, is_retryable = f"The proxy's URL is malformed. {_CHECK_PROXY}", False
+        case _:
+            # A response error's text quotes what the server sent.
+            said = "" if isinstance(error, aiohttp.ClientResponseError) else str(error)
+            detail = failures.safe(said, endpoint.secrets, 200).rstrip(".")
+            advice = f"Check that {url} is up and can be reached."
+            words = f"Connection error{detail and ': '}{detail}. {advice}"
+    return ProviderError(words, category="connection", retryable=is_retryable)
 
 
 def _of_a_cloud(error: Exception, reading: Reading) -> ProviderError | None:

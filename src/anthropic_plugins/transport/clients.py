@@ -10,7 +10,6 @@ from anthropic_plugins.endpoint import Endpoint
 from anthropic_plugins.transport import oauth
 from turnkeep.core.jsonio import Json, loads
 
-_CONNECT_SECONDS = 10.0
 # These clients move fields between the URL, the headers and the body, so they take no bytes.
 _REWRITING = ("bedrock", "vertex")
 
@@ -58,7 +57,7 @@ def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
     common: Json = {
         "base_url": endpoint.base_url,
         "default_headers": _headers(endpoint),
-        "timeout": httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+        "timeout": None,
         "max_retries": 0,
         "open_telemetry": False,
         "http_client": http,

@@ -1,11 +1,11 @@
 """From the body of a reply, streamed or whole, to the events that the reducer takes."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import codecs
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from typing import Any, cast
 
-# The decoder of `raw_events`, without its two async generators: those cost as much again.
-from anthropic._streaming import SSEDecoder
+import httpx2
 
 from anthropic_plugins.reducer import EVENT_TYPES
 from anthropic_plugins.transport.reading import Reading
@@ -15,32 +15,50 @@ from turnkeep.core.jsonio import Json, loads, loads_strictly
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""
 
+# A line that is kept takes this much memory beside its text.
+_BYTES_OF_A_LINE = 64
+
+
+class _Text(httpx2.Response):
+    """The body as `EventSource` reads it: within the limits, and strictly UTF-8."""
+
+    def __init__(self, reading: Reading, request: httpx2.Request) -> None:
+        super().__init__(200, headers={"content-type": "text/event-stream"}, request=request)
+        decode = codecs.getincrementaldecoder("utf-8")().decode
+
+        def text_of(chunk: bytes) -> str:
+            if b"\n\n" in chunk or b"\n\r\n" in chunk or b"\r\r" in chunk:
+                reading.event_bytes = 0  # Comments end in a blank line too, and give no event.
+            else:
+                reading.event_bytes += _BYTES_OF_A_LINE * (chunk.count(b"\n") + chunk.count(b"\r"))
+            return decode(chunk)
+
+        self.pieces = reading.chunks(text_of)
+
+    def aiter_text(self, chunk_size: int | None = None) -> AsyncGenerator[str, None]:
+        return self.pieces
+
 
 async def feed_reply(reading: Reading, feed: Feed) -> None:
     assert reading.response
     if "event-stream" not in reading.response.headers.get("content-type", "").lower():
         return _feed_whole(reading, await reading.json(), feed)
-    decode = SSEDecoder().decode
-
-    def take(chunk: bytes) -> None:
-        for line in reading.lines(chunk):
-            frame = decode(line.decode())
-            if line:
-                continue
+    body = _Text(reading, reading.response.request)
+    frames = cast(AsyncGenerator[Any, None], aiter(httpx2.EventSource(body, None)))
+    async with aclosing(body.pieces), aclosing(frames):
+        async for frame in frames:
             reading.event_bytes = 0
-            if frame is None or not ((data := frame.data) or frame.event):
-                continue
             try:
-                event = loads_strictly(data)
+                event = loads_strictly(frame.data)
             except (ValueError, RecursionError):
                 event = None
-            is_delta = type(event) is dict and event.get("type") == "content_block_delta"
-            if not is_delta and (event := _other_event(reading, frame.event, data, event)) is None:
-                continue
+            if type(event) is not dict or event.get("type") != "content_block_delta":
+                name = None if frame.event == "message" else frame.event
+                if (event := _other_event(reading, name, frame.data, event)) is None:
+                    continue
             if not reading.complete and feed(event):
                 reading.finish()
-
-    return await reading.pour(take)
+    return None
 
 
 def _other_event(reading: Reading, name: str | None, data: str, event: Any) -> Json | None:

@@ -18,6 +18,7 @@ from anthropic.lib import credentials as sdk
 from anthropic_plugins import failures
 from anthropic_plugins.endpoint import Endpoint, note_token
 from anthropic_plugins.settings import OFFICIAL_URL, origin_of
+from anthropic_plugins.transport.connections import certificates, proxy_for
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.jsonio import loads
@@ -87,7 +88,9 @@ class _Login:
         endpoint = self.endpoint
         http = httpx2.Client(
             timeout=_EXCHANGE_SECONDS,
-            trust_env=not endpoint.is_local,
+            proxy=None if endpoint.is_local else proxy_for(endpoint.base_url),
+            verify=certificates(),
+            trust_env=False,
             event_hooks={"request": [_note_grant]},
         )
         source = _source(http)

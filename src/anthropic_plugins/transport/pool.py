@@ -2,24 +2,18 @@
 
 import asyncio
 import logging
-import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
-from functools import cache
-from typing import Any, cast
+from collections.abc import AsyncGenerator
+from typing import Any
 
-import aiohttp
-import anthropic
 import httpx2
 
 from anthropic_plugins.endpoint import Endpoint, note_token
 from anthropic_plugins.transport.clients import Client
-from anthropic_plugins.transport.sockets import new_socket
+from anthropic_plugins.transport.connections import Connections, certificates, proxy_for
 from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.secrets import redact
 
-_MOST_CLIENTS = 1024
-_MOST_ERROR_BYTES = 64 * 1024
-_IDLE_SECONDS = 5.0
+_MAX_CLIENTS = 1024
 _SDK_LOGGERS = (
     "anthropic._base_client",
     "anthropic._response",
@@ -34,12 +28,12 @@ class _Pool:
     def __init__(self) -> None:
         self.busy = 0
         self.clients: dict[Endpoint, Client] = {}
-        self._http: dict[tuple[bool, bool, bool], httpx2.AsyncClient] = {}
+        self._http: dict[tuple[object, ...], httpx2.AsyncClient] = {}
         self.lifetime = self._until_the_loop_ends()
 
     def client(self, endpoint: Endpoint) -> Client:
         if endpoint not in self.clients:
-            if len(self.clients) == _MOST_CLIENTS:
+            if len(self.clients) == _MAX_CLIENTS:
                 del self.clients[next(iter(self.clients))]
             self.clients[endpoint] = Client(endpoint, self._connections(endpoint))
         return self.clients[endpoint]
@@ -50,17 +44,14 @@ class _Pool:
             await http.aclose()
 
     def _connections(self, endpoint: Endpoint) -> httpx2.AsyncClient:
-        is_local, is_secure = endpoint.is_local, endpoint.base_url.startswith("https:")
-        kind = is_local, is_secure, bool(endpoint.login)
+        # HTTP_PROXY would capture loopback too.
+        proxy = None if endpoint.is_local else proxy_for(endpoint.base_url)
+        authorities = certificates() if endpoint.base_url.startswith("https:") else None
+        kind = proxy, authorities, bool(endpoint.login)
         if kind not in self._http:
             self._http[kind] = _WithoutCookies(
-                follow_redirects=False,
-                trust_env=not is_local,  # HTTP_PROXY would capture loopback too.
-                verify=_certificates() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-                event_hooks={
-                    "request": [_note_credentials] if endpoint.login else [],
-                    "response": [_cap_error_body],
-                },
+                transport=Connections(proxy, authorities),
+                event_hooks={"request": [_note_credentials] if endpoint.login else []},
             )
         return self._http[kind]
 
@@ -116,34 +107,10 @@ class _NoCookies(httpx2.Cookies):
         pass
 
 
-class _WithoutCookies(anthropic.DefaultAioHttpClient):
-    """A cookie set for one tenant would go out with another's key. There are two jars to shut."""
+class _WithoutCookies(httpx2.AsyncClient):
+    """A cookie set for one tenant would go out with another's key."""
 
     cookies: Any = _NoCookies()
-
-    def _init_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
-        return _with_own_session(super()._init_transport(*arguments, **options))
-
-    def _init_proxy_transport(self, *arguments: Any, **options: Any) -> httpx2.AsyncBaseTransport:
-        return _with_own_session(super()._init_proxy_transport(*arguments, **options))
-
-
-def _with_own_session(transport: Any) -> httpx2.AsyncBaseTransport:
-    transport.client = lambda: aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
-            limit=0,
-            keepalive_timeout=_IDLE_SECONDS,
-            ssl=transport.ssl_context,
-            socket_factory=new_socket,
-        ),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
-    return cast(httpx2.AsyncBaseTransport, transport)
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
 
 
 async def _note_credentials(request: httpx2.Request) -> None:
@@ -152,24 +119,3 @@ async def _note_credentials(request: httpx2.Request) -> None:
     if scheme == "Bearer":
         note_token(token)
     note_token(request.headers.get("x-amz-security-token"))
-
-
-class _Capped(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        room = _MOST_ERROR_BYTES
-        async for chunk in self._stream:
-            yield chunk
-            if (room := room - len(chunk)) < 0:
-                return
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-async def _cap_error_body(response: httpx2.Response) -> None:
-    """The SDK reads an error's body whole, however long it goes on."""
-    if not response.is_success:
-        response.stream = _Capped(cast(httpx2.AsyncByteStream, response.stream))

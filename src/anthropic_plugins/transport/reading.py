@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import httpx2
 
@@ -19,9 +19,8 @@ from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 _DRAIN_SECONDS = 0.05
 # Reading what is buffered never waits, so a burst would hold up other tasks, and a cancel too.
 _BYTES_AT_A_STRETCH = 8192
-# A line that is kept takes this much memory beside its text.
-_BYTES_OF_A_LINE = 64
-_CR, _LF = b"\r\n"
+
+T = TypeVar("T")
 
 
 class Reading:
@@ -34,16 +33,14 @@ class Reading:
         """What is held of the event or line under way. Whoever takes one sets it back."""
         self.most_bytes = MAX_REPLY_BYTES
         self._silence = silence
-        self._unended = bytearray()
-        self._last_byte = 0
 
     @property
     def request_id(self) -> str | None:
         found = self.response and failures.request_id_in(self.response.headers)
         return failures.safe(found, self.endpoint.secrets, 128) if found else None
 
-    async def pour(self, take: Callable[[bytes], object]) -> None:
-        """Hand over each chunk of the body as it arrives."""
+    async def chunks(self, decode: Callable[[bytes], T]) -> AsyncGenerator[T, None]:
+        """Each chunk of the body as it arrives."""
         total, pause_at = 0, _BYTES_AT_A_STRETCH
         async with aclosing(self._chunks()) as chunks:
             async for chunk in chunks:
@@ -56,28 +53,13 @@ class Reading:
                     )
                 self._silence.heard = time.monotonic()
                 if chunk:
-                    take(chunk)
+                    yield decode(chunk)
                 if total >= pause_at:
                     pause_at = total + _BYTES_AT_A_STRETCH
                     await asyncio.sleep(0)
 
-    def lines(self, chunk: bytes) -> list[bytes]:
-        """Those that the chunk ends, with CR, LF or both."""
-        lines = chunk.splitlines()
-        if self._last_byte == _CR and chunk[0] == _LF:
-            del lines[0]
-        self._last_byte = last = chunk[-1]
-        rest = b"" if last in (_LF, _CR) else lines.pop()
-        if self._unended and lines:
-            lines[0], self._unended = bytes(self._unended) + lines[0], bytearray()
-        self._unended += rest
-        self.event_bytes += _BYTES_OF_A_LINE * len(lines)
-        return lines
-
     async def whole(self) -> bytes:
-        pieces: list[bytes] = []
-        await self.pour(pieces.append)
-        return b"".join(pieces)
+        return b"".join([chunk async for chunk in self.chunks(bytes)])
 
     async def json(self) -> Any:
         body = await self.whole()
