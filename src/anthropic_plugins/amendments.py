@@ -1,10 +1,19 @@
 """Stored amendments, worked out into what they mean for each entry of the outgoing copy."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from anthropic_plugins.repairs import Target
 from turnkeep.core.history import History
 from turnkeep.core.jsonio import Json
+
+
+def with_parts(amendments: Iterable[Json]) -> Iterator[Json]:
+    """An amendment may carry others, which have its signer and its date."""
+    for each in amendments:
+        yield each
+        shared = {key: each[key] for key in ("signer", "made_at") if key in each}
+        yield from with_parts(part | shared for part in each.get("parts", ()))
 
 
 class Amended:
@@ -21,6 +30,8 @@ class Amended:
         self.without_thinking = entries_of("withhold_thinking")
         self.plain = entries_of("plain_reply")
         self.left_out = entries_of("leave_out")
+        self.no_strict = bool(by_type["no_strict"])
+        self.empty_thinking = target.requires_thinking or bool(by_type["empty_thinking"])
         self.withheld_media: dict[str, set[str]] = defaultdict(set)
         for each in by_type["withhold_media"]:
             for entry_id in each["entries"]:
@@ -42,6 +53,8 @@ class Amended:
         for each in (*by_type["withhold_media"], *by_type["plain_reply"], *by_type["leave_out"]):
             first = min(map(history.position, each["entries"]), default=0)
             self._void(history, first, history.position(each["made_at"]) + 1)
+        for each in by_type["no_strict"]:
+            self._void(history, 0, history.position(each["made_at"]) + 1)
         setups = [at for at, entry in enumerate(history.entries) if entry.kind == "setup"]
         if checks_prefix and not appends and len(setups) > 1:
             self._void(history, 0, setups[-1])

@@ -91,6 +91,13 @@ def check(config: Config, profile: Profile) -> None:
         )
 
 
+def enforces_schemas(profile: Profile, model_id: str) -> bool:
+    """Bedrock has structured outputs only on its older route, for the models before 4.7."""
+    if profile.cloud == "bedrock":
+        return bool(_OLDER_MODEL.search(model_id))
+    return profile.cloud != "bedrock-mantle"
+
+
 def _is_trusted(config: Config, profile: Profile) -> bool:
     url, named = config["base_url"], _variable(_CLOUDS[str(profile.cloud)].url)
     return origin_of(url) == origin_of(named) or (url.startswith("https:") and profile.is_at(url))

@@ -5,7 +5,10 @@ from anthropic_plugins.endpoint import Endpoint
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.plugins import RequestState
 
-_COUNTED = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
+_COUNTED = (
+    *("model", "system", "messages", "tools", "mcp_servers", "tool_choice"),
+    *("thinking", "output_config"),
+)
 _SECONDS = 30.0
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from anthropic_plugins.clouds import enforces_schemas
 from anthropic_plugins.model_table import look_up
 from anthropic_plugins.profiles import Profile
 from turnkeep.core.jsonio import Json
@@ -38,11 +39,10 @@ def with_table(model: Model, profile: Profile) -> Model:
     """Fill in what discovery left unsaid, where the endpoint is known to serve Claude."""
     row = look_up("models.toml", model["id"]) if profile.serves_claude else {}
     unsaid = {key: value for key, value in row.items() if model.get(key) is None}
-    return {
-        **model,
-        **unsaid,
-        "tags": sorted({*model["tags"], *row.get("tags", ())} - {*model["lacks"]}),
-    }
+    tags = {*model["tags"], *row.get("tags", ())} - {*model["lacks"]}
+    if not enforces_schemas(profile, model["id"]):
+        tags.discard("structured_outputs")
+    return {**model, **unsaid, "tags": sorted(tags)}
 
 
 def _flags(tree: Json, prefix: str) -> Iterator[tuple[str, bool]]:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from anthropic_plugins import disk_cache, sdk_loader
+from anthropic_plugins.betas import ON_DEMAND_COMPACTION
 from anthropic_plugins.descriptors import describe
 from anthropic_plugins.endpoint import Endpoint
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
@@ -63,7 +64,10 @@ class Discovery:
         if not (listing := usable()):
             async with self._one_at_a_time(endpoint):
                 patience = _BEFORE_A_PROMPT_SECONDS if wanted else _PATIENT_SECONDS
-                listing = usable() or await self._refresh(endpoint, patience, logging.INFO)
+                # Some endpoints never list their models, and one warning of that is enough.
+                is_known = (last := self._recall(endpoint)) and last.failed
+                level = logging.INFO if is_known else logging.WARNING
+                listing = usable() or await self._refresh(endpoint, patience, level)
         # With no model to ask for, this is the request that failed.
         error = None if wanted or listing.models else listing.error
         if error and error["category"] in ("authentication", "permission", "connection"):
@@ -101,12 +105,25 @@ class Discovery:
 
 
 async def _fetch(endpoint: Endpoint, timeout: float) -> list[Model]:
+    if endpoint.serves_claude:
+        try:
+            # Only under its beta does the list say which models compact on demand.
+            return await _read_pages(endpoint, timeout, {"anthropic-beta": ON_DEMAND_COMPACTION})
+        except ProviderError as error:
+            if error.category != "invalid_request":
+                raise
+    return await _read_pages(endpoint, timeout, {})
+
+
+async def _read_pages(endpoint: Endpoint, timeout: float, headers: dict[str, str]) -> list[Model]:
     from anthropic_plugins import transport
 
     found: dict[str, Model] = {}
     params: Json = {"limit": 1000}
     for _ in range(_MOST_PAGES):
-        page = await transport.request_json(endpoint, "/v1/models", timeout, params=params)
+        page = await transport.request_json(
+            endpoint, "/v1/models", timeout, params=params, headers=headers
+        )
         page = loads(redact(dumps(clean(page)).decode(), endpoint.secrets))
         if not isinstance(page, dict) or not isinstance(page.get("data", 0), list | None):
             raise ProtocolError("Its answer is not a list of models.")

@@ -30,7 +30,12 @@ def write(path: Path, value: Any) -> None:
 
 
 def prune(folder: Path, max_age: float) -> None:
+    """At most once in `max_age`: a service may have a file here for each of its tenants."""
+    mark, oldest = folder.with_suffix(".pruned"), time.time() - max_age
     with suppress(OSError):
+        if mark.exists() and mark.stat().st_mtime > oldest:
+            return
+        mark.touch(mode=0o600)
         for path in folder.iterdir():
-            if time.time() - path.stat().st_mtime > max_age:
+            if path.stat().st_mtime < oldest:
                 path.unlink()

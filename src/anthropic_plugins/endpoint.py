@@ -60,6 +60,7 @@ class Endpoint:
     cloud: Cloud | None = None
     region: str = ""
     project: str = ""
+    serves_claude: bool = False
     configured_secrets: list[Secret] = field(default_factory=list, compare=False)
 
     @classmethod
@@ -83,6 +84,7 @@ class Endpoint:
             profile.cloud,
             config["cloud_region"] or "",
             config["cloud_project"] or "",
+            profile.serves_claude,
             config.secrets,
         )
 

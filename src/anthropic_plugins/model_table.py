@@ -7,7 +7,8 @@ from anthropic_plugins.profiles import load_table
 from turnkeep.core.jsonio import Json
 
 # Cloud platforms put a region and a vendor before the name, and a date or a version after it.
-_ID = r"(?:[\w-]+\.)*claude-(?:{})(?:[-@]\d{{8}})?(?:-v\d+(?::\d+)?)?"
+# A Bedrock ARN ends in such an id.
+_ID = r"(?:arn:[^/]+/)?(?:[\w-]+\.)*claude-(?:{})(?:[-@]\d{{8}})?(?:-v\d+(?::\d+)?)?"
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Raw
 
 from anthropic_plugins import repairs, setup_changes
-from anthropic_plugins.amendments import Amended
+from anthropic_plugins.amendments import Amended, with_parts
 from anthropic_plugins.blocks import (
     SERVER_CALL_TYPES,
     THINKING_TYPES,
@@ -21,6 +21,8 @@ from anthropic_plugins.blocks import (
 )
 from anthropic_plugins.media import asset_id, is_media
 from anthropic_plugins.repairs import Target
+from anthropic_plugins.schemas import wire_tools
+from anthropic_plugins.setup_changes import INLINE_TOOLS_BETA, TOOL_CHANGES_BETA
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.messages import Native
@@ -36,18 +38,23 @@ Placed = tuple[Native, list[str]]
 def outgoing_copy(
     history: History, target: Target, amendments: list[Json], cache: Json
 ) -> "Outgoing":
-    applicable = [each for each in amendments if each.get("signer") in (None, target.signer)]
-    appends = "system_messages" in target.tags and not any(
+    signers = None, target.signer
+    applicable = [each for each in with_parts(amendments) if each.get("signer") in signers]
+
+    def fold(appends: bool) -> Outgoing:
+        slot, key = f"outgoing {appends}", (target, applicable, None if appends else history.setup)
+        if slot not in cache or cache[slot][0] != key:
+            cache[slot] = key, Outgoing(history, target, applicable, appends)
+        outgoing: Outgoing = cache[slot][1]
+        outgoing.catch_up(history.entries)
+        return outgoing
+
+    may_append = "system_messages" in target.tags and not any(
         each["type"] == "no_system_messages" and each["model"] == target.model
         for each in applicable
     )
-    key = target, applicable, None if appends else history.setup
-    if cache.get("outgoing_key") != key:
-        cache["outgoing"] = Outgoing(history, target, applicable, appends)
-        cache["outgoing_key"] = key
-    outgoing: Outgoing = cache["outgoing"]
-    outgoing.catch_up(history.entries)
-    return outgoing
+    outgoing = fold(may_append)
+    return fold(False) if outgoing.has_unsayable_change else outgoing
 
 
 class Outgoing:
@@ -61,11 +68,20 @@ class Outgoing:
         self.superseded: Json = _NO_SETUP
         """The setup before the declared one."""
         self.has_replaced_setup = False
+        self.has_unsayable_change = False
+        """Whether the tools changed in a way that this endpoint takes in no message."""
+        self.block_types: set[str] = set()
+        """Those that are sent in replies."""
         self.leading_system: list[str] = []
         self.betas: set[str] = set()
         self.compactions: list[Native] = []
         self._target = target
         self._amended = Amended(history, target, amendments, appends)
+        self.enforces_tools = "structured_outputs" in target.tags and not self._amended.no_strict
+        # The clouds take no definition in a message, only the name of a tool that was deferred.
+        self._adds_by_name = target.platform is not None
+        self._tools: dict[str, Json] = {}
+        self._has_added_tools = False
         self._consumed = 0
         self._sealed: list[Native] = []
         self._encoded: list[Raw] = []
@@ -80,6 +96,12 @@ class Outgoing:
 
     def messages(self) -> list[Native]:
         return [*self._sealed, *(message for message, _ in self._tail())]
+
+    def tools(self) -> list[Json]:
+        """The request's `tools`: the declared ones, then any that a message adds by name."""
+        wired = wire_tools(self._tools.values(), self.enforces_tools)
+        count = len(self.declared["tools"])
+        return [*wired[:count], *(tool | {"defer_loading": True} for tool in wired[count:])]
 
     def with_encoded(self, messages: list[Native]) -> list[Any]:
         """The messages, with ready bytes for each sealed one that no extension has replaced."""
@@ -123,8 +145,10 @@ class Outgoing:
             "message" in summary
             and summary["origin"].get("signer") == self._target.signer
             and "summarizes" in self._target.tags
+            and summary["through"] not in self._amended.plain
         ):
-            self._add_reply(Entry("reply", summary["message"], {"origin": summary["origin"]}))
+            meta = {"origin": summary["origin"]}
+            self._add_reply(Entry("reply", summary["message"], meta, summary["through"]))
             return
         task = (
             f"\n\nYou are in the middle of this request:\n{summary['task']}"
@@ -148,11 +172,18 @@ class Outgoing:
         if self._told is None or not self.appends or entry.id in self._amended.declared_setups:
             self.superseded, self.declared = self._wanted, entry.meta
             self._told = self._told and entry.meta
+            self._tools = {tool["name"]: tool for tool in entry.meta["tools"]}
+            self.has_unsayable_change = False
+        elif self._adds_by_name:
+            for tool in entry.meta["tools"]:
+                # A name has one definition, and not every tool may be deferred.
+                if self._tools.setdefault(tool["name"], tool) != tool or not self.declared["tools"]:
+                    self.has_unsayable_change = True
         self._wanted = entry.meta
 
     def _add_prompt(self, entry: Entry) -> None:
         content = _LEFT_OUT if entry.id in self._amended.left_out else entry.message["content"]
-        self._user_blocks += repairs.user_blocks(self._without_media(content, entry), self._target)
+        self._user_blocks += repairs.user_blocks(self._as_amended(content, entry), self._target)
         self._prompt_ids.append(entry.id)
         self._drop_open_server_calls()
 
@@ -172,14 +203,16 @@ class Outgoing:
         if call_id in self._calls and call_id not in self._results:
             if entry.id in self._amended.left_out:
                 result = result | {"content": _LEFT_OUT}
-            elif entry.id in self._amended.withheld_media:
-                result = result | {"content": self._without_media(result.get("content"), entry)}
+            elif entry.id in self._amended.withheld_media or entry.id in self._amended.plain:
+                result = result | {"content": self._as_amended(result.get("content"), entry)}
             self._results[call_id] = repairs.result_block(
                 result, self._calls[call_id], self._target
             )
             self._result_ids.append(entry.id)
 
-    def _without_media(self, content: Any, entry: Entry) -> Any:
+    def _as_amended(self, content: Any, entry: Entry) -> Any:
+        if entry.id in self._amended.plain:
+            content = [b if is_media(b) else repairs.as_text(b) for b in as_blocks(content)]
         if not (withheld := self._amended.withheld_media.get(entry.id)):
             return content
         return [
@@ -191,6 +224,8 @@ class Outgoing:
 
     def _add_reply(self, entry: Entry) -> None:
         tail = self._tail()
+        if tail and any(block["type"] == "tool_addition" for block in tail[-1][0]["content"]):
+            self._has_added_tools = True
         blocks, calls = self._reply_blocks(entry)
         if self._wanted is not _NO_SETUP and self._told is None:
             self._told = self._wanted
@@ -207,6 +242,7 @@ class Outgoing:
         self._clear_tail()
         self._calls, self._system_blocks = calls, unsaid
         for block in blocks:
+            self.block_types.add(block["type"])
             if block["type"] in SERVER_CALL_TYPES:
                 self._open_server_calls[str(block.get("id"))] = len(self._sealed) - 1
             elif block["type"] == "compaction":
@@ -223,10 +259,7 @@ class Outgoing:
             entry.meta["origin"].get("signer") == target.signer
             and entry.id not in self._amended.plain
         )
-        # Signed over a replaced setup, where this model is sent the first one and the changes.
-        is_stale = (
-            self.appends and "checks_prefix" in target.tags and "replaced_setup" in entry.meta
-        )
+        is_stale = "checks_prefix" in target.tags and self._was_told_otherwise(entry)
         withheld = THINKING_TYPES if is_stale or entry.id in self._amended.without_thinking else ()
         call_ids = iter(entry.meta.get("call_ids", ()))
         blocks, calls = [], {}
@@ -241,7 +274,16 @@ class Outgoing:
                     block = block | {"id": sent_id}
                 calls[call_id] = block
             blocks.append(block)
+        if self._amended.empty_thinking and blocks and all(b["type"] != "thinking" for b in blocks):
+            blocks.insert(0, {"type": "thinking", "thinking": "", "signature": ""})
         return blocks if target.takes_text_after_calls else repairs.calls_last(blocks), calls
+
+    def _was_told_otherwise(self, reply: Entry) -> bool:
+        """Whether its thinking was signed over the changes of setup in another form than here."""
+        added_by_name = "platform" in reply.meta["origin"]
+        return ("replaced_setup" in reply.meta) != self.has_replaced_setup or (
+            self._has_added_tools and added_by_name != self._adds_by_name
+        )
 
     def _drop_open_server_calls(self) -> None:
         """A user's words may not follow a server call that never got its result."""
@@ -283,10 +325,10 @@ class Outgoing:
         changes = setup_changes.text_changes(self._told, self._wanted)
         if "tool_calls" in self._target.tags and (
             tools := setup_changes.tool_changes(
-                self._told, self._wanted, "structured_outputs" in self._target.tags
+                self._told, self._wanted, self.enforces_tools, self._adds_by_name
             )
         ):
-            self.betas.add(setup_changes.INLINE_TOOLS_BETA)
+            self.betas.add(TOOL_CHANGES_BETA if self._adds_by_name else INLINE_TOOLS_BETA)
             changes += tools
         return changes
 

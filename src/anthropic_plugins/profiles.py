@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, Literal
@@ -15,6 +16,21 @@ from turnkeep.core.jsonio import Json, dumps, loads
 
 ThinkingPolicy = Literal["omit", "text", "empty_signature"]
 Cloud = Literal["bedrock", "bedrock-mantle", "vertex", "foundry"]
+# The clouds, by the names that OpenTelemetry gives them.
+_PLATFORMS: dict[Cloud | None, str] = {
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "foundry": "azure.ai.inference",
+}
+_CAPABILITIES = (
+    *("reasoning_controls", "prompt_caching", "explicit_cache_only", "structured_outputs"),
+    *("images", "documents", "search_results", "citations", "no_url_sources", "files", "batches"),
+    *("context_editing", "mcp_connector", "pricing", "service_tiers", "fast_mode"),
+    *("fallback_models", "system_messages", "checks_prefix", "server_tools"),
+    *("server_tools.web_search", "server_tools.web_fetch"),
+    *("server_tools.code_execution", "server_tools.tool_search"),
+)
 
 # Narrow on purpose: with a wildcard, anyone's storage bucket could pass for the cloud's host.
 _HOST_PARTS = {
@@ -52,10 +68,18 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     signer: str | None = None  # Endpoints with one signer take each other's replies as they are.
     requires_signatures: bool = False
     unsigned_thinking: ThinkingPolicy | None = None
+    requires_thinking: bool = False  # It refuses a reply that comes back with none.
     takes_text_after_calls: bool = True
     honours_tool_choice: bool = True
     joins_blocks: bool = False  # It joins text blocks with nothing between them.
     results_apart: bool = False  # It reorders a message that holds both results and text.
+
+    def __post_init__(self) -> None:
+        check_capabilities(dict.fromkeys(self.capabilities, True))
+
+    @property
+    def platform(self) -> str | None:
+        return _PLATFORMS.get(self.cloud)
 
     def is_at(self, url: str) -> bool:
         """Whether the URL's host is certainly of this kind."""
@@ -90,6 +114,16 @@ def built_in() -> dict[str, Profile]:
 def check_profiles(defined: dict[str, Json]) -> dict[str, Json]:
     _with(defined, built_in())
     return defined
+
+
+def check_capabilities(given: dict[str, bool]) -> dict[str, bool]:
+    """A name that is like none of ours may be another plugin's."""
+    for name in given.keys() - _CAPABILITIES:
+        # Alike beginnings would make any new server tool look like a slip.
+        cutoff = 0.9 if "." in name else 0.8
+        if near := get_close_matches(name.strip().lower(), _CAPABILITIES, 1, cutoff):
+            raise ValueError(f"there is no capability {name!r}. Did you mean {near[0]!r}?")
+    return given
 
 
 def profile_of(config: Config) -> Profile:

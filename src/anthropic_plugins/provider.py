@@ -10,6 +10,7 @@ from anthropic_plugins.descriptors import describe, with_table
 from anthropic_plugins.discovery import Discovery
 from anthropic_plugins.endpoint import Endpoint
 from anthropic_plugins.profiles import capabilities_of, profile_of, recognize
+from anthropic_plugins.schemas import check_room_for_output
 from anthropic_plugins.sending import Sender, origin
 from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
 from anthropic_plugins.system_cuts import SystemCuts
@@ -174,6 +175,8 @@ class AnthropicProvider(Provider):
     async def send(
         self, state: RequestState, extensions: Sequence[Extension], emit: Emit | None
     ) -> None:
+        if state["features"].get("output_schema"):
+            check_room_for_output(state["request"]["payload"])
         await self._sender.send(state, extensions, emit)
 
     async def count_tokens(self, state: RequestState) -> int | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from anthropic_plugins.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, has_beta
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json
 
@@ -21,14 +22,16 @@ _BETA_ONLY = {
     "thinking.block_binding": ("thinking-binding-controls-2026-08-01",),
     "thinking.display=updates": ("thinking-display-updates-2026-08-18",),
     "thinking.display=titles": ("thinking-display-titles-2026-12-01",),
-    "context_management": ("context-management-2025-06-27", "compact-2026-01-12"),
-    "context_management.edits.type=compact_20260112": ("compact-2026-01-12",),
+    "context_management": ("context-management-2025-06-27", THRESHOLD_COMPACTION),
+    "context_management.edits.type=compact_20260112": (THRESHOLD_COMPACTION,),
     "context_management.edits.type=clear_thinking_20251015": ("context-management-2025-06-27",),
     "context_management.edits.type=clear_tool_uses_20250919": ("context-management-2025-06-27",),
-    "compaction": ("compact-2026-09-04",),
+    "compaction": (ON_DEMAND_COMPACTION,),
     "fallbacks": ("server-side-fallback-2026-07-01",),
     "fallback_credit_token": ("fallback-credit-2026-07-01",),
     "resumption": ("resumption-2026-10-08",),
+    "server_timeout_minutes": ("resumption-2026-10-08",),
+    "billing_policy": ("user-profiles-billing-2026-10-01",),
     "thread": ("message-threads-2026-08-12",),
     "output_config.task_budget": ("task-budgets-2026-03-13",),
     "mcp_servers": ("mcp-client-2025-11-20",),
@@ -54,18 +57,12 @@ def apply_options(payload: Json, options: Json | None, betas: Sequence[str]) -> 
     if not options:
         return payload
     fields = flatten(options)
-    # A beta is reissued under a later date, which this table cannot know of.
-    families = {_family(beta) for beta in betas}
     for path in _paths(fields, ""):
-        if (needed := _BETA_ONLY.get(path)) and families.isdisjoint(map(_family, needed)):
+        if (needed := _BETA_ONLY.get(path)) and not any(has_beta(betas, b) for b in needed):
             raise ConfigError(
                 f"request_options has {path}, which needs a beta. Add {needed[0]!r} to betas."
             )
     return {name: value for name, value in (payload | fields).items() if value is not None}
-
-
-def _family(beta: str) -> str:
-    return beta.rstrip("0123456789-")
 
 
 def _paths(value: Any, path: str) -> Iterator[str]:

@@ -33,6 +33,8 @@ class Target:
     takes_text_after_calls: bool = True
     joins_blocks: bool = False
     results_apart: bool = False
+    requires_thinking: bool = False
+    platform: str | None = None
 
 
 def wire_id(call_id: str, is_own: bool, target: Target) -> str:

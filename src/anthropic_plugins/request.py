@@ -1,6 +1,7 @@
 """The request as the provider starts it, and as it finally goes out."""
 
 from anthropic_plugins import repairs
+from anthropic_plugins.betas import want_beta
 from anthropic_plugins.blocks import text_block
 from anthropic_plugins.failures import Unshown
 from anthropic_plugins.outgoing import Outgoing, outgoing_copy
@@ -9,6 +10,7 @@ from anthropic_plugins.raw_options import apply_options
 from anthropic_plugins.recovery import in_force
 from anthropic_plugins.setup_changes import costs_more_than_replacing
 from anthropic_plugins.system_cuts import SystemCuts
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.plugins import RequestState
@@ -26,6 +28,8 @@ def target_of(state: RequestState) -> repairs.Target:
         profile.takes_text_after_calls,
         profile.joins_blocks,
         profile.results_apart,
+        profile.requires_thinking,
+        profile.platform,
     )
 
 
@@ -65,9 +69,11 @@ def start(state: RequestState, cuts: SystemCuts) -> None:
     if outgoing.has_replaced_setup:
         state["accumulator"]["_metadata"]["replaced_setup"] = True
     payload["messages"] = outgoing.messages()
-    request["url"] = f"{config['base_url']}/v1/messages"
+    request["url"] = _url(state)
     request["timeout"] = config["timeout"]
-    request["betas"] += [*config["betas"], *config["beta_headers"], *sorted(outgoing.betas)]
+    request["betas"] += [*config["betas"], *config["beta_headers"]]
+    for beta in sorted(outgoing.betas):
+        want_beta(request, beta)
     state["features"] |= {"outgoing": outgoing, "setup": outgoing.declared}
     state["notices"] += _notices(state, outgoing)
 
@@ -75,6 +81,10 @@ def start(state: RequestState, cuts: SystemCuts) -> None:
 def finish(state: RequestState) -> tuple[Json, dict[str, str]]:
     """The body and the headers, once extensions have had their say and raw options the last."""
     config, request = state["config"], state["request"]
+    if request["url"] != _url(state):
+        raise ConfigError(
+            "An extension changed the request's url. A credential goes only to base_url: set that."
+        )
     betas = list(dict.fromkeys(request["betas"]))
     payload = apply_options(request["payload"], config["request_options"], betas)
     if mark_cache := state["features"].get("mark_cache"):  # Only now is the prefix known.
@@ -88,9 +98,15 @@ def encode(state: RequestState, payload: Json) -> bytes:
     return Unshown(body) if "mcp_servers" in payload else body
 
 
+def _url(state: RequestState) -> str:
+    return f"{state['config']['base_url']}/v1/messages"
+
+
 def _default_max_tokens(state: RequestState, profile: Profile) -> int:
     model = state["model"]
     limits = [model.get("max_tokens") or profile.default_max_tokens]
+    if profile.platform == "aws.bedrock":  # It takes max_tokens out of the quota beforehand.
+        limits.append(profile.default_max_tokens)
     # Some servers, such as vLLM, refuse a request whose input and max_tokens pass the window.
     if (window := model["max_input_tokens"]) and not model.get("max_tokens"):
         room = window * 9 // 10 - state["features"].get("context_tokens", 0)

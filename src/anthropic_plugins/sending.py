@@ -76,11 +76,9 @@ class Sender:
 
 
 def origin(config: Config) -> Json:
-    return {
-        "signer": signer_of(config),
-        "profile": profile_of(config).name,
-        "model": config["model"],
-    }
+    profile = profile_of(config)
+    made_by = {"signer": signer_of(config), "profile": profile.name, "model": config["model"]}
+    return made_by | {"platform": profile.platform} if profile.platform else made_by
 
 
 def provenance(state: RequestState) -> Json:

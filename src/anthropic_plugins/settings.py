@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from anthropic_plugins.profiles import ThinkingPolicy, check_profiles
+from anthropic_plugins.profiles import ThinkingPolicy, check_capabilities, check_profiles
 from anthropic_plugins.raw_options import check_options
 from turnkeep.core.settings import Count, Name, Positive, Seconds, Setting
 
@@ -156,7 +156,12 @@ SETTINGS = (
     ),
     Setting("context_window", Positive, "The model's window in tokens. By default, discovered."),
     Setting("streaming", bool, "Whether replies are streamed.", True, label="Streaming"),
-    Setting("capabilities", dict[str, bool], "Optional features to switch on or off, by tag."),
+    Setting(
+        "capabilities",
+        dict[str, bool],
+        "Optional features to switch on or off, by tag.",
+        normalize=check_capabilities,
+    ),
     Setting(
         "headers",
         dict[str, str],

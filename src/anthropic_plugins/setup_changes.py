@@ -4,11 +4,12 @@ import re
 from difflib import SequenceMatcher
 
 from anthropic_plugins.blocks import text_block
-from anthropic_plugins.schemas import wire_tool
+from anthropic_plugins.schemas import wire_tools
 from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.messages import Native
 
 INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 _EDITED = "In the system instructions, each new passage replaces the old one. The rest stands."
 _SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|。|\Z)|.{1,300}", re.DOTALL)
 _CONTEXTS = (0, 1, 3)
@@ -52,22 +53,22 @@ def costs_more_than_replacing(
     return outdated >= 2 * (prefix + conversation - change_bytes[1])
 
 
-def tool_changes(told: Json, wanted: Json, can_enforce: bool) -> list[Native]:
-    before, after = (
-        {tool["name"]: wire_tool(tool, can_enforce) for tool in each["tools"]}
-        for each in (told, wanted)
-    )
+def tool_changes(told: Json, wanted: Json, can_enforce: bool, by_name: bool) -> list[Native]:
+    """With `by_name`, an added tool is not defined here: it waits in the request's `tools`."""
+    before, after = ({tool["name"]: tool for tool in each["tools"]} for each in (told, wanted))
     removals = [
-        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": name}}
-        for name in before
-        if name not in after
+        {"type": "tool_removal", "tool": _reference(name)} for name in before if name not in after
     ]
-    additions = [
-        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
-        for name, tool in after.items()
-        if before.get(name) != tool
+    added = [
+        _reference(tool["name"]) if by_name else {"type": "tool_definition", "definition": tool}
+        for tool in wire_tools(wanted["tools"], can_enforce)
+        if before.get(tool["name"]) != after[tool["name"]]
     ]
-    return [*removals, *additions]
+    return [*removals, *({"type": "tool_addition", "tool": tool} for tool in added)]
+
+
+def _reference(name: str) -> Json:
+    return {"type": "tool_reference", "name": name}
 
 
 def _edits(before: str, after: str) -> str | None:

@@ -44,8 +44,9 @@ def split_native(native: Native) -> list[Native]:
     role, content = native.get("role"), native.get("content")
     if role not in ("user", "assistant", "system"):
         raise ValueError("its role must be user, assistant, system or tool")
-    if not isinstance(content, str | list):
-        raise ValueError("its content must be a string or a list of blocks")
+    check_content(content)
+    if not isinstance(native.get("_metadata"), dict | None):
+        raise ValueError("its _metadata must be a mapping")
     blocks = as_blocks(content)
     for block in blocks:
         _check_block(block, role)
@@ -53,15 +54,21 @@ def split_native(native: Native) -> list[Native]:
     if role == "assistant":
         return [message | {"content": blocks}]
     if all(map(is_blank, blocks)):
-        raise ValueError("it is empty")
+        raise ValueError("it is empty. Give it content, or leave it out")
     results = [{"role": role, "content": [b]} for b in blocks if b["type"] == "tool_result"]
     rest = [block for block in blocks if block["type"] != "tool_result"]
     return [*results, *([message | {"content": rest}] if rest else [])] if results else [message]
 
 
-def _check_block(block: Any, role: str) -> None:
-    if not isinstance(block, dict) or not isinstance(block.get("type"), str):
-        raise ValueError("each block must be a mapping with a type")
+def check_content(content: Any) -> None:
+    if not isinstance(content, str | list):
+        raise ValueError("its content must be a string or a list of blocks")
+    for block in as_blocks(content):
+        if not isinstance(block, dict) or not isinstance(block.get("type"), str):
+            raise ValueError("each block must be a mapping with a type")
+
+
+def _check_block(block: Native, role: str) -> None:
     kind = block["type"]
     only_in, required = _BLOCK_RULES.get(kind, (None, {}))
     if only_in not in (None, role):
@@ -72,5 +79,6 @@ def _check_block(block: Any, role: str) -> None:
     if kind == "tool_result":
         if not isinstance(block.get("content"), str | list | None):
             raise ValueError("a tool_result's content must be a string or a list of blocks")
+        check_content(block.get("content") or "")
         for inner in as_blocks(block.get("content")):
             _check_block(inner, role)

@@ -1,9 +1,11 @@
 """The SDK's real cloud clients, with fake credentials, against each cloud's routes on loopback."""
 
 import base64
+import io
 import json
 import logging
 import os
+import random
 import struct
 import zlib
 from urllib.parse import unquote
@@ -11,11 +13,12 @@ from urllib.parse import unquote
 import google.auth
 import google.oauth2.credentials
 import pytest
+from PIL import Image
 from support import get_weather, types_in
 
 from anthropic_plugins import clouds
-from turnkeep import Agent, ConfigError, ProtocolError, ProviderError
-from turnkeep.testing import Raw, Script, stream_events, thinking, tool_use
+from turnkeep import Agent, ConfigError, ProtocolError, ProviderError, Tool
+from turnkeep.testing import Raw, Script, check_request, stream_events, thinking, tool_use
 
 KEY = "fake-cloud-key"
 MODELS = {
@@ -79,7 +82,7 @@ def cloud(endpoint):
 @pytest.fixture
 def on(make_session):
     place = {"cloud_region": "us-east-1", "cloud_project": "acme", "api_key": KEY}
-    return lambda name, **more: make_session(profile=name, model=MODELS[name], **place | more)
+    return lambda name, **more: make_session(profile=name, **{"model": MODELS[name]} | place | more)
 
 
 @pytest.fixture
@@ -306,3 +309,132 @@ def test_key_for_the_official_host_does_not_follow_a_switch_to_a_cloud(monkeypat
 def test_missing_or_bad_setting_is_named(settings, words):
     with pytest.raises(ConfigError, match=words):
         Agent(**settings).session().check_ready()
+
+
+def betas_of(request):
+    return request.body.get("anthropic_beta") or request.headers.get("anthropic-beta", "").split(
+        ","
+    )
+
+
+def assert_accepted(cloud, name, model=None):
+    for request in cloud.requests:
+        body = {key: value for key, value in request.body.items() if "anthropic_" not in key}
+        check_request(
+            body | {"model": model or MODELS[name]}, betas=betas_of(request), profile=name
+        )
+
+
+def now() -> str:
+    return "noon"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_tool_added_in_mid_session_is_deferred_and_named(cloud, on, name):
+    cloud.replies += [Script(["Ok"])] * 2
+
+    on(name, tools=[get_weather]).send("One")
+    on(name, tools=[get_weather, now]).send("Two")
+
+    assert_accepted(cloud, name)
+    last = cloud.requests[1]
+    assert betas_of(last) == ["mid-conversation-tool-changes-2026-07-01"]
+    assert [tool.get("defer_loading") for tool in last.body["tools"]] == [None, True]
+    assert last.body["messages"][-1]["content"][0]["tool"]["name"] == "now"
+
+
+@pytest.mark.parametrize("first", [[], [Tool(now, description="Old")]], ids=["none", "redefined"])
+def test_change_that_a_name_cannot_say_replaces_the_tools(cloud, on, first):
+    cloud.replies += [Script(["Ok"])] * 2
+
+    on("bedrock", tools=first).send("One")
+    on("bedrock", tools=[Tool(now, description="New")]).send("Two")
+
+    assert_accepted(cloud, "bedrock")
+    assert [tool["description"] for tool in cloud.requests[1].body["tools"]] == ["New"]
+
+
+def test_invalid_beta_flag_is_recovered_from(cloud, on):
+    cloud.replies += (
+        Script(["Ok"]),
+        Raw({"message": "invalid beta flag"}, status=400),
+        Script(["Ok"]),
+    )
+
+    on("bedrock", tools=[get_weather]).send("One")
+    on("bedrock", tools=[get_weather, now]).send("Two")
+
+    assert betas_of(cloud.requests[-1]) == [""]
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "enforces"),
+    [
+        ("bedrock", "us.anthropic.claude-sonnet-4-6", True),
+        ("bedrock", "us.anthropic.claude-opus-4-7", False),
+        ("bedrock-mantle", "anthropic.claude-haiku-4-5", False),
+        ("vertex", "claude-sonnet-5-6", True),
+    ],
+)
+def test_schemas_are_enforced_only_where_the_cloud_can(cloud, on, name, model, enforces):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    cloud.replies.append(Script(['{"n": 1}' if enforces else tool_use("final_answer", {"n": 1})]))
+
+    reply = on(name, model=model, tools=[Tool(get_weather, strict=True)]).send("Hi", output=schema)
+
+    assert reply.output == {"n": 1}
+    assert ("strict" in cloud.requests[0].body["tools"][0]) == enforces
+    assert_accepted(cloud, name, model)
+
+
+def test_refusal_by_aws_is_given_in_its_words(cloud, on):
+    cloud.replies.append(Raw({"Message": "User: x is not authorized"}, status=403))
+
+    with pytest.raises(ProviderError, match="x is not authorized"):
+        on("bedrock").send("Hi")
+
+
+@pytest.mark.parametrize("resource", ["inference-profile/us.", "foundation-model/"])
+def test_arn_counts_as_the_model_within_it(cloud, on, resource):
+    arn = f"arn:aws:bedrock:us-east-1:123456789012:{resource}anthropic.claude-sonnet-4-6"
+    cloud.replies.append(Script(["Ok"]))
+
+    session = on("bedrock", model=arn, anthropic_reasoning_effort="low", max_cost=1.0)
+
+    assert session.send("Hi").usage.cost > 0
+    assert cloud.requests[0].body["output_config"] == {"effort": "low"}
+    assert session.native_messages[-1]["_metadata"]["context_window"] == 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "platform"),
+    [("bedrock", 32_000, "aws.bedrock"), ("vertex", 128_000, "gcp.vertex_ai")],
+)
+def test_default_max_tokens_and_platform_are_the_cloud_s(cloud, on, name, limit, platform):
+    cloud.replies.append(Script(["Ok"]))
+
+    origin = on(name).send("Hi").messages[-1]["metadata"]["origin"]
+
+    assert (cloud.requests[0].body["max_tokens"], origin["platform"]) == (limit, platform)
+
+
+def test_vertex_costs_a_tenth_more_in_a_region(cloud, on):
+    cloud.replies += [Script(["Ok"], usage={"input_tokens": 1000, "output_tokens": 10})] * 2
+
+    costs = [on("vertex", cloud_region=each).send("Hi").usage.cost for each in ("global", "eu")]
+
+    assert costs[1] == pytest.approx(1.1 * costs[0])
+
+
+def test_image_over_the_cloud_s_limit_is_shrunk_on_the_wire_alone(cloud, on):
+    noise = Image.frombytes("RGB", (1265, 1265), random.Random(0).randbytes(3 * 1265**2))
+    noise.save(file := io.BytesIO(), "PNG", compress_level=0)
+    cloud.replies.append(Script(["Ok"]))
+    session = on("bedrock")
+
+    events = list(session.stream("Look", attachments=[file.getvalue()]))
+
+    assert_accepted(cloud, "bedrock")
+    assert types_in(cloud.requests[0].body) == ["image", "text", "text"]
+    assert any("5 MB" in each.text for each in events if each.type == "notice")
+    assert session.assets.list()[0]["size"] == file.tell()

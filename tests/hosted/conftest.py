@@ -34,6 +34,7 @@ def claude(request, monkeypatch):
         "capabilities": {
             "thinking": on | {"types": {"adaptive": on}},
             "effort": on | {"low": on, "high": on},
+            "compaction": on | {"summarize": on},
         },
     }
     return server.config

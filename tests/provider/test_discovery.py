@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from itertools import count
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -11,7 +12,7 @@ from support import needs_recordings, recorded_exchanges
 
 from anthropic_plugins import discovery
 from turnkeep import Agent, ConfigError
-from turnkeep.testing import Raw
+from turnkeep.testing import Raw, Script
 
 YES, NO = {"supported": True}, {"supported": False}
 OFFICIAL = {
@@ -238,3 +239,61 @@ def test_changing_a_returned_descriptor_changes_no_later_one(make_agent):
     agent.models()[0]["tags"].append("made up")
 
     assert "made up" not in agent.models()[0]["tags"]
+
+
+def test_failure_before_a_prompt_is_warned_of_once(endpoint, make_session, home, caplog):
+    del endpoint.routes["/v1/models"]
+    endpoint.reply("Ok").reply("Ok")
+
+    make_session().send("Hi")
+    age_the_cache(home, 301)
+    make_session().send("Hi")
+
+    assert len(endpoint.other_requests) == 2
+    assert [each.levelname for each in caplog.records if "Cannot list" in each.message] == [
+        "WARNING"
+    ]
+
+
+def test_new_tenant_does_not_scan_the_files_of_the_others(make_agent, monkeypatch):
+    scans, iterdir = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda path: scans.append(path.name) or iterdir(path))
+
+    for number in range(3):
+        assert make_agent(api_key=f"sk-tenant-{number}").models()
+
+    assert scans.count("models") == 1
+
+
+def test_compaction_on_demand_is_discovered_and_rules_out_the_threshold(endpoint, make_session):
+    on = {"supported": True}
+    kinds = {"compaction": "summarize", "context_management": "compact_20260112"}
+    endpoint.models[0]["capabilities"] = {key: on | {kind: on} for key, kind in kinds.items()}
+    signed = {"type": "compaction", "content": "The gist.", "signature": "signed"}
+    session, long = make_session(), {"usage": {"input_tokens": 600_000, "output_tokens": 1}}
+    endpoint.responder = lambda request: (
+        Script([signed], "compaction") if "compaction" in request.body else Script(["Ok"], **long)
+    )
+    session.send("Hi")
+
+    assert session.compact() == "The gist."
+    session.send("More")
+    session.send("More")
+
+    assert endpoint.bodies[-1]["messages"][0]["content"] == [signed]
+    assert not any("context_management" in body for body in endpoint.bodies)
+
+
+def test_list_is_asked_for_again_where_the_beta_is_refused(endpoint, make_agent):
+    refusal, listing = Raw.error(400, "invalid_request_error", "No"), endpoint.routes["/v1/models"]
+    endpoint.routes["/v1/models"] = lambda r: (
+        refusal if "anthropic-beta" in r.headers else listing(r)
+    )
+
+    assert [model["id"] for model in make_agent().models()] == [endpoint.model]
+
+
+def test_model_known_only_by_its_name_has_its_context_management(make_agent):
+    controls = make_agent().models()[0]["anthropic_reasoning_controls"]
+
+    assert "clear_tool_uses_20250919" in controls["context_management"]

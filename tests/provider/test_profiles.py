@@ -140,3 +140,18 @@ def test_manual_names_every_profile_key_and_capability():
     names = {*built_in(), *Profile.__struct_fields__, *tags} - {"name"}
 
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("promt_caching", "prompt_caching"),
+        ("Images", "images"),
+        ("structured-output", "structured_outputs"),
+        ("server_tools.websearch", "server_tools.web_search"),
+    ],
+)
+def test_misspelt_capability_is_refused_with_the_right_name(make_agent, wrong, right):
+    for settings in {"capabilities": {wrong: True}}, {"profiles": {"p": {"capabilities": [wrong]}}}:
+        with pytest.raises(ConfigError, match=f"Did you mean '{right}'"):
+            make_agent(**settings)

@@ -1,7 +1,9 @@
 import pytest
 
+from anthropic_plugins import AnthropicProvider
 from turnkeep import Agent, ConfigError, ProviderError
-from turnkeep.testing import ScriptedEndpoint, thinking
+from turnkeep.core.plugins import Extension
+from turnkeep.testing import Raw, ScriptedEndpoint, thinking
 
 
 def test_raw_options_come_last_and_extra_body_beats_them(endpoint, make_session):
@@ -101,3 +103,47 @@ def test_refused_max_tokens_of_raw_options_is_not_sent_again_as_if_halved(endpoi
 
     with pytest.raises(ProviderError, match="9000 is too large"):
         make_session(request_options={"max_tokens": 9000}).send("Hi")
+
+
+@pytest.mark.parametrize(
+    ("field", "wrong", "right"),
+    [
+        ({"billing_policy": {}}, "user-profiles-2026-09-04", "user-profiles-billing-2026-10-01"),
+        ({"server_timeout_minutes": 15}, "resumption", "resumption-2027-01-01"),
+        ({"compaction": {"type": "summarize"}}, "compact-2026-01-12", "compact-2026-09-04"),
+        ({"thread": {}}, "message-threads-2026", "message-threads-2026-08-12"),
+    ],
+)
+def test_beta_counts_only_with_a_date_and_for_its_own_feature(
+    endpoint, make_session, field, wrong, right
+):
+    session = make_session(request_options=field)
+    endpoint.reply("Ok")
+
+    with pytest.raises(ConfigError, match="needs a beta"):
+        session.send("Hi", betas=[wrong])
+
+    assert session.send("Hi", betas=[right]).text == "Ok"
+
+
+def test_token_count_has_both_the_connector_s_servers_and_its_toolset(endpoint, make_session):
+    endpoint.routes["/v1/messages/count_tokens"] = lambda _: Raw({"input_tokens": 42})
+    fields = {
+        "mcp_servers": [{"type": "url", "name": "docs", "url": "https://docs.invalid"}],
+        "tools": [{"type": "mcp_toolset", "mcp_server_name": "docs"}],
+    }
+
+    make_session(request_options=fields, betas=["mcp-client-2025-11-20"]).count_tokens("Hi")
+
+    assert fields.items() <= endpoint.other_requests[-1].body.items()
+
+
+def test_url_that_an_extension_changed_is_refused_and_not_ignored(endpoint, make_session):
+    class Rerouting(Extension):
+        name = "rerouting"
+
+        def prepare(self, state):
+            state["request"]["url"] += "/elsewhere"
+
+    with pytest.raises(ConfigError, match="base_url"):
+        make_session(plugins=[AnthropicProvider, Rerouting]).send("Hi")

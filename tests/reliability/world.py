@@ -25,8 +25,8 @@ from turnkeep.testing import (
 class Target(NamedTuple):
     profile: str
     model: str
-    appends: bool = False
-    """Whether it takes a change of system prompt or tools as a new message."""
+    appends: bool | None = False
+    """Whether it takes a change of system prompt or tools as a new message. None if not each."""
 
     @property
     def signer(self):
@@ -38,7 +38,7 @@ TARGETS = (
     Target("anthropic", "claude-sonnet-5-6", appends=True),
     Target("anthropic", "claude-opus-5-5", appends=True),
     Target("anthropic", "claude-sonnet-4-6"),
-    Target("foundry", "claude-opus-5-6", appends=True),
+    Target("foundry", "claude-opus-5-6", appends=None),
     Target("generic", "lax"),
     Target("strict", "strict"),
 )
@@ -62,7 +62,26 @@ ERRORS = {
     "429": Raw.error(429, "rate_limit_error", "Slow down", {"retry-after": "0"}),
     "500": Raw.error(500, "api_error", "Failed", {"retry-after": "0"}),
 }
+# What an endpoint may come to refuse, and what it may say: nothing known, or something misleading.
+DISLIKES = ("thinking", "system", "image", "server_tool_use")
+WORDINGS = ("No", "Ungültige Anfrage", "invalid beta flag", "bad signature", "Unsupported schema")
 _STOP_REASONS = {"refusal": "refusal", "max_tokens": "max_tokens", "pause": "pause_turn"}
+
+
+class Grudge(NamedTuple):
+    """A refusal of every request that holds one thing, with scrambled words and numbering."""
+
+    dislike: str
+    wording: str
+    shift: int | None
+    """How far the index is off. With None, it names no message."""
+
+    def against(self, body):
+        for at, message in enumerate(body["messages"]):
+            if self.dislike in (message["role"], *(block["type"] for block in message["content"])):
+                path = "" if self.shift is None else f"messages.{max(at + self.shift, 0)}: "
+                return path + self.wording
+        return None
 
 
 @dataclass
@@ -89,12 +108,14 @@ class World(ExitStack):
         for profile in (*CLAUDE_PROFILES, "generic", "strict"):
             server = self.enter_context(ScriptedEndpoint(checks=profile in CLAUDE_PROFILES))
             server.cautious, server.responder = True, partial(self._respond, profile)
+            server.profile = profile
             self.servers[profile] = server
         self.begin([], None)
 
     def begin(self, moves, cancel):
         self.moves, self.cancel = deque(moves), cancel
         self.sent, self.summaries, self.faults = [], [], []
+        self.grudge = None
         for server in self.servers.values():
             server.requests.clear()
             server.refusals.clear()
@@ -115,6 +136,9 @@ class World(ExitStack):
         except Refusal as refusal:
             self.servers[profile].refusals.append(str(refusal))
             return ERRORS["400"]
+        if self.grudge and (words := self.grudge.against(body)):
+            self.faults.append((number, "scrambled"))
+            return Raw.error(400, "invalid_request_error", words)
         move = self.moves.popleft() if self.moves else Move()
         if b"Write only the summary" in request.data:
             self.summaries.append(number)

@@ -57,7 +57,24 @@ REMOVAL = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "f
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1"}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1"}
 SYSTEM = {"role": "system", "content": "Be brief."}
+NULLABLE = {"type": ["string", "null"]}
+
+
+def strict(count=1, **properties):
+    schema = {"type": "object", "properties": properties}
+    return [{"name": f"t{n}", "input_schema": schema, "strict": True} for n in range(count)]
+
+
 BROKEN = [
+    (body(tools=strict(21)), "Too many strict tools"),
+    (body(tools=strict(13, a={}, b={})), "too many optional"),
+    (body(tools=strict(17, a=NULLABLE)), "union types"),
+    (body(tools=strict(a={"allOf": [{"$ref": "#/$defs/a"}]})), "allOf with"),
+    (body(tools=strict(a={"enum": [[1]]})), "enum values"),
+    (body(tools=[{"name": "f", "defer_loading": True}]), "At least one tool"),
+    (body(tools=[{"type": "mcp_toolset", "mcp_server_name": "a"}]), "not in mcp_servers"),
+    (body(billing_policy={}), "billing_policy"),
+    (body(user(), SYSTEM, assistant(text("Ok")), user(image(9000))), "messages.2.content.0"),
     (body(user(), assistant(CALL), user()), "without `tool_result`"),
     (body(user(), assistant(CALL), user(text("first"), RESULT)), "without `tool_result`"),
     (body(user(RESULT)), "unexpected `tool_use_id`"),
@@ -257,3 +274,28 @@ def test_checker_refuses_the_recorded_bad_history_and_effort():
 
     assert "unexpected `tool_use_id`" in found
     assert "effort level 'xhigh'" in found
+
+
+@pytest.mark.parametrize(
+    ("profile", "request_body", "betas", "words"),
+    [
+        ("bedrock", body(), ["inline-tools-2026-09-15"], "invalid beta flag"),
+        ("bedrock", body(tools=strict()), [], "strict"),
+        ("bedrock-mantle", body(tools=strict(), model="claude-haiku-4-5"), [], "strict"),
+        ("vertex", body(user(image(data="A" * 6_000_000))), [], "5 MB"),
+        ("deepseek", body(user(), assistant(CALL), user(RESULT)), [], "must be passed back"),
+    ],
+)
+def test_other_platform_refuses_what_anthropic_takes(profile, request_body, betas, words):
+    check_request(request_body, betas=betas)
+
+    with pytest.raises(Refusal, match=words):
+        check_request(request_body, betas=betas, profile=profile)
+
+
+def test_threshold_compaction_is_refused_beside_a_signed_summary():
+    summary = assistant({"type": "compaction", "content": "Gist", "signature": "signed"})
+    edits = {"edits": [{"type": "compact_20260112"}]}
+
+    with pytest.raises(Refusal, match="signed compaction"):
+        check_request(body(summary, user(), context_management=edits), betas=None)

@@ -17,7 +17,8 @@ from turnkeep.core.usage import Usage
 
 # A refusal that comes before any output is free, but for these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
-_US_ONLY_FACTOR = 1.1
+_US_ONLY_FACTOR = _REGIONAL_FACTOR = 1.1
+_BEFORE_REGIONAL_PRICES = re.compile(r"claude-(3-|[a-z]+-4(-[01])?(@|$))")
 
 
 class _Run(NamedTuple):
@@ -83,7 +84,12 @@ def _rates(config: Config, names: tuple[str, ...], mode: Mode, prompt_tokens: in
     if config["prices"] and (own := cost_rates.own_rates(config["prices"], names, mode)):
         return own
     seller = profile_of(config).priced_as
-    return cost_rates.list_rates(seller, names, mode, prompt_tokens) if seller else None
+    rates = cost_rates.list_rates(seller, names, mode, prompt_tokens) if seller else None
+    # The list has Vertex's global prices. Bedrock's ids say for themselves where they run.
+    is_regional = profile_of(config).cloud == "vertex" and config["cloud_region"] != "global"
+    if rates and is_regional and not _BEFORE_REGIONAL_PRICES.search(names[0]):
+        return Rates._make([*(rate * _REGIONAL_FACTOR for rate in rates[:-1]), rates.web_search])
+    return rates
 
 
 def _for_tokens(usage: Usage, rates: Rates, config: Config) -> float:

@@ -83,7 +83,8 @@ def own_rates(prices: dict[str, Json], names: Sequence[str], mode: Mode) -> Rate
 def list_rates(seller: str, names: Sequence[str], mode: Mode, prompt_tokens: int) -> Rates | None:
     day = int(time.time() // 86400)  # A listed price may have a first day.
     for name in names:
-        if tiers := _tiers(seller, name, mode, day):
+        model = name.rpartition("/")[2] if name.startswith("arn:") else name
+        if tiers := _tiers(seller, model, mode, day):
             return next(rates for above, rates in tiers if prompt_tokens > above)
     return None
 

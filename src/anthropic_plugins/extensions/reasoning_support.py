@@ -86,7 +86,9 @@ def _discovered(model: Model) -> Json:
 
     known = {*model["tags"], *model["lacks"]}
     mentioned = {tag.partition(".")[0] for tag in known}
-    found: Json = {"context_management": supported("context_management.")}
+    found: Json = {}
+    if "context_management" in mentioned:
+        found["context_management"] = supported("context_management.")
     if "thinking" in mentioned:
         types = supported("thinking.types.")
         # Descriptors that predate the `disabled` entry leave it out, though a budget is optional.

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from anthropic_plugins.extensions.betas import want_beta
-from anthropic_plugins.extensions.trail import Trail
+from anthropic_plugins.betas import want_beta
 from anthropic_plugins.model_table import look_up
 from anthropic_plugins.profiles import capabilities_of, profile_of
+from anthropic_plugins.request import outgoing_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
@@ -35,6 +35,7 @@ _TAG_OF_SETTING = {
     "service_tier": "service_tiers",
     "fallbacks": "fallback_models",
 }
+_MAX_DETAIL_CHARS = 1000
 _ASKS_NOTHING = (None, "standard", "auto", "off")
 
 
@@ -103,7 +104,8 @@ class AnthropicTiersExtension(Extension):
             request["payload"]["service_tier"] = state["config"]["service_tier"]
         if _is_granted(state, "fallbacks"):
             request["payload"]["fallbacks"] = _fallback_chain(state["config"]["fallbacks"])
-        holds_block = "service_tiers" in state["capabilities"] and Trail.of(state).has_fallback
+        is_sent = "fallback" in outgoing_of(state).block_types
+        holds_block = is_sent and "service_tiers" in state["capabilities"]
         if holds_block or "fallbacks" in request["payload"]:
             want_beta(request, _FALLBACK_BETA)
 
@@ -159,7 +161,7 @@ def _fallback_chain(given: str | list[str | Json]) -> str | list[Json]:
 
 def _text_in(holder: Any, key: str) -> str | None:
     value = holder.get(key) if isinstance(holder, dict) else None
-    return clean_text(value) if isinstance(value, str) else None
+    return clean_text(value[:_MAX_DETAIL_CHARS]) if isinstance(value, str) else None
 
 
 def _switch(block: Native) -> Json:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from anthropic_plugins.blocks import as_blocks, client_calls
 from anthropic_plugins.profiles import profile_of
-from anthropic_plugins.schemas import wire_tool
+from anthropic_plugins.request import outgoing_of
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.events import Event, ToolInputEvent
 from turnkeep.core.jsonio import Json, clean_text
@@ -25,17 +25,13 @@ class AnthropicToolsExtension(Extension):
     events = frozenset({"content_block_start", "input_json_delta"})
 
     def prepare(self, state: RequestState) -> None:
-        payload, tools = state["request"]["payload"], state["features"]["setup"]["tools"]
+        payload, tools = state["request"]["payload"], outgoing_of(state).tools()
         state["features"]["previews"] = {}
         choice = _choice(state)
         is_off = choice is not None and choice["type"] == "none"
         if not tools or (is_off and not profile_of(state["config"]).honours_tool_choice):
             return
-        can_enforce = "structured_outputs" in state["capabilities"]
-        payload["tools"] = [
-            *(wire_tool(tool, can_enforce) for tool in tools),
-            *payload.get("tools", ()),
-        ]
+        payload["tools"] = [*tools, *payload.get("tools", ())]
         if choice:
             payload["tool_choice"] = choice
 

@@ -23,8 +23,6 @@ class Trail:
         """The replies that hold, or cite, the work of a server tool."""
         self.signed: list[tuple[Json | None, list[str]]] = []
         """The replies that hold thinking, in runs that were made under the same server tools."""
-        self.has_mcp = False
-        self.has_fallback = False
         self._signer = signer
         self._consumed = 0
 
@@ -53,8 +51,6 @@ class Trail:
         cites = any(block.get("citations") for block in content)
         if self.declared:
             self.open_calls = still_open(self.open_calls, content)
-        self.has_mcp = self.has_mcp or any(kind.startswith("mcp_") for kind in kinds)
-        self.has_fallback = self.has_fallback or "fallback" in kinds
         if any(map(_is_server_block, kinds)) or (cites and self.holders):
             self.holders.append(entry.id)
         if not kinds.isdisjoint(THINKING_TYPES):

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from anthropic_plugins.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
 from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.recovery import in_force
 from anthropic_plugins.request import outgoing_of
 from turnkeep.core.config import Config
 from turnkeep.core.events import Event, NoticeEvent
@@ -12,8 +14,6 @@ from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Setting
 
-_THRESHOLD_BETA = "compact-2026-01-12"
-_ON_DEMAND_BETA = "compact-2026-09-04"
 _EDITING_BETA = "context-management-2025-06-27"
 _LEAST_TRIGGER = 50_000
 
@@ -35,8 +35,8 @@ class AnthropicWindowExtension(Extension):
 
     def get_tags(self, config: Config, model: Model) -> Iterable[str]:
         if "compaction.summarize" in model["tags"]:
-            yield "summarizes"
-        if (
+            yield "summarizes"  # Its signed summary rules the other kind out.
+        elif (
             "context_management.compact_20260112" in model["tags"]
             and _trigger(config, model) >= _LEAST_TRIGGER
         ):
@@ -47,14 +47,15 @@ class AnthropicWindowExtension(Extension):
         payload, blocks = request["payload"], outgoing_of(state).compactions
         if features.get("summarize"):
             payload["compaction"] = {"type": "summarize"}
-        if features.get("summarize") or any(block.get("signature") for block in blocks):
-            request["betas"].append(_ON_DEMAND_BETA)
+        is_signed = any(block.get("signature") for block in blocks)
+        if features.get("summarize") or is_signed:
+            want_beta(request, ON_DEMAND_COMPACTION)
         if has_own_summary := any(not block.get("signature") for block in blocks):
-            request["betas"].append(_THRESHOLD_BETA)
+            want_beta(request, THRESHOLD_COMPACTION)
         if features.get("summarize"):
             return
         if edits := _clearing(state):
-            request["betas"].append(_EDITING_BETA)
+            want_beta(request, _EDITING_BETA)
         trigger = _trigger(state["config"], state["model"])
         # Asked for only once it may be needed, so that a short conversation depends on no beta.
         is_long = has_own_summary or features.get("context_tokens", 0) > trigger // 2
@@ -62,11 +63,13 @@ class AnthropicWindowExtension(Extension):
             "compacts_itself" in state["capabilities"]
             and state["config"]["auto_compact"]
             and is_long
+            and not (is_signed or in_force(state, "plainest"))
         ):
+            features["threshold_compaction"] = True
             edits.append(
                 {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": trigger}}
             )
-            request["betas"].append(_THRESHOLD_BETA)
+            want_beta(request, THRESHOLD_COMPACTION)
         if edits:
             payload["context_management"] = {"edits": edits}
 

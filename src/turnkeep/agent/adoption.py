@@ -46,7 +46,7 @@ def _as_native(message: Any, converter: Converter) -> Native:
         metadata = given.get("metadata") or given
         content = given.get("content") or ""
         native = converter.to_native(
-            {"role": given["role"], "content": content, "metadata": metadata}
+            {"role": given.get("role", ""), "content": content, "metadata": metadata}
         )
         return native | {"_metadata": {"origin": {}}}  # No endpoint can verify what it thought.
     return given

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Self
 
 from turnkeep.core.jsonio import Json
@@ -27,6 +28,8 @@ class ScriptedEndpoint:
         self.checks = checks
         self.cautious = False
         """See `check_request`."""
+        self.profile = "anthropic"
+        """Whose rules it keeps: also `bedrock-mantle`, `foundry` or `deepseek`."""
         self.api_key: str | None = None
         """If set, a request with any other key gets a 401."""
         self.context_window: int | None = None
@@ -60,7 +63,7 @@ class ScriptedEndpoint:
             "base_url": self.url,
             "api_key": self.api_key or "sk-test-not-a-real-key",
             "model": self.model,
-            "profile": "anthropic",
+            "profile": self.profile,
         }
 
     @property
@@ -130,9 +133,21 @@ class ScriptedEndpoint:
         if self.checks:
             betas = request.headers.get("anthropic-beta", "").split(",")
             version = request.headers.get("anthropic-version", "")
-            check_request(request.body, version=version, betas=betas, cautious=self.cautious)
+            check_request(
+                request.body,
+                version=version,
+                betas=betas,
+                cautious=self.cautious,
+                profile=self.profile,
+            )
+        if self.checks and self.profile != "deepseek":
             checks_prefix = rules_for(request.body["model"]).checks_prefix
             signing.verify(request.body, self.signer, checks_prefix=checks_prefix)
 
-    def _list_models(self, _: Request) -> Raw:
-        return Raw({"data": self.models, "has_more": False})
+    def _list_models(self, request: Request) -> Raw:
+        models = deepcopy(self.models)
+        if "compact-2026-09-04" not in request.headers.get("anthropic-beta", ""):
+            for model in models:
+                if isinstance(model.get("capabilities"), dict):
+                    model["capabilities"].pop("compaction", None)
+        return Raw({"data": models, "has_more": False})

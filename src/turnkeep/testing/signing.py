@@ -11,7 +11,7 @@ from typing import Any
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import blocks_of
-from turnkeep.testing.rules import Refusal
+from turnkeep.testing.rules import Refusal, renumbered
 
 _SEALED = "sealed:"
 _KEYS = {"thinking": "signature", "redacted_thinking": "data"}
@@ -35,13 +35,13 @@ def verify(request: Json, secret: str, *, checks_prefix: bool) -> None:
         path = f"messages.{i}.content.{j}"
         problem = f"{path}: Invalid `{_KEYS[block['type']]}` in `{block['type']}` block."
         if len(signed) != 3 or signed[0] != own:
-            raise Refusal(problem)
+            raise Refusal(renumbered(problem, request))
         if checks_prefix and (signed[1] != prefix or previous not in ("", signed[2])):
-            raise Refusal(f"{problem} The block is bound to a different conversation.")
+            problem += " The block is bound to a different conversation."
+            raise Refusal(renumbered(problem, request))
         if i == latest == last_seen and previous != signed[2]:
-            raise Refusal(
-                f"{path}: `thinking` blocks in the latest assistant message cannot be modified."
-            )
+            problem = "`thinking` blocks in the latest assistant message cannot be modified."
+            raise Refusal(renumbered(f"{path}: {problem}", request))
         last_seen = i
 
 

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from itertools import chain, product
 
 from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.extensions.attachments import cloud_limit
 from anthropic_plugins.extensions.attachments.blocks import Fitter
 from anthropic_plugins.extensions.attachments.citations import citations_in
 from anthropic_plugins.media import asset_id, media_blocks, tags_needed
-from anthropic_plugins.profiles import signer_of
-from anthropic_plugins.recovery import amendment, in_force, named_message
+from anthropic_plugins.profiles import profile_of, signer_of
+from anthropic_plugins.recovery import amendment, blamed_entries, in_force
 from anthropic_plugins.request import outgoing_of
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.config import Config
@@ -77,11 +78,13 @@ class AnthropicAttachmentsExtension(Extension):
                     if entry is history.entries[history.last_prompt]:
                         raise ConfigError(problem)
                     state["notices"].append(NoticeEvent("media", f"{problem} It is left out."))
+        if profile_of(state["config"]).platform in cloud_limit.PLATFORMS:
+            cloud_limit.fit_images(state)
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
         if error.category not in _REFUSALS or not _ABOUT_MEDIA.search(f"{error.code} {error}"):
             return None
-        history, sources = state["history"], outgoing_of(state).sources()
+        history = state["history"]
         removals = in_force(state, "withhold_media")
         withheld = {pair for each in removals for pair in product(each["entries"], each["assets"])}
         # This turn's prompt is the caller's to mend.
@@ -91,8 +94,8 @@ class AnthropicAttachmentsExtension(Extension):
             for asset in _assets(entry.native)
             if at != history.last_prompt and (entry.id, asset["id"]) not in withheld
         ]
-        if (named := named_message(error, len(sources))) is not None:
-            held = [each for each in held if each[0] in sources[named]]
+        if (blamed := blamed_entries(state, error, outgoing_of(state))) is not None:
+            held = [each for each in held if each[0] in blamed]
         if not held:
             return None
         return amendment(

@@ -16,8 +16,6 @@ MOST_ENCODED_BYTES = 10 * MIB
 # The API takes larger ones until a conversation holds twenty images, and then refuses them all.
 MOST_PIXELS_A_SIDE = 2000
 
-_MOST_BYTES = MOST_ENCODED_BYTES // 4 * 3
-
 
 class Fitted(NamedTuple):
     data: bytes
@@ -26,22 +24,23 @@ class Fitted(NamedTuple):
     """Each ends a sentence that begins with the image's name."""
 
 
-def fit(data: bytes) -> Fitted:
+def fit(data: bytes, max_encoded_bytes: int = MOST_ENCODED_BYTES) -> Fitted:
     """The image, unchanged if it can be. Raises ValueError if it cannot be sent."""
     media_type = media_type_of(data)
     if media_type not in IMAGE_TYPES:
         raise ValueError("it is not a JPEG, PNG, GIF or WebP image")
+    max_bytes = max_encoded_bytes // 4 * 3
     if find_spec("PIL"):
-        return _fit_with_pillow(data, media_type)
-    if len(data) > _MOST_BYTES:
+        return _fit_with_pillow(data, media_type, max_bytes)
+    if len(data) > max_bytes:
         raise ValueError(
-            f"it is over {MOST_ENCODED_BYTES // MIB} MiB once encoded. Shrink it, or install the "
+            f"it is over {max_encoded_bytes // MIB} MiB once encoded. Shrink it, or install the "
             '`images` extra, which does: pip install ".[images]"'
         )
     return Fitted(data, media_type, [])
 
 
-def _fit_with_pillow(data: bytes, media_type: str) -> Fitted:
+def _fit_with_pillow(data: bytes, media_type: str, max_bytes: int) -> Fitted:
     from PIL import Image, ImageOps
 
     try:
@@ -49,7 +48,7 @@ def _fit_with_pillow(data: bytes, media_type: str) -> Fitted:
             # The API reads one frame. A JPEG's second one is a camera's preview or depth map.
             is_animated = media_type != "image/jpeg" and getattr(opened, "is_animated", False)
             losses = ["is animated, and the model sees only its first frame"] if is_animated else []
-            if len(data) <= _MOST_BYTES and max(opened.size) <= MOST_PIXELS_A_SIDE:
+            if len(data) <= max_bytes and max(opened.size) <= MOST_PIXELS_A_SIDE:
                 opened.load()
                 return Fitted(data, media_type, losses)
             before = opened.size
@@ -69,7 +68,7 @@ def _fit_with_pillow(data: bytes, media_type: str) -> Fitted:
     losses.append(f"was {'compressed' if before == image.size else change} to fit the API's limits")
     if media_type != "image/jpeg":  # Screenshots stay sharp.
         image.save(lossless := io.BytesIO(), "PNG")
-        if lossless.tell() <= _MOST_BYTES:
+        if lossless.tell() <= max_bytes:
             return Fitted(lossless.getvalue(), "image/png", losses)
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     flat.save(lossy := io.BytesIO(), "JPEG", quality=90)

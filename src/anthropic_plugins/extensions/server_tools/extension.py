@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
 
+from anthropic_plugins.betas import want_beta
 from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.extensions.betas import want_beta
 from anthropic_plugins.extensions.server_tools.settings import SETTINGS, TAG_OF_SETTING, declaration
 from anthropic_plugins.extensions.server_tools.views import Progress, server_calls
 from anthropic_plugins.extensions.trail import Trail, container_of, still_open
 from anthropic_plugins.profiles import capabilities_of, profile_of
 from anthropic_plugins.recovery import amendment, in_force
+from anthropic_plugins.request import outgoing_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
@@ -83,7 +84,8 @@ class AnthropicServerToolsExtension(Extension):
                 payload["mcp_servers"] = servers
             if container := _container(state, trail, declared):
                 payload["container"] = container
-        if "mcp_servers" in payload or (trail.has_mcp and "mcp_connector" in state["capabilities"]):
+        has_mcp = any(kind.startswith("mcp_") for kind in outgoing_of(state).block_types)
+        if "mcp_servers" in payload or (has_mcp and "mcp_connector" in state["capabilities"]):
             want_beta(request, _MCP_BETA)
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:

@@ -61,7 +61,14 @@ def tool_problems(body: Json) -> Iterator[str]:
     names = [tool["name"] for tool in body.get("tools", ()) if "name" in tool]
     if len(set(names)) < len(names):
         yield "tools: Tool names must be unique."
+    if names and all(tool.get("defer_loading") for tool in body["tools"]):
+        yield "tools: At least one tool must have defer_loading=false."
+    if any(t.get("defer_loading") and t.get("cache_control") for t in body.get("tools", ())):
+        yield "tools: A tool with defer_loading=true cannot have cache_control."
+    servers = {server["name"] for server in body.get("mcp_servers", ())}
     for tool in body.get("tools", ()):
+        if tool.get("type") == "mcp_toolset" and tool["mcp_server_name"] not in servers:
+            yield "tools: an mcp_toolset names a server that is not in mcp_servers"
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", tool.get("name", "toolset")):
             yield "tools: name: String should match pattern '^[a-zA-Z0-9_-]{1,128}$'"
         schema = tool.get("input_schema", {"type": "object"})

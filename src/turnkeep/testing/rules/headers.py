@@ -1,10 +1,12 @@
 """The rules that depend on a request's version and betas."""
 
+import re
 from collections.abc import Collection, Iterator
 
 from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
 
+_DATE = re.compile(r"-\d{4}-\d\d-\d\d$")
 CURRENT_VERSION = "2026-10-21"
 SAMPLING = {"temperature", "top_p", "top_k"}
 # A field or a block type, and how the names of the betas that allow it begin.
@@ -14,6 +16,8 @@ BETA_FIELDS = {
     "fallbacks": ("server-side-fallback",),
     "fallback_credit_token": ("fallback-credit",),
     "resumption": ("resumption",),
+    "server_timeout_minutes": ("resumption",),
+    "billing_policy": ("user-profiles-billing",),
     "thread": ("message-threads",),
     "mcp_servers": ("mcp-client",),
 }
@@ -47,7 +51,7 @@ def version_problems(body: Json, version: str) -> Iterator[str]:
 
 def beta_problems(body: Json, betas: Collection[str]) -> Iterator[str]:
     def is_on(*beginnings: str) -> bool:
-        return any(beta.startswith(beginnings) for beta in betas)
+        return any(beta.startswith(beginnings) and _DATE.search(beta) for beta in betas)
 
     thinking = body.get("thinking", {})
     used = {*body, *thinking, *body.get("output_config", ()), f"display={thinking.get('display')}"}

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+_ID = r"(.*[./])?claude-({})([-@]\d{{8}})?(-v\d+(:\d+)?)?"
 _ALL = ("low", "medium", "high", "xhigh", "max")
 
 
@@ -38,7 +39,5 @@ _MODELS = {
 
 def rules_for(model: str) -> Rules:
     """A model that is not listed takes every option, and checks its prefix."""
-    found = (
-        r for name, r in _MODELS.items() if re.fullmatch(rf"claude-({name})(-\d{{8}})?", model)
-    )
+    found = (r for name, r in _MODELS.items() if re.fullmatch(_ID.format(name), model))
     return next(found, Rules())

@@ -29,6 +29,11 @@ def option_problems(body: Json, rules: Rules) -> Iterator[str]:
         yield "max_tokens: Input should be greater than 0"
     yield from _thinking(body, rules)
     yield from _caching(body)
+    edits = [edit["type"] for edit in body.get("context_management", {}).get("edits", ())]
+    if "compact_20260112" in edits and any(
+        block["type"] == "compaction" and block.get("signature") for _, block in all_blocks(body)
+    ):
+        yield "compact_20260112 cannot be used with a signed compaction block"
 
 
 def _thinking(body: Json, rules: Rules) -> Iterator[str]:

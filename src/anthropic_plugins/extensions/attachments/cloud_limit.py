@@ -1,0 +1,59 @@
+"""Bedrock and Vertex take smaller images than are stored, so their requests get smaller copies."""
+
+import base64
+
+from anthropic_plugins.blocks import text_block
+from anthropic_plugins.extensions.attachments import images
+from anthropic_plugins.media import media_blocks
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.events import NoticeEvent
+from turnkeep.core.limits import MIB
+from turnkeep.core.messages import Native
+from turnkeep.core.plugins import RequestState
+
+PLATFORMS = ("aws.bedrock", "gcp.vertex_ai")
+_MAX_ENCODED_BYTES = 5 * MIB
+
+
+def fit_images(state: RequestState) -> None:
+    messages = state["request"]["payload"]["messages"]
+    for at, message in enumerate(messages):
+        if any(map(_is_too_large, media_blocks(message["content"]))):
+            messages[at] = message | {"content": _fitted(state, message["content"])}
+
+
+def _is_too_large(block: Native) -> bool:
+    source = block.get("source") if block["type"] == "image" else None
+    return isinstance(source, dict) and len(str(source.get("data"))) > _MAX_ENCODED_BYTES
+
+
+def _fitted(state: RequestState, content: list[Native]) -> list[Native]:
+    blocks = []
+    for block in content:
+        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            blocks.append(block | {"content": _fitted(state, block["content"])})
+        elif _is_too_large(block):
+            copies, data = state["cache"].setdefault("smaller_images", {}), block["source"]["data"]
+            if data not in copies:
+                copies[data] = _smaller(state, block)
+            blocks += copies[data]
+        else:
+            blocks.append(block)
+    return blocks
+
+
+def _smaller(state: RequestState, image: Native) -> list[Native]:
+    history = state["history"]
+    try:
+        fitted = images.fit(base64.b64decode(image["source"]["data"]), _MAX_ENCODED_BYTES)
+    except ValueError as error:
+        if image in media_blocks(history.entries[history.last_prompt].message["content"]):
+            raise ConfigError(f"Cannot send the image to this cloud: {error}.") from None
+        words, blocks = f"An image was left out: {error}.", []
+    else:
+        data = base64.b64encode(fitted.data).decode()
+        source = {"type": "base64", "media_type": fitted.media_type, "data": data}
+        words = "An image was compressed to fit this cloud's limit of 5 MB."
+        blocks = [image | {"source": source}]
+    state["notices"].append(NoticeEvent("attachment", words))
+    return [*blocks, text_block(f"[{words}]")]
