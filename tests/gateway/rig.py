@@ -24,6 +24,7 @@ WEATHER = {
     "description": "Weather in a city.",
     "input_schema": {"type": "object", "properties": {"city": {"type": "string"}}},
 }
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 DONE = b"data: [DONE]\n\n"
 DROP = object()
 """A step that closes the connection in the middle of the body."""
@@ -61,6 +62,14 @@ def _message(role, blocks):
     return {"role": role, "content": content}
 
 
+def system(content, **fields):
+    return {"role": "system", "content": content, **fields}
+
+
+def thinking(text="Hm.", signature=""):
+    return {"type": "thinking", "thinking": text, "signature": signature}
+
+
 def tool_use(id="call_1"):
     return {"type": "tool_use", "id": id, "name": "get_weather", "input": {"city": "Paris"}}
 
@@ -83,6 +92,11 @@ class Script:
     before_headers: object = None
 
 
+def whole(body, status=200, **headers):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return Script([data], status, {"content-type": "application/json", **headers})
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -90,12 +104,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         upstream = self.server
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        upstream.bodies.append(json.loads(body) if body else None)
-        upstream.heads.append((self.path, self.headers, self.client_address))
-        script = upstream.scripts.popleft() if upstream.scripts else upstream.usual
-        script = script(upstream.bodies[-1]) if callable(script) else script
         self.hung_up = upstream.hung_up  # This test's, though the handler may outlive it.
-        upstream.asked.set()
+        if self.path.endswith("/chat/completions"):
+            upstream.bodies.append(json.loads(body))
+            upstream.heads.append((self.path, self.headers, self.client_address))
+            script = upstream.scripts.popleft() if upstream.scripts else upstream.usual
+            script = script(upstream.bodies[-1]) if callable(script) else script
+            upstream.asked.set()
+        else:
+            upstream.looked_up.append(self.path)
+            page = upstream.pages.get(self.path)
+            script = whole(page, 404 if page is None else 200)
         self.close_connection = True
         try:
             if script.before_headers and not self._take(script.before_headers):
@@ -146,14 +165,17 @@ class Upstream(ThreadingHTTPServer):
 
     def reset(self):
         self.scripts, self.bodies, self.heads = deque(), [], []
+        self.pages, self.looked_up = {}, []
         self.asked, self.hung_up = threading.Event(), threading.Event()
 
     def stream(self, *steps, **options):
         self.scripts.append(Script(steps, **options))
 
     def answer(self, body, status=200, **headers):
-        data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.scripts.append(Script([data], status, {"content-type": "application/json", **headers}))
+        self.scripts.append(whole(body, status, **headers))
+
+    def lists(self, **fields):
+        self.pages["/v1/models"] = {"data": [{"id": "scripted", **fields}]}
 
     @property
     def messages(self):
@@ -206,6 +228,10 @@ class Client:
 
 def blocks(message):
     return [block.model_dump(exclude_none=True) for block in message.content]
+
+
+def named(response):
+    return set(filter(None, response.headers.get("x-turnkeep-dropped", "").split(", ")))
 
 
 @contextmanager

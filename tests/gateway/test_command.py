@@ -89,6 +89,15 @@ def test_generated_key_works_and_the_log_has_one_clean_line_a_request(upstream):
     assert [word for word in ("private", key, KEY, UPSTREAM_KEY, "\x1b") if word in log] == []
 
 
+def test_metrics_add_up_over_the_workers(upstream):
+    with serving(upstream, "--key", KEY, "--workers", 2) as (_, client):
+        for _ in range(8):
+            client.http.post("/v1/other", headers={"connection": "close"})
+        counted = 'requests_total{key="default",model="other",status="404"} 8.0'
+        # A request is counted just after its last byte.
+        assert any(counted in client.http.get("/metrics").text for _ in range(200))
+
+
 def test_port_in_use_is_a_plain_message(upstream):
     result = run_turnkeep("serve", "--upstream", upstream.url, "--port", upstream.server_port)
 
@@ -100,4 +109,4 @@ def test_gateway_loads_neither_the_sdk_nor_the_provider():
     code = "import sys, turnkeep.gateway.server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
-    assert not {"anthropic", "anthropic_plugins"} & set(loaded)
+    assert not {"anthropic", "anthropic_plugins", "pypdf"} & set(loaded)

@@ -2,7 +2,18 @@
 
 import httpx2
 import pytest
-from gateway.rig import KEY, PATIENCE, WEATHER, Script, assistant, blocks, tool_result, user
+from gateway.rig import (
+    IMAGE,
+    KEY,
+    PATIENCE,
+    WEATHER,
+    Script,
+    assistant,
+    blocks,
+    tool_result,
+    tool_use,
+    user,
+)
 from support import get_weather
 
 from turnkeep import Agent
@@ -18,8 +29,7 @@ def direct(live, start):
 @pytest.fixture
 def tapped(live, gateway, upstream):
     def forward(body):
-        method, url = "POST" if body else "GET", live["base_url"] + upstream.heads[-1][0]
-        real = httpx2.request(method, url, json=body, timeout=PATIENCE)
+        real = httpx2.post(live["base_url"] + upstream.heads[-1][0], json=body, timeout=PATIENCE)
         kind = {"content-type": real.headers["content-type"]}
         return Script([real.content], real.status_code, kind)
 
@@ -73,7 +83,25 @@ def test_call_cut_by_max_tokens_is_not_tool_use(direct, streaming):
 
 
 def test_models_are_listed(direct):
-    assert direct.sdk.models.retrieve("scripted") in list(direct.sdk.models.list())
+    model = direct.sdk.models.retrieve("scripted")
+
+    assert model in list(direct.sdk.models.list())
+    assert model.max_input_tokens == 8192
+
+
+def test_thinking_can_be_switched_off(live, start):
+    tolerant = start(upstream=f"{live['base_url']}/v1", tolerate=True)
+
+    on, off = (tolerant.message(False, thinking={"type": t}) for t in ("adaptive", "disabled"))
+
+    assert [block.type for block in on.content] == ["thinking", "text"]
+    assert [block.type for block in off.content] == ["text"]
+
+
+def test_image_that_the_model_cannot_take_does_not_end_the_session(live, start):
+    tolerant = start(upstream=f"{live['base_url']}/v1", tolerate=True)
+
+    assert tolerant.post(messages=[user(IMAGE, "Hello")]).status_code == 200
 
 
 @pytest.mark.parametrize("live", ["ollama"], indirect=True)
@@ -82,8 +110,14 @@ def test_reply_that_ollama_aborts_is_an_error(direct):
     assert direct.post(messages=[user("REPEAT")]).status_code == 500
 
 
-@pytest.mark.parametrize("live", ["llama-server"], indirect=True)
-def test_overflow_on_llama_server_is_prompt_too_long(direct, streaming):
-    message = direct.refusal(messages=[user("x" * 9000)], stream=streaming)
+@pytest.mark.parametrize("later", [[], [assistant("Yes."), user("Tokyo")]], ids=["last", "old"])
+def test_overflow_is_prompt_too_long_and_never_a_cut_prompt(direct, streaming, later):
+    message = direct.refusal(messages=[user("x" * 9000), *later], stream=streaming)
 
     assert message.startswith("prompt is too long")
+
+
+def test_prompt_that_nearly_fills_the_window_is_answered(direct):
+    history = [user("x" * 8000), assistant(tool_use()), user(tool_result())]
+
+    assert direct.message(False, messages=history, max_tokens=128_000).stop_reason == "end_turn"

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import pairwise
 
 from gateway.rig import (
     WEATHER,
@@ -11,6 +12,7 @@ from gateway.rig import (
     finish,
     more,
     request,
+    system,
     tool_result,
     tool_use,
     user,
@@ -18,15 +20,12 @@ from gateway.rig import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnkeep.core.secrets import Secret
 from turnkeep.gateway import calls, chunks
 from turnkeep.gateway.errors import ApiError
 from turnkeep.gateway.output import Events, Whole, empty_message
 from turnkeep.gateway.reply import Reply
-from turnkeep.gateway.request import translate
-from turnkeep.gateway.settings import Options, Settings, Upstream
+from turnkeep.gateway.request import parse, translate
 
-SETTINGS = Settings(Options(tolerate=True), Secret("key"), False, {}, Upstream("unused"))
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(max_size=6),
     lambda inner: (
@@ -37,21 +36,21 @@ VALUES = st.recursive(
 INPUTS = st.dictionaries(st.text(max_size=4), VALUES, max_size=3)
 
 
-def translated(**fields):
-    return translate(json.dumps(request(**fields)).encode(), SETTINGS)
+def translated(tolerate=True, **fields):
+    return translate(parse(json.dumps(request(**fields)).encode()), tolerate=tolerate)
 
 
-def play(steps, output, stream):
-    reply = Reply(translated(stream=stream), output)
+def play(steps, output, stream, tolerate=False):
+    reply = Reply(translated(tolerate, stream=stream), output)
     for step in steps:
         reply.feed(chunks.parse(json.dumps(step)))
-    reply.finish()
+    reply.finish(1)
 
 
-def streamed(steps):
+def streamed(steps, tolerate=False):
     """The blocks that a client rebuilds, checking that one is open at a time."""
     frames, content, pieces = [], [], None
-    play(steps, Events(empty_message("m", "m"), frames), stream=True)
+    play(steps, Events(empty_message("m", "m", 1), frames), True, tolerate)
     for event in (json.loads(frame.partition(b"data: ")[2]) for frame in frames[1:-2]):
         if event["type"] == "content_block_start":
             assert pieces is None
@@ -79,7 +78,7 @@ def test_any_cutting_of_a_reply_gives_the_same_message(inputs, thought, text, ra
         steps.append(more(left[n][:size], n))
         if rest := left.pop(n)[size:]:
             left[n] = rest
-    message = empty_message("m", "m")
+    message = empty_message("m", "m", 1)
 
     play([*steps, finish()], Whole(message), stream=False)
 
@@ -87,8 +86,11 @@ def test_any_cutting_of_a_reply_gives_the_same_message(inputs, thought, text, ra
     assert [block["input"] for block in message["content"] if "input" in block] == inputs
 
 
-@given(st.lists(st.sampled_from(["text", "blank", "thought", "whole", "pieces"]), max_size=6))
-def test_whatever_the_gateway_emits_it_takes_back(order):
+@given(
+    st.lists(st.sampled_from(["text", "blank", "thought", "whole", "pieces"]), max_size=6),
+    st.booleans(),
+)
+def test_whatever_the_gateway_emits_it_takes_back(order, tolerate):
     steps = []
     for n, kind in enumerate(order):
         steps += {
@@ -99,18 +101,41 @@ def test_whatever_the_gateway_emits_it_takes_back(order):
             "pieces": [call("{", index=n), more("}", n)],
         }[kind]
     try:
-        content = streamed([*steps, finish()])
+        content = streamed([*steps, finish()], tolerate)
     except ApiError:
-        assert "text" in order[order.index("pieces") :]
+        assert not tolerate and {"text", "thought"} & set(order[order.index("pieces") :])
         return
     results = [tool_result(id=block["id"]) for block in content if "id" in block]
 
-    back = translated(messages=[user("Hi"), assistant(*content), user(*results, "Go on")])
+    back = translated(tolerate, messages=[user("Hi"), assistant(*content), user(*results, "Go on")])
 
     said = back.chat["messages"][1]
     assert said["content"].replace("\n", "") == "So." * order.count("text")
-    assert said.get("reasoning", "") == "Hm." * order.count("thought")
+    assert said.get("reasoning_content", "") == "Hm." * order.count("thought")
     assert len(results) == order.count("whole") + order.count("pieces")
+
+
+@given(st.dictionaries(st.text(max_size=4), VALUES, min_size=1, max_size=3), st.booleans())
+def test_arguments_that_stop_anywhere_are_handed_on_with_no_usable_field(value, is_ascii):
+    text = json.dumps(value, ensure_ascii=is_ascii)
+    for end in range(1, len(text)):
+        (block,) = streamed([call(text[:end]), finish()], tolerate=True)
+
+        assert block["input"].pop("INVALID_JSON") == text[:end]
+        assert set(block["input"].values()) <= {None}
+
+
+@given(
+    st.sampled_from(["<think>a<b</think>\n\nc<think>", " <thought>a<b</thought>c<think>"]),
+    st.randoms(),
+)
+def test_tags_cut_anywhere_part_thinking_from_text(text, random):
+    cuts = [0, *sorted(random.sample(range(len(text)), 8)), len(text)]
+    steps = [delta(content=text[start:end]) for start, end in pairwise(cuts)]
+
+    thought, said = streamed([*steps, finish()], tolerate=True)
+
+    assert (thought["thinking"], said["text"].lstrip()) == ("a<b", "c<think>")
 
 
 def places(value):
@@ -123,13 +148,23 @@ def places(value):
 @given(VALUES)
 def test_any_value_in_any_place_is_translated_or_refused_and_never_a_crash(value):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A"}}
+    document = {"type": "document", "title": "T", "source": {"type": "text", "data": "A"}}
+    summary = {"type": "compaction", "content": "So far."}
+    searched = {"type": "web_search_tool_result", "content": [{"title": "T"}]}
+    added = {"type": "tool_addition", "tool": {"definition": {"name": "b", "input_schema": {}}}}
     body = request(
         system=[{"type": "text", "text": "Be brief."}],
         tools=[json.loads(json.dumps(WEATHER)) | {"type": "custom"}],
         tool_choice={"type": "tool", "name": "get_weather"},
         stop_sequences=["END"],
         output_config={"format": {"type": "json_schema", "schema": {}}},
-        messages=[user("Hi"), assistant(tool_use()), user(tool_result([image], status="failed"))],
+        messages=[
+            user("Hi"),
+            assistant(summary, searched, tool_use()),
+            user(tool_result([image, document], status="failed")),
+            system([added], output_config={"effort": "low"}),
+        ],
+        thinking={"type": "enabled", "budget_tokens": 1024},
     )
     assert translated(**body).chat["stop"] == ["END"]
 

@@ -67,6 +67,7 @@ def test_change_of_type_closes_the_block_and_opens_the_next_index(gateway, upstr
         ("message_start", None, None),
         ("content_block_start", 0, thinking),
         ("content_block_delta", 0, {"type": "thinking_delta", "thinking": "Hm."}),
+        ("content_block_delta", 0, {"type": "signature_delta", "signature": ""}),
         ("content_block_stop", 0, None),
         ("content_block_start", 1, {"type": "text", "text": ""}),
         ("content_block_delta", 1, {"type": "text_delta", "text": "So."}),
@@ -218,6 +219,59 @@ def test_parallel_calls_stay_apart(gateway, upstream, streaming, steps):
 
     assert [(c.name, c.input) for c in calls] == [("get_weather", {"n": n}) for n in (1, 2)]
     assert len({c.id for c in calls} - {""}) == 2
+
+
+def test_thinking_after_a_streamed_call_is_an_error_as_it_could_not_come_back(gateway, upstream):
+    upstream.stream(call("{"), more("}"), delta(reasoning="Hm."), finish("tool_calls"))
+
+    assert_fails(gateway, True, "thinking after a tool call")
+
+
+def test_text_after_a_streamed_call_follows_it_with_tolerate(tolerant, upstream):
+    upstream.stream(call("{"), more(PARIS[1:]), delta(content="Asking."), finish("tool_calls"))
+
+    assert blocks(tolerant.message(streaming=True)) == assistant(tool_use(), "Asking.")["content"]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "value"),
+    [
+        (['{"city": "a\nb"}'], {"city": "a\nb"}),
+        (['{\n"city": "a\\"', '\nb\t"\n}'], {"city": 'a"\nb\t'}),
+        ([json.dumps(PARIS)], {"city": "Paris"}),
+        (["null"], {}),
+        (["{city: 1}"], {"INVALID_JSON": "{city: 1}"}),
+    ],
+)
+def test_arguments_are_repaired_or_handed_on_with_tolerate(
+    tolerant, upstream, streaming, pieces, value
+):
+    upstream.stream(call(pieces[0]), *map(more, pieces[1:]), finish("tool_calls"))
+
+    assert tolerant.message(streaming).content[0].input == value
+
+
+def test_half_of_a_command_that_was_shown_cannot_be_run(tolerant, upstream):
+    upstream.stream(call('{"command": "rm -r build'), finish("tool_calls"))
+
+    handed_on = tolerant.message(streaming=True).content[0].input
+
+    assert handed_on == {"command": None, "INVALID_JSON": '{"command": "rm -r build'}
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}])
+def test_missing_usage_is_estimated_and_marked(gateway, upstream, usage):
+    for _ in range(2):
+        upstream.stream(delta(content="word " * 100), finish() | {"usage": usage})
+    messages = [user("word " * 1000)]
+
+    response, events = gateway.post(messages=messages), gateway.events(messages=messages)
+
+    counts = response.json()["usage"]
+    assert 1000 < counts["input_tokens"] < 2000 and 100 < counts["output_tokens"] < 200
+    assert counts["estimated"] and response.headers["x-turnkeep-token-count"] == "estimate"
+    assert events[0]["message"]["usage"]["input_tokens"] == counts["input_tokens"]
+    assert events[-2]["usage"] == counts
 
 
 def test_call_without_arguments_has_an_empty_input(gateway, upstream, streaming):

@@ -6,6 +6,7 @@ import pytest
 from gateway.rig import (
     DONE,
     HEADERS,
+    IMAGE,
     WEATHER,
     Script,
     assistant,
@@ -13,19 +14,16 @@ from gateway.rig import (
     delta,
     finish,
     request,
+    system,
+    thinking,
     tool_result,
     tool_use,
     user,
 )
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 IMAGE_PART = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 CACHED = {"cache_control": {"type": "ephemeral"}}
 ASKED = [user("Weather?"), assistant(tool_use())]
-
-
-def system(text):
-    return {"role": "system", "content": text}
 
 
 def after(block):
@@ -50,7 +48,12 @@ HINTS = {
         "tool_choice": {"type": "auto", "disable_parallel_tool_use": False},
     },
 }
-NEVER = [
+REFUSED = [
+    (
+        "messages.1.content.1",
+        "thinking after a tool_use",
+        {"messages": [user("Hi"), assistant(tool_use(), thinking()), user(tool_result())]},
+    ),
     ("messages.0.content.0", "document", {"messages": [user({"type": "document", "source": {}})]}),
     ("tools.0.type", "server tools", {"tools": [{"type": "web_search_20250305", "name": "s"}]}),
     ("messages.1.content.0", "server tools", after({"type": "server_tool_use"})),
@@ -106,6 +109,17 @@ NEVER = [
     ("tool_choice", "Add a tool", {"tool_choice": {"type": "any"}}),
     ("tool_choice.name", "name of a tool", {"tool_choice": {"type": "tool", "name": "other"}}),
 ]
+NEVER = {
+    ("tools.0.type", "server tools"),
+    ("max_tokens", "required"),
+    ("max_tokens", "an integer"),
+    ("model", "1 to 256"),
+    ("messages", "at least one"),
+    ("messages.0.role", "one of"),
+    ("tools.1.name", "unique"),
+    ("tool_choice", "Add a tool"),
+    ("tool_choice.name", "name of a tool"),
+}
 
 
 @pytest.mark.parametrize("path", HINTS)
@@ -117,14 +131,21 @@ def test_hint_is_refused_by_name_with_the_way_out(gateway, tolerant, upstream, p
     assert tolerant.post(**HINTS[path]).status_code == 200
 
 
-@pytest.mark.parametrize(("path", "words", "fields"), NEVER, ids=[f"{r[0]} {r[1]}" for r in NEVER])
-def test_what_cannot_be_translated_is_refused_in_both_modes(
+@pytest.mark.parametrize(
+    ("path", "words", "fields"), REFUSED, ids=[f"{r[0]} {r[1]}" for r in REFUSED]
+)
+def test_breach_of_the_contract_is_refused_and_with_tolerate_refused_or_named(
     gateway, tolerant, upstream, path, words, fields
 ):
-    for client in (gateway, tolerant):
-        message = client.refusal(**fields)
-        assert message.startswith(f"{path}: ") and words in message
+    message = gateway.refusal(**fields)
+    assert message.startswith(f"{path}: ") and words in message
     assert upstream.bodies == []
+
+    if (path, words) in NEVER:
+        assert tolerant.refusal(**fields) == message
+    else:
+        response = tolerant.post(**fields)
+        assert response.status_code == 200 and response.headers["x-turnkeep-dropped"]
 
 
 @pytest.mark.parametrize(("version", "status"), [("2023-06-01", 200), ("2099", 400), (None, 400)])
@@ -249,10 +270,12 @@ def test_image_in_a_result_is_refused_or_passed_on_and_never_dropped(gateway, to
     ]
 
 
-def test_image_url_that_is_not_http_is_refused(tolerant):
+def test_image_url_that_is_not_http_is_never_one_for_the_upstream_to_open(tolerant, upstream):
     image = {"type": "image", "source": {"type": "url", "url": "file:picture.png"}}
 
-    assert "http or https" in tolerant.refusal(messages=[user(image)])
+    tolerant.post(messages=[user(image)])
+
+    assert upstream.messages[0]["content"].startswith("[An image (file:picture.png) was left out")
 
 
 def test_system_role_text_is_delivered_and_the_task_stays_intact(gateway, upstream):
@@ -286,7 +309,7 @@ def test_tolerate_names_what_it_drops_and_passes_on_the_rest(tolerant, upstream)
     )
 
     sent = upstream.bodies[0]
-    assert response.headers["x-turnkeep-dropped"] == "cache_control, effort, metadata, thinking"
+    assert response.headers["x-turnkeep-dropped"] == "cache_control, metadata"
     assert (sent["temperature"], sent["top_p"], sent["top_k"], sent["stop"]) == (0, 1, 5, ["END"])
     assert sent["parallel_tool_calls"] is True
     assert sent["response_format"]["json_schema"]["schema"] == schema

@@ -54,7 +54,7 @@ def test_only_health_is_open(gateway):
     def status(path):
         return gateway.http.get(path, headers={"x-api-key": ""}).status_code
 
-    assert [status(path) for path in ("/health", "/v1/models", "/other")] == [200, 401, 401]
+    assert [status(path) for path in ("/health", "/v1/models", "/metrics")] == [200, 401, 401]
     assert gateway.http.get("/v1/v1/models").json()["error"]["type"] == "not_found_error"
     assert gateway.http.get("/v1/messages").status_code == 405
 
@@ -190,8 +190,7 @@ def test_body_past_the_limit_is_refused_declared_or_not(start, upstream):
 
 def test_models_are_listed_in_anthropics_shape_page_by_page(gateway, upstream):
     listing = {"data": [{"id": f"org/m{n}", "created": 60, "max_model_len": 99} for n in range(5)]}
-    for _ in range(5):
-        upstream.answer(listing)
+    upstream.pages["/v1/models"] = listing
 
     models = list(gateway.sdk.models.list(limit=2))
 
@@ -233,7 +232,7 @@ def test_aliases_route_to_their_upstream_with_its_key_and_dialect(configure, sta
 def test_alias_that_renames_nothing_does_not_make_every_name_a_model(configure, start, upstream):
     configure('[gateway.models]\nqwen3 = { upstream = "default" }')
     gateway = start(upstream=upstream.url)
-    upstream.answer({"data": []})
+    upstream.pages["/v1/models"] = {"data": []}
 
     assert gateway.http.get("/v1/models/qwen3").status_code == 200
     assert gateway.http.get("/v1/models/other").status_code == 404

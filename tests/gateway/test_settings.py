@@ -11,19 +11,22 @@ def test_defaults_are_safe():
     first, second = load({"upstream": URL}), load({"upstream": URL})
 
     assert (first.options.host, first.options.tolerate) == ("127.0.0.1", False)
-    assert first.is_key_generated and first.key != second.key
-    assert first.key.reveal() not in repr(first)
+    assert first.is_key_generated and first.keys["default"] != second.keys["default"]
+    assert first.keys["default"].reveal() not in repr(first)
 
 
 def test_flag_beats_file_beats_variable(configure, monkeypatch):
     monkeypatch.setenv(KEY_VARIABLE, "from-variable")
-    assert load({"upstream": URL}).key.reveal() == "from-variable"
+    assert load({"upstream": URL}).keys["default"].reveal() == "from-variable"
 
     configure(f'\ufeff[gateway]\r\nkey = "from-file"\r\nport = 1\r\ntolerate = true\r\n{ONE}')
     from_file, from_flags = load({"port": None}), load({"key": "from-flag", "tolerate": False})
 
-    assert (from_file.key.reveal(), from_file.options.port) == ("from-file", 1)
-    assert (from_flags.key.reveal(), from_flags.options.tolerate) == ("from-flag", False)
+    assert (from_file.keys["default"].reveal(), from_file.options.port) == ("from-file", 1)
+    assert (from_flags.keys["default"].reveal(), from_flags.options.tolerate) == (
+        "from-flag",
+        False,
+    )
 
 
 def test_upstream_key_goes_only_to_the_url_it_was_given_with(configure, monkeypatch):
@@ -48,6 +51,12 @@ def test_upstream_key_goes_only_to_the_url_it_was_given_with(configure, monkeypa
         (f'[gateway]\nvendor = "a b"\n{ONE}', "`vendor`"),
         (f'[gateway]\nkey = ""\n{ONE}', "not empty"),
         (f'{ONE}key_env = "sk-secret"', "is not set"),
+        (f'{ONE}headers = {{ a = "sk-secret\\n" }}', "one line of ASCII"),
+        (f'{ONE}headers = {{ Content-Length = "1" }}', "not a header that can be set"),
+        (f'{ONE}[gateway.keys]\na = "sk-secret"\nb = "sk-secret"', "the same key"),
+        (f'{ONE}[gateway.keys]\na = {{ env = "sk-secret" }}', "key_env"),
+        (f"{ONE}[gateway.models.a]\nextra_body = {{ stream = true }}", "sets stream itself"),
+        (f'[gateway.upstreams]\nu = "{URL}"\n[gateway.models.a]\nfallbacks = ["b"]', "no model's"),
         (f'{ONE}api_key = "sk-secret"', "no setting 'api_key'"),
         (f'{ONE}reasoning_field = "other"', "`reasoning_field`"),
         (f'{ONE}[gateway.models]\na = {{ upstream = "defalt" }}', "Did you mean 'default'"),

@@ -2,31 +2,33 @@
 
 import asyncio
 import hashlib
-import hmac
 import json
 import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB
 from turnkeep.core.secrets import redact
-from turnkeep.gateway import models
+from turnkeep.gateway import estimates, metrics, models
+from turnkeep.gateway.discovery import Discovery
 from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.exchange import ClientGone, Exchange, Receive, Send
-from turnkeep.gateway.output import Events, Whole, empty_message
-from turnkeep.gateway.reply import Reply
-from turnkeep.gateway.request import Request, estimate_tokens, translate
-from turnkeep.gateway.settings import Settings
+from turnkeep.gateway.pdfs import Pdfs
+from turnkeep.gateway.relay import Relay
+from turnkeep.gateway.request import Request, parse, routes, translate
+from turnkeep.gateway.settings import Route, Settings
 from turnkeep.gateway.upstream import Upstreams
 
 log = logging.getLogger("turnkeep.gateway")
 
 VERSIONS = (b"2026-10-21", b"2023-06-01")
 _ONE_MODEL = "/v1/models/"
+_METRICS = "/metrics"
 _CLIENT_CLOSED = 499
 _LAST_WORDS_SECONDS = 1
 _RETRY_SOON = {"retry-after": "1"}
@@ -36,17 +38,24 @@ class Gateway:
     """It holds only settings until it is started, so it can be sent to a worker process."""
 
     _upstreams: Upstreams
+    _discovery: Discovery
+    _pdfs: Pdfs
+    _metrics: metrics.Metrics
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._options = settings.options
-        self._key_digest = hashlib.sha256(settings.key.reveal().encode()).digest()
+        self._key_names = {
+            hashlib.sha256(key.reveal().encode()).digest(): name
+            for name, key in settings.keys.items()
+        }
         self._active = 0
         self._routes: dict[str, tuple[str, Callable[[Exchange], Awaitable[None]]]] = {
             "/v1/messages": ("POST", self._messages),
             "/v1/messages/count_tokens": ("POST", self._count_tokens),
             "/v1/models": ("GET", self._models),
             _ONE_MODEL: ("GET", self._model),
+            _METRICS: ("GET", self._show_metrics),
         }
 
     async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
@@ -69,11 +78,13 @@ class Gateway:
                 async with asyncio.timeout(patience):
                     await exchange.fail(error)
         finally:
-            self._log(exchange, route, time.monotonic() - began)
+            self._log(exchange, route, began)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         self._upstreams = Upstreams(self._options.timeout)
+        self._discovery, self._pdfs = Discovery(self._upstreams), Pdfs()
+        self._metrics = metrics.Metrics()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         # Requests that outlasted the drain have just been cancelled, and still owe an error.
@@ -95,7 +106,7 @@ class Gateway:
         if version not in VERSIONS and (version is not None or method == "POST"):
             choices = b" or ".join(VERSIONS).decode()
             raise invalid("anthropic-version", f"this header is required, and must be {choices}.")
-        if self._active >= self._options.max_requests:
+        if self._active >= self._options.max_requests and route != _METRICS:
             message = f"The gateway is at its limit of {self._active} requests. Try again shortly."
             raise ApiError(529, message, _RETRY_SOON, "max_requests reached")
         self._active += 1
@@ -108,72 +119,87 @@ class Gateway:
         scheme, _, token = exchange.request_headers.get(b"authorization", b"").partition(b" ")
         bearer = token if scheme.lower() == b"bearer" else b""
         for offered in (bearer, exchange.request_headers.get(b"x-api-key", b"")):
-            # Digests are compared, so that the time does not even tell the key's length.
-            if hmac.compare_digest(hashlib.sha256(offered.strip()).digest(), self._key_digest):
+            # Digests are compared, so that the time tells nothing of a key.
+            name = self._key_names.get(hashlib.sha256(offered.strip()).digest())
+            if name is not None:
+                exchange.facts["key"] = name
                 return
         message = "Send the gateway's key as `Authorization: Bearer KEY` or `x-api-key: KEY`."
         raise ApiError(
             401, f"The key is missing or wrong. {message}", {"www-authenticate": "Bearer"}
         )
 
-    async def _read(self, exchange: Exchange, *, to_count: bool = False) -> Request:
-        body = await exchange.body(self._options.max_body_mib * MIB)
-        request = translate(body, self._settings, to_count=to_count)
-        exchange.facts["model"] = redact(request.model, [self._settings.key])
+    async def _read(
+        self, exchange: Exchange, *, to_count: bool = False
+    ) -> tuple[Request, list[Route]]:
+        parsed = parse(await exchange.body(self._options.max_body_mib * MIB))
+        found = routes(parsed.get("model"), self._settings)
+        exchange.facts["model"] = redact(parsed["model"], self._settings.keys.values())
+        tolerate, takes_files = self._options.tolerate, all(each.takes_pdfs for each in found)
+        if tolerate and not takes_files:
+            await self._pdfs.replace_with_text(parsed)
+        request = translate(parsed, tolerate=tolerate, takes_files=takes_files, to_count=to_count)
         if b"anthropic-beta" in exchange.request_headers:
             request.dropped.add("anthropic-beta")
-        if request.dropped:
-            exchange.headers[self._header("dropped")] = ", ".join(sorted(request.dropped))
-        return request
+        self._name_changes(exchange, request, set())
+        return request, found
+
+    def _name_changes(self, exchange: Exchange, request: Request, more: set[str]) -> None:
+        exchange.headers.pop(self._header("dropped"), None)
+        if names := request.dropped | more:
+            exchange.headers[self._header("dropped")] = ", ".join(sorted(names))
 
     async def _messages(self, exchange: Exchange) -> None:
-        request = await self._read(exchange)
+        request, found = await self._read(exchange)
         exchange.headers[self._header("thinking-signature")] = "unavailable"
-        await exchange.while_connected(self._relay(request, exchange), self._options.timeout)
+        await exchange.while_connected(self._relay(exchange, request, found), self._options.timeout)
 
-    async def _relay(self, request: Request, exchange: Exchange) -> None:
-        message = empty_message(f"msg_{exchange.id}", request.model)
-        upstream, body = request.route.upstream, dumps(request.chat)
-        async with self._upstreams.ask(upstream, "/chat/completions", body) as answer:
-            if request.is_streamed:
-                await exchange.start_stream()
-                reply = Reply(request, Events(message, exchange.frames))
-            else:
-                reply = Reply(request, Whole(message))
-            await answer.relay(reply.feed, exchange.flush)
-        exchange.facts |= reply.finish()
-        if request.is_streamed:
+    async def _relay(self, exchange: Exchange, request: Request, found: list[Route]) -> None:
+        if request.is_streamed:  # For the count in message_start.
+            exchange.headers[self._header("token-count")] = "estimate"
+        name_changes = partial(self._name_changes, exchange, request)
+        relay = Relay(request, exchange, self._upstreams, self._discovery, name_changes)
+        if (message := await relay.run(found)) is None:
             await exchange.flush(more=False)
-        else:
-            await exchange.respond(200, message)
+            return
+        if message["usage"].get("estimated"):
+            exchange.headers[self._header("token-count")] = "estimate"
+        await exchange.respond(200, message)
 
     async def _count_tokens(self, exchange: Exchange) -> None:
-        tokens = estimate_tokens(await self._read(exchange, to_count=True))
+        request, _ = await self._read(exchange, to_count=True)
         exchange.headers[self._header("token-count")] = "estimate"
+        tokens = estimates.measure(request.chat).likely_tokens
         await exchange.respond(200, {"input_tokens": tokens, "estimated": True})
 
     async def _models(self, exchange: Exchange) -> None:
-        found = await models.offered(self._settings, self._upstreams)
+        found = await models.offered(self._settings, self._discovery)
         await exchange.respond(200, models.page(found, exchange.query))
 
     async def _model(self, exchange: Exchange) -> None:
         name = exchange.path.removeprefix(_ONE_MODEL)
-        await exchange.respond(200, await models.one(name, self._settings, self._upstreams))
+        await exchange.respond(200, await models.one(name, self._settings, self._discovery))
+
+    async def _show_metrics(self, exchange: Exchange) -> None:
+        await exchange.respond_with(200, self._metrics.render(), metrics.CONTENT_TYPE)
 
     def _header(self, name: str) -> str:
         return f"x-{self._options.vendor}-{name}"
 
-    def _log(self, exchange: Exchange, route: str, seconds: float) -> None:
+    def _log(self, exchange: Exchange, route: str, began: float) -> None:
         line = {
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "id": exchange.headers["request-id"],
             "method": exchange.method,
             "route": route if route in self._routes else None,  # Any other may hold a key.
             "status": exchange.status,
-            "ms": round(seconds * 1000),
+            "ms": round((time.monotonic() - began) * 1000),
             **exchange.facts,
         }
-        log.info(json.dumps({name: value for name, value in line.items() if value is not None}))
+        line = {name: value for name, value in line.items() if value is not None}
+        log.info(json.dumps(line))
+        if route != _METRICS or "error" in line:
+            self._metrics.count(line, exchange.first_token_at and exchange.first_token_at - began)
 
 
 def _as_api_error(raised: BaseException) -> ApiError:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnkeep.core.jsonio import Json
+from turnkeep.gateway import notes
+from turnkeep.gateway.call_ids import is_carrier
 from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.fields import (
     CACHE,
@@ -15,6 +17,7 @@ from turnkeep.gateway.fields import (
     expect,
     shown,
 )
+from turnkeep.gateway.pdfs import is_pdf
 
 _TYPE = {"type": (str,)}
 _TOOLSET = {"toolset_name": Unsupported("toolsets")}
@@ -45,60 +48,69 @@ _ALLOWED = {
     "tool_result": ("text", "image"),
 }
 _IMAGES = Unsupported("images", PASSES)
-_BASE64_SOURCE = Shape(_TYPE | {"media_type": (str,), "data": (str,)})
-_URL_SOURCE = Shape(_TYPE | {"url": (str,)})
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _UNSIGNED_ONLY = "Leave the block out: only thinking with an empty signature can come back."
+_OR_TOLERATE = "Or start the gateway with --tolerate."
 _REFUSED = {
     "document": "document blocks are not supported. Send the document's text in a text block.",
     "redacted_thinking": f"redacted_thinking cannot be read by this model. {_UNSIGNED_ONLY}",
 }
 
 
-def read(content: Any, path: str, holder: str, policy: Policy) -> Iterator[tuple[str, Json]]:
+def read(
+    content: Any, path: str, holder: str, policy: Policy, *, takes_files: bool = False
+) -> Iterator[tuple[str, Json]]:
     """Each checked block of a string or a list, with its path."""
     if isinstance(content, str):
-        yield path, {"type": "text", "text": content}
+        yield path, notes.text(content)
         return
     for number, value in enumerate(content):
         place = f"{path}.{number}"
         expect(value, place, (dict,))
         kind = value.get("type")
         expect(kind, f"{place}.type", (str,))
-        if kind not in _ALLOWED[holder]:
-            raise _misplaced(kind, place, holder)
-        if kind == "image":
+        if kind == "image" and kind in _ALLOWED[holder]:
             policy.admit(_IMAGES, place)
-        block = policy.check(value, place, _SHAPES[kind])
-        if block.get("signature"):
-            problem = f"signed thinking cannot be verified here. {_UNSIGNED_ONLY}"
-            raise invalid(f"{place}.signature", problem)
-        yield place, block
+        if kind in _ALLOWED[holder] and (kind != "image" or _image_url(value.get("source"))):
+            block = policy.check(value, place, _SHAPES[kind])
+            if block.get("signature"):
+                problem = f"signed thinking cannot be verified here. {_UNSIGNED_ONLY}"
+                policy.mend("signature", f"{place}.signature", problem)
+            yield place, block
+        elif not policy.tolerate:
+            raise _misplaced(kind, place, holder)
+        elif (takes_files and is_pdf(value)) or (holder == "assistant" and is_carrier(value)):
+            yield place, value
+        else:
+            policy.note(kind)
+            for inner, block in read(notes.stand_ins(value), place, holder, policy):
+                # An assistant's text blocks are joined as they are.
+                is_joined = holder == "assistant" and block["type"] == "text"
+                yield inner, notes.text(f"\n{block['text']}\n") if is_joined else block
 
 
-def image_part(block: Json, path: str, policy: Policy) -> Json:
-    path = f"{path}.source"
-    match block["source"].get("type"):
-        case "base64":
-            source = policy.check(block["source"], path, _BASE64_SOURCE)
-            if source["media_type"] not in _IMAGE_TYPES:
-                raise invalid(f"{path}.media_type", f"expected one of {', '.join(_IMAGE_TYPES)}.")
-            url = f"data:{source['media_type']};base64,{source['data']}"
-        case "url":
-            url = policy.check(block["source"], path, _URL_SOURCE)["url"]
-            # Some upstreams would read a file: URL from their own disk.
-            if not url.lower().startswith(("http://", "https://")):
-                raise invalid(f"{path}.url", "expected an http or https URL.")
-        case _:
-            raise invalid(f"{path}.type", "expected base64 or url. Send the image's own data.")
-    return {"type": "image_url", "image_url": {"url": url}}
+def media_part(block: Json) -> Json:
+    if block["type"] == "image":
+        return {"type": "image_url", "image_url": {"url": _image_url(block["source"])}}
+    data = f"data:application/pdf;base64,{block['source']['data']}"
+    return {"type": "file", "file": {"filename": "document.pdf", "file_data": data}}
+
+
+def _image_url(source: Any) -> str | None:
+    match source:
+        case {"type": "base64", "media_type": kind, "data": str(data)} if kind in _IMAGE_TYPES:
+            return f"data:{kind};base64,{data}"
+        # Some upstreams would read a file: URL from their own disk.
+        case {"type": "url", "url": str(url)} if url.lower().startswith(("http://", "https://")):
+            return url
+    return None
 
 
 def _misplaced(kind: str, path: str, holder: str) -> ApiError:
     if kind in _REFUSED:
-        return invalid(path, _REFUSED[kind])
+        return invalid(path, f"{_REFUSED[kind]} {_OR_TOLERATE}")
     if kind.endswith(("_tool_use", "_tool_result")):
-        return Unsupported(f"blocks of server tools ({shown(kind)})").error(path)
+        return Unsupported(f"blocks of server tools ({shown(kind)})", PASSES).error(path)
     allowed = ", ".join(each for each in _ALLOWED[holder] if each != "image")
     problem = f"{shown(kind)} blocks are not supported in {holder} content. Send only: {allowed}."
     return invalid(path, problem)

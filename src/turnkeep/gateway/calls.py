@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from turnkeep.core import jsonio
+from turnkeep.gateway.arguments import mend
+from turnkeep.gateway.call_ids import Carried
 from turnkeep.gateway.chunks import CallPiece, Function
 from turnkeep.gateway.errors import upstream_fault
 
@@ -21,7 +24,9 @@ _decode_object = msgspec.json.Decoder(dict).decode
 class Call:
     id: str = ""
     name: str = ""
-    is_announced: bool = False
+    extra_content: Any = None
+    announced: Carried | None = None
+    """What went into the id that the client was shown."""
     is_closed: bool = False
     _checked: str = ""
     _shown: int = 0
@@ -62,6 +67,11 @@ class Call:
             self._verdict = len(text), isinstance(value, dict)
         return self._verdict[1]
 
+    def mend(self) -> None:
+        text = self.arguments()
+        self._checked = mend(text, text[: self._shown])
+        self._verdict = -1, False
+
     def take_progress(self) -> str:
         """What was checked since the last time."""
         progress, self._shown = self._checked[self._shown :], len(self._checked)
@@ -86,8 +96,9 @@ class Calls:
             call = self._by_index[piece.index] = Call()
             self.all.append(call)
         call.id = call.id or piece.id or ""
+        call.extra_content = call.extra_content or piece.extra_content
         if function.name and function.name != call.name:
-            if call.is_announced:
+            if call.announced:
                 raise upstream_fault("changed the name of a tool call halfway")
             call.name += function.name
         call.add(arguments)

@@ -40,6 +40,7 @@ _STATUS_BY_UPSTREAM_TYPE = {
     "overloaded_error": 529,
     "unavailable_error": 503,
 }
+_TOO_LONG = "prompt is too long"
 _PLAIN_HEADER = re.compile(r"[ -~]{1,64}")
 _NO_RETRY = {"x-should-retry": "false"}
 
@@ -56,6 +57,17 @@ class ApiError(Exception):
         self.headers = headers or {}
         self.cause = cause
         """For the log: the gateway's own words, with nothing of the request or the reply."""
+        self.upstream_status: int | None = None
+        self.upstream_words = ""
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.cause == _TOO_LONG
+
+    @property
+    def is_outage(self) -> bool:
+        """Or a rate limit: what another model may not suffer from."""
+        return (self.status == 429 or self.status >= 500) and self.headers != _NO_RETRY
 
     def body(self, request_id: str) -> Json:
         error = {"type": self.type, "message": str(self)}
@@ -72,7 +84,7 @@ def upstream_fault(what: str, advice: str = "", *, status: int = 500) -> ApiErro
 
 def too_long(detail: str) -> ApiError:
     # Clients look for these first words, and then shorten their history.
-    return ApiError(400, f"prompt is too long: {detail}", cause="prompt is too long")
+    return ApiError(400, f"{_TOO_LONG}: {detail}", cause=_TOO_LONG)
 
 
 def from_upstream(
@@ -101,13 +113,21 @@ def from_upstream(
         return ApiError(500, message, _NO_RETRY, cause)
 
     said = str(detail.get("message") or detail.get("detail") or "no reason given")
+    if isinstance(more := detail.get("metadata"), dict) and more.get("raw"):
+        said += f": {more['raw']}"  # OpenRouter's own words are only "Provider returned error".
     words = one_line(redact(said, keys), _MESSAGE_WIDTH)
     if status != 429 and says_too_long(f"{words} {detail.get('code')} {detail.get('type')}"):
-        return too_long(words)
-    waits = {
+        error = too_long(words)
+    else:
+        ours = _FOR_UPSTREAM_STATUS.get(status, 400 if 400 <= status < 500 else 500)
+        error = ApiError(ours, f"The upstream answered {status}: {words}", _waits(headers), cause)
+    error.upstream_status, error.upstream_words = status, words
+    return error
+
+
+def _waits(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
         name: headers[name]
         for name in ("retry-after", "retry-after-ms")
         if _PLAIN_HEADER.fullmatch(headers.get(name, ""))
     }
-    ours = _FOR_UPSTREAM_STATUS.get(status, 400 if 400 <= status < 500 else 500)
-    return ApiError(ours, f"The upstream answered {status}: {words}", waits, cause)

@@ -35,6 +35,7 @@ class Exchange:
         self.status: int | None = None
         self.facts: Json = {}
         """For the log."""
+        self.first_token_at: float | None = None
         self._receive = receive
         self._send = send
         self._is_streaming = False
@@ -80,8 +81,10 @@ class Exchange:
                 await asyncio.gather(working, return_exceptions=True)
 
     async def respond(self, status: int, body: Json) -> None:
-        data = dumps(body)
-        self.headers |= {"content-type": "application/json", "content-length": str(len(data))}
+        await self.respond_with(status, dumps(body), "application/json")
+
+    async def respond_with(self, status: int, data: bytes, content_type: str) -> None:
+        self.headers |= {"content-type": content_type, "content-length": str(len(data))}
         await self._start(status)
         await self._send({"type": "http.response.body", "body": data})
 

@@ -3,6 +3,7 @@
 Every key of a request passes through `Policy.check`, so none is ignored in silence.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from turnkeep.gateway.errors import ApiError, invalid
 
 NUMBER = (int, float)
 CONTENT = (str, list)
+DROPS, PASSES = "drops them", "passes them on"
 _WORDS: dict[type, str] = {
     str: "a string",
     int: "an integer",
@@ -22,13 +24,15 @@ _WORDS: dict[type, str] = {
     list: "a list",
     dict: "an object",
 }
+_PLAIN_NAME = re.compile(r"[\w.-]{1,64}", re.A)
+_MAX_NAMES = 40
 Kinds = Mapping[str, tuple[type, ...]]
 
 
 @dataclass(frozen=True, slots=True)
 class Unsupported:
     what: str
-    tolerated: str = ""
+    tolerated: str = DROPS
     """What --tolerate does: DROPS, PASSES, or nothing."""
 
     def error(self, path: str) -> ApiError:
@@ -37,8 +41,7 @@ class Unsupported:
         return invalid(path, f"{self.what} are not supported. {way_out}")
 
 
-DROPS, PASSES = "drops them", "passes them on"
-CACHE = {"cache_control": Unsupported("cache controls", DROPS)}
+CACHE = {"cache_control": Unsupported("cache controls")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,7 @@ class Shape:
 
 
 class Policy:
-    """Checks the objects of one request, and notes what it dropped."""
+    """Checks the objects of one request, and notes what it dropped or changed."""
 
     def __init__(self, tolerate: bool) -> None:
         self.tolerate = tolerate
@@ -72,6 +75,9 @@ class Policy:
                     self.dropped.add(name)
                     continue
             if kinds is None:
+                if self.tolerate:
+                    self.note(name)
+                    continue
                 hint = suggest(name[:80], [*shape.required, *shape.optional])
                 raise invalid(prefix + shown(name), f"unknown field. Leave it out. {hint}")
             if item is not None:
@@ -83,6 +89,17 @@ class Policy:
                 raise invalid(prefix + name, "this field is required.")
         return kept
 
+    def note(self, name: str) -> None:
+        """The name may be the client's own word, and goes into a header."""
+        is_fit = _PLAIN_NAME.fullmatch(name) and len(self.dropped) < _MAX_NAMES
+        self.dropped.add(name if is_fit or name in self.dropped else "other")
+
+    def mend(self, name: str, path: str, problem: str) -> None:
+        """Refuses, unless --tolerate is on. Then the caller goes on to mend what is named."""
+        if not self.tolerate:
+            raise invalid(path, problem)
+        self.note(name)
+
     def admit(self, rule: Unsupported, path: str) -> None:
         if not (self.tolerate and rule.tolerated):
             raise rule.error(path)
@@ -93,6 +110,6 @@ def expect(value: Any, path: str, kinds: tuple[type, ...]) -> None:
         raise invalid(path, f"expected {' or '.join(_WORDS[kind] for kind in kinds)}.")
 
 
-def shown(value: Any) -> str:
+def shown(value: Any, width: int = 80) -> str:
     """A client's own word, short enough for a message."""
-    return one_line(str(value), 80)
+    return one_line(str(value), width)

@@ -3,60 +3,31 @@
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
-import msgspec
-from msgspec import Struct
-
 from turnkeep.core.jsonio import Json
-from turnkeep.gateway.errors import ApiError, invalid, upstream_fault
+from turnkeep.gateway.discovery import Discovery
+from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.fields import shown
-from turnkeep.gateway.settings import Settings
-from turnkeep.gateway.upstream import Upstreams
+from turnkeep.gateway.settings import Route, Settings
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 20, 1000
 _LAST_SECOND = 253402300799
 
 
-class _Meta(Struct):
-    n_ctx: int | None = None
-
-
-class _Listed(Struct):
-    """vLLM, OpenRouter and llama-server each have their own name for the context window."""
-
-    id: str
-    created: float | None = None
-    max_model_len: int | None = None
-    context_length: int | None = None
-    meta: _Meta | None = None
-
-
-class _Listing(Struct):
-    data: list[_Listed] | None
-
-
-async def offered(settings: Settings, upstreams: Upstreams) -> dict[str, Json]:
-    found = {
-        name: _describe(name, route.context_window)
-        for name, route in settings.aliases.items()
-        if "*" not in name
+async def offered(settings: Settings, discovery: Discovery) -> dict[str, Json]:
+    listing = await discovery.listing(settings.default) if settings.default else {}
+    return {
+        name: await _describe(
+            name, route, discovery, listing[name].created if name in listing else 0
+        )
+        for name in (*(alias for alias in settings.aliases if "*" not in alias), *listing)
+        if (route := settings.route(name))
     }
-    if settings.default:
-        async with upstreams.ask(settings.default, "/models") as answer:
-            body = await answer.body()
-        try:
-            listing = msgspec.json.decode(body, type=_Listing, strict=False)
-        except (ValueError, RecursionError):
-            raise upstream_fault("sent something that is not a list of models") from None
-        for each in listing.data or ():
-            window = each.max_model_len or each.context_length or (each.meta or _Meta()).n_ctx
-            found.setdefault(each.id, _describe(each.id, window, each.created or 0))
-    return found
 
 
-async def one(name: str, settings: Settings, upstreams: Upstreams) -> Json:
+async def one(name: str, settings: Settings, discovery: Discovery) -> Json:
     if route := settings.alias(name):
-        return _describe(name, route.context_window)
-    found = await offered(settings, upstreams)
+        return await _describe(name, route, discovery)
+    found = await offered(settings, discovery)
     # Ollama lists `name:latest` for the model that it also serves as `name`.
     if model := found.get(name) or found.get(f"{name}:latest"):
         return model
@@ -83,8 +54,11 @@ def page(models: dict[str, Json], query_string: str) -> Json:
     }
 
 
-def _describe(name: str, window: int | None, created: float = 0) -> Json:
-    moment = datetime.fromtimestamp(created if 0 <= created <= _LAST_SECOND else 0, UTC)
+async def _describe(
+    name: str, route: Route, discovery: Discovery, created: float | None = 0
+) -> Json:
+    window = route.context_window or (await discovery.find(route, route.model or name)).window
+    moment = datetime.fromtimestamp(created if created and 0 < created <= _LAST_SECOND else 0, UTC)
     return {
         "type": "model",
         "id": name,
@@ -92,6 +66,6 @@ def _describe(name: str, window: int | None, created: float = 0) -> Json:
         "created_at": moment.strftime("%Y-%m-%dT%H:%M:%SZ"),
         "lifecycle": "active",
         "max_input_tokens": window,
-        "max_tokens": None,
+        "max_tokens": route.max_tokens,
         "capabilities": None,
     }

@@ -19,7 +19,7 @@ class Output(Protocol):
     def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None: ...
 
 
-def empty_message(message_id: str, model: str) -> Json:
+def empty_message(message_id: str, model: str, estimated_tokens: int) -> Json:
     return {
         "id": message_id,
         "type": "message",
@@ -28,8 +28,8 @@ def empty_message(message_id: str, model: str) -> Json:
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
-        # An upstream gives its counts at the end. They overwrite these, which the SDKs require.
-        "usage": {"input_tokens": 0, "output_tokens": 0},
+        # An upstream gives its counts at the end. They overwrite these.
+        "usage": {"input_tokens": estimated_tokens, "output_tokens": 0},
     }
 
 
@@ -44,11 +44,19 @@ class Events:
         self._frames = frames
         self._index = -1
         self._delta_start = b""
+        self._kind = ""
         frames.append(event({"type": "message_start", "message": message}))
+
+    @property
+    def has_content(self) -> bool:
+        return self._index >= 0
 
     def open(self, block: Json) -> None:
         self._index += 1
+        self._kind = block["type"]
         self._add("content_block_start", index=self._index, content_block=block)
+        if self._kind not in _DELTA_FIELDS:
+            return
         # All of a delta but its text is the same throughout a block, so it is encoded once.
         kind, name = _DELTA_FIELDS[block["type"]]
         delta = {"type": kind, name: ""}
@@ -60,6 +68,10 @@ class Events:
             self._frames.append(b"%b%b}}\n\n" % (self._delta_start, dumps(piece)))
 
     def close(self) -> None:
+        if self._kind == "thinking":
+            # Without this event, Vercel's SDK and opencode leave the block out of later requests.
+            delta = {"type": "signature_delta", "signature": ""}
+            self._add("content_block_delta", index=self._index, delta=delta)
         self._add("content_block_stop", index=self._index)
 
     def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None:
@@ -76,6 +88,7 @@ class Whole:
 
     def __init__(self, message: Json) -> None:
         self._message = message
+        message["content"] = []  # An attempt that failed may have left some.
         self._pieces: list[str] = []
 
     def open(self, block: Json) -> None:
@@ -89,7 +102,7 @@ class Whole:
         self._pieces.clear()
         if block["type"] == "tool_use":
             block["input"] = jsonio.clean(jsonio.loads(text))
-        else:
+        elif block["type"] in _DELTA_FIELDS:
             block[block["type"]] = text
 
     def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None:

@@ -1,6 +1,8 @@
 """A Messages request, checked whole and translated into a chat-completions request."""
 
+from bisect import bisect
 from dataclasses import dataclass, replace
+from typing import Any
 
 from turnkeep.core import jsonio
 from turnkeep.core.errors import suggest
@@ -11,7 +13,6 @@ from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.fields import (
     CACHE,
     CONTENT,
-    DROPS,
     NUMBER,
     PASSES,
     Policy,
@@ -23,10 +24,11 @@ from turnkeep.gateway.fields import (
 from turnkeep.gateway.settings import Route, Settings
 
 _LONGEST_MODEL_NAME = 256
-_BYTES_PER_TOKEN = 3.5
-_TOKENS_PER_IMAGE = 1600
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_BUDGET_STEPS = (4096, 16384)
 _SAMPLING = ("temperature", "top_p", "top_k")
-_THINKING = Unsupported("thinking controls", DROPS)
+_FORMATS = Unsupported("output formats", PASSES)
+_THINKING = Unsupported("thinking controls", PASSES)
 _COUNTED = Shape(
     {"model": (str,), "messages": (list,)},
     {
@@ -36,6 +38,8 @@ _COUNTED = Shape(
         "tools": (list,),
         "tool_choice": (dict,),
         "output_config": (dict,),
+        "output_format": (dict,),
+        "thinking": (dict,),
         "stop_sequences": (list,),
         "temperature": NUMBER,
         "top_p": NUMBER,
@@ -44,19 +48,22 @@ _COUNTED = Shape(
     {
         **CACHE,
         **dict.fromkeys(_SAMPLING, Unsupported("sampling options", PASSES)),
-        **dict.fromkeys(("container", "mcp_servers"), Unsupported("server tools")),
-        **dict.fromkeys(("service_tier", "speed"), Unsupported("service tiers", DROPS)),
+        "container": Unsupported("containers of server tools"),
+        "mcp_servers": Unsupported("server tools", tolerated=""),
+        "output_format": _FORMATS,
+        **dict.fromkeys(("service_tier", "speed"), Unsupported("service tiers")),
         "stop_sequences": Unsupported("stop sequences", PASSES),
         "thinking": _THINKING,
-        "metadata": Unsupported("metadata fields", DROPS),
-        "context_management": Unsupported("context edits", DROPS),
+        "metadata": Unsupported("metadata fields"),
+        "context_management": Unsupported("context edits"),
     },
+    idle={"mcp_servers": []},
 )
 _SENT = replace(_COUNTED, required={**_COUNTED.required, "max_tokens": (int,)})
 _OUTPUT_CONFIG = Shape(
     {},
-    {"format": (dict,)},
-    {"effort": _THINKING, "format": Unsupported("output formats", PASSES)},
+    {"format": (dict,), "effort": (str,)},
+    {"effort": _THINKING, "format": _FORMATS},
 )
 _FORMAT = Shape({"type": (str,), "schema": (dict,)})
 
@@ -65,87 +72,98 @@ _FORMAT = Shape({"type": (str,), "schema": (dict,)})
 class Request:
     model: str
     """As the client named it."""
-    route: Route
     chat: Json
+    """All that is the same for any upstream."""
+    max_tokens: int
+    effort: str | None
     call_ids: set[str]
     dropped: set[str]
+    tolerate: bool
 
     @property
     def is_streamed(self) -> bool:
         return bool(self.chat["stream"])
 
 
-def translate(body: bytes, settings: Settings, *, to_count: bool = False) -> Request:
+def parse(body: bytes) -> Json:
     try:
-        parsed = jsonio.clean(jsonio.loads(body))
+        parsed: Json = jsonio.clean(jsonio.loads(body))
     except ValueError as error:
         raise ApiError(400, f"The request body cannot be read as JSON: {error}.") from None
-    policy = Policy(settings.options.tolerate)
-    fields = policy.check(parsed, "", _COUNTED if to_count else _SENT)
-    if fields.get("max_tokens", 1) < 1:
-        raise invalid("max_tokens", "expected 1 or more.")
-    route = _route(fields["model"], settings)
-
-    named = route.upstream.reasoning_field
-    conversation = Conversation(
-        policy, ("reasoning_content", "reasoning") if named == "both" else (named,)
-    )
-    conversation.read(fields.get("system", ""), fields["messages"])
-    if conversation.messages[-1]["role"] == "assistant" and not to_count:
-        raise invalid(
-            f"messages.{len(fields['messages']) - 1}",
-            "assistant message prefill is not supported, as some upstreams go on from it and "
-            "others start anew. End with a user message.",
-        )
-
-    chat = {
-        "model": route.model or fields["model"],
-        "messages": conversation.messages,
-        route.upstream.max_tokens_field: fields.get("max_tokens"),
-        "stream": fields.get("stream", False),
-        **tools.translate(fields.get("tools", []), fields.get("tool_choice"), policy),
-        **_passed_on(fields, policy),
-    }
-    if chat["stream"]:
-        chat["stream_options"] = {"include_usage": True}
-    return Request(fields["model"], route, chat, conversation.call_ids, policy.dropped)
+    expect(parsed, "The request", (dict,))
+    return parsed
 
 
-def _route(model: str, settings: Settings) -> Route:
-    if not 0 < len(model) <= _LONGEST_MODEL_NAME:
+def routes(model: Any, settings: Settings) -> list[Route]:
+    """The model's route, then those of its fallbacks."""
+    if not (isinstance(model, str) and 0 < len(model) <= _LONGEST_MODEL_NAME):
         raise invalid("model", f"expected 1 to {_LONGEST_MODEL_NAME} characters.")
-    if route := settings.route(model):
-        return route
+    if found := settings.routes(model):
+        return found
     hint = suggest(model, settings.aliases)
     raise ApiError(404, f"model: {shown(model)!r} is not served here. {hint}")
 
 
-def estimate_tokens(request: Request) -> int:
-    """By size alone: chat completions has no way to count, and each model has its own tokens."""
-    size, images = len(jsonio.dumps(request.chat.get("tools", []))), 0
-    for message in request.chat["messages"]:
-        counted = dict(message)
-        if "reasoning_content" in counted:
-            counted.pop("reasoning", None)
-        if isinstance(parts := message["content"], list):
-            counted["content"] = [part["text"] for part in parts if "text" in part]
-            images += len(parts) - len(counted["content"])
-        size += len(jsonio.dumps(counted))
-    return round(size / _BYTES_PER_TOKEN) + images * _TOKENS_PER_IMAGE
+def translate(
+    parsed: Json, *, tolerate: bool, takes_files: bool = False, to_count: bool = False
+) -> Request:
+    policy = Policy(tolerate)
+    fields = policy.check(parsed, "", _COUNTED if to_count else _SENT)
+    max_tokens = fields.get("max_tokens", 1)
+    if max_tokens < 0:
+        raise invalid("max_tokens", "expected 1 or more.")
+    if max_tokens == 0:  # It asks Claude to fill its cache.
+        policy.mend("max_tokens", "max_tokens", "expected 1 or more.")
+
+    messages, conversation = fields["messages"], Conversation(policy, takes_files)
+    conversation.read(fields.get("system", ""), messages)
+    if not to_count:
+        conversation.require_prompt(f"messages.{len(messages) - 1}")
+    output = policy.check(fields.get("output_config", {}), "output_config", _OUTPUT_CONFIG)
+    chat = {
+        "messages": conversation.messages,
+        "stream": fields.get("stream", False),
+        **tools.translate(fields.get("tools", []), fields.get("tool_choice"), messages, policy),
+        **_passed_on(fields, output, policy),
+    }
+    if chat["stream"]:
+        chat["stream_options"] = {"include_usage": True}
+    effort = _effort(fields.get("thinking", {}), conversation.effort or output.get("effort"))
+    return Request(
+        fields["model"],
+        chat,
+        max(max_tokens, 1),
+        effort,
+        conversation.call_ids,
+        policy.dropped,
+        tolerate,
+    )
 
 
-def _passed_on(fields: Json, policy: Policy) -> Json:
+def _effort(thinking: Json, effort: Any) -> str | None:
+    """Anthropic's three controls as the one that upstreams have."""
+    match thinking:
+        case {"type": "disabled"}:
+            return "none"
+        case _ if effort in _EFFORTS:
+            return str(effort)
+        case {"budget_tokens": int(budget)}:
+            return _EFFORTS[bisect(_BUDGET_STEPS, budget)]
+    return "medium" if thinking else None
+
+
+def _passed_on(fields: Json, output: Json, policy: Policy) -> Json:
     """What is left of these after `Policy.check` is what --tolerate lets through."""
     chat = {name: fields[name] for name in _SAMPLING if name in fields}
     if stops := fields.get("stop_sequences"):
         for number, stop in enumerate(stops):
             expect(stop, f"stop_sequences.{number}", (str,))
         chat["stop"] = stops
-    output = policy.check(fields.get("output_config", {}), "output_config", _OUTPUT_CONFIG)
-    if "format" in output:
-        wanted = policy.check(output["format"], "output_config.format", _FORMAT)
+    if given := output.get("format") or fields.get("output_format"):
+        path = "output_config.format" if "format" in output else "output_format"
+        wanted = policy.check(given, path, _FORMAT)
         if wanted["type"] != "json_schema":
-            raise invalid("output_config.format.type", "expected json_schema.")
+            raise invalid(f"{path}.type", "expected json_schema.")
         schema = {"name": "output", "schema": wanted["schema"], "strict": True}
         chat["response_format"] = {"type": "json_schema", "json_schema": schema}
     return chat

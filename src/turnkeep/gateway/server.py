@@ -1,8 +1,10 @@
 """Running the gateway: the listening socket, the workers, and the drain on SIGTERM."""
 
+import os
 import signal
 import socket
 import sys
+import tempfile
 from contextlib import suppress
 
 import uvicorn
@@ -10,6 +12,7 @@ from uvicorn.supervisors import Multiprocess
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.gateway.app import Gateway
+from turnkeep.gateway.metrics import SHARED_FOLDER_VARIABLE
 from turnkeep.gateway.settings import Options, Settings
 
 _BACKLOG = 2048
@@ -72,7 +75,10 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     _allow_open_files(2 * options.max_requests + _SPARE_FILES)
     config = configure(settings)
     if options.workers > 1:
-        _Workers(config, [listener]).run()
+        # Whichever worker is asked for the metrics reads those of all from here.
+        with tempfile.TemporaryDirectory(prefix="turnkeep-metrics-") as folder:
+            os.environ[SHARED_FOLDER_VARIABLE] = folder
+            _Workers(config, [listener]).run()
         return
     server = uvicorn.Server(config)
     # After its drain uvicorn raises the signal again. With a handler in place, the exit is clean.

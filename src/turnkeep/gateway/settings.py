@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -23,6 +23,13 @@ UPSTREAM_KEY_VARIABLE = "TURNKEEP_UPSTREAM_KEY"
 DEFAULT = "default"
 """The upstream that takes the model names which no alias covers."""
 
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_OWN_HEADERS = ("content-length", "content-type", "transfer-encoding", "accept-encoding")
+_OWN_FIELDS = ("model", "messages", "tools", "stream", "max_tokens", "max_completion_tokens", "n")
+
+Dialect = Literal[
+    "vllm", "sglang", "llama.cpp", "ollama", "openrouter", "deepseek", "mistral", "gemini"
+]
 _Table = TypeVar("_Table", bound=Struct)
 
 
@@ -45,7 +52,9 @@ class Options(Struct, frozen=True):
 class Upstream(Struct, frozen=True):
     url: str
     key: Secret | None = None
+    headers: dict[str, Secret] = {}
     proxy: str | None = None
+    dialect: Dialect | None = None
     reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
 
@@ -54,6 +63,10 @@ class _Alias(Struct, frozen=True):
     model: Name | None = None
     upstream: Name | None = None
     context_window: Positive | None = None
+    max_tokens: Positive | None = None
+    extra_body: Json = {}
+    fallbacks: tuple[Name, ...] = ()
+    takes_pdfs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +75,19 @@ class Route:
     model: str | None = None
     """The upstream's name for the model. None passes on the client's."""
     context_window: int | None = None
+    max_tokens: int | None = None
+    extra_body: Json = field(default_factory=dict)
+    fallbacks: tuple[str, ...] = ()
+    takes_pdfs: bool = False
+    name: str | None = None
+    """For a fallback: the name that it is listed by, which stands for the client's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     options: Options
-    key: Secret
+    keys: dict[str, Secret]
+    """The clients' keys by name."""
     is_key_generated: bool
     aliases: dict[str, Route]
     default: Upstream | None
@@ -83,6 +103,13 @@ class Settings:
     def route(self, model: str) -> Route | None:
         return self.alias(model) or (Route(self.default) if self.default else None)
 
+    def routes(self, model: str) -> list[Route]:
+        """The model's route, if it has one, and then those of its fallbacks."""
+        if not (first := self.route(model)):
+            return []
+        others = ((name, self.route(name)) for name in first.fallbacks)
+        return [first, *(replace(route, name=name) for name, route in others if route)]
+
 
 def load(flags: Json) -> Settings:
     """`flags` holds options by name, and `key`, `upstream` and `upstream_key`. None is unset."""
@@ -91,10 +118,16 @@ def load(flags: Json) -> Settings:
     table = _own_table(where)
     upstream_tables = _table(table.pop("upstreams", {}), f"upstreams of {where}")
     alias_tables = _table(table.pop("models", {}), f"models of {where}")
+    keys = _named_keys(table.pop("keys", {}), f"keys of {where}")
 
     if "key" in flags:
         table = {name: value for name, value in table.items() if name not in ("key", "key_env")}
     key = _take_key(flags, "--key") or _take_key(table, where) or _key_in(KEY_VARIABLE)
+    if key and (DEFAULT in keys or key in keys.values()):
+        raise ConfigError(
+            f"In {where}: `key` has the name {DEFAULT!r}, and keys repeats it. Remove one."
+        )
+    keys |= {DEFAULT: key} if key else {}
 
     upstreams = {}
     if from_flags := _flag_upstream(flags):
@@ -107,18 +140,41 @@ def load(flags: Json) -> Settings:
             "There is no upstream. Try: turnkeep serve --upstream http://localhost:11434/v1"
         )
 
-    _convert(table, Options, where, also=("key", "key_env", "upstreams", "models"))
+    _convert(table, Options, where, also=("key", "key_env", "keys", "upstreams", "models"))
     aliases = {
         name: _route(values, upstreams, f"model {name!r} of {where}")
         for name, values in alias_tables.items()
     }
-    return Settings(
+    settings = Settings(
         options=_convert(table | flags, Options, "the flags"),
-        key=key or Secret(f"tk-{secrets.token_urlsafe(32)}"),
-        is_key_generated=key is None,
+        keys=keys or {DEFAULT: Secret(f"tk-{secrets.token_urlsafe(32)}")},
+        is_key_generated=not keys,
         aliases=aliases,
         default=upstreams.get(DEFAULT) if aliases else _implied(upstreams, where),
     )
+    for name, route in aliases.items():
+        for fallback in route.fallbacks:
+            if "*" in fallback or not settings.route(fallback):
+                raise ConfigError(
+                    f"In model {name!r} of {where}: the fallback {fallback!r} is no model's name. "
+                    f"{suggest(fallback, aliases)}"
+                )
+    return settings
+
+
+def _named_keys(values: Any, where: str) -> dict[str, Secret]:
+    keys = {}
+    for name, value in _table(values, where).items():
+        table = dict(value) if isinstance(value, dict) else {"key": value}
+        key = _take_key(table, f"key {name!r} in the {where}")
+        if key is None or table:
+            raise ConfigError(
+                f'In {where}: write {name} = "KEY", or {name} = {{ key_env = "VARIABLE" }}.'
+            )
+        keys[name] = key
+    if len(set(keys.values())) < len(keys):
+        raise ConfigError(f"In {where}: two names have the same key. Give each its own.")
+    return keys
 
 
 def _own_table(where: str) -> Json:
@@ -142,24 +198,48 @@ def _flag_upstream(flags: Json) -> Upstream | None:
 def _upstream(values: Any, where: str) -> Upstream:
     table = _table({"url": values} if isinstance(values, str) else values, where)
     key = _take_key(table, where)
+    headers = _headers(table.pop("headers", {}), f"headers of {where}")
     upstream = _convert(table, Upstream, where, also=("key_env",))
     if upstream.proxy is not None and not upstream.proxy.startswith(("http://", "https://")):
         raise ConfigError(f"In {where}: write the proxy like http://localhost:3128.")
-    return msgspec.structs.replace(upstream, url=_url(upstream.url, where), key=key)
+    return msgspec.structs.replace(
+        upstream, url=_url(upstream.url, where), key=key, headers=headers
+    )
+
+
+def _headers(values: Any, where: str) -> dict[str, Secret]:
+    """Any of them may hold a credential."""
+    headers = {}
+    for name, value in _table(values, where).items():
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS:
+            raise ConfigError(f"In {where}: {name!r} is not a header that can be set.")
+        if not isinstance(value, str) or not re.fullmatch(r"[ -~]+", value):
+            raise ConfigError(
+                f"In {where}: the value of {name} must be one line of ASCII, in quotes."
+            )
+        headers[name.lower()] = Secret(value)
+    return headers
 
 
 def _route(values: Any, upstreams: dict[str, Upstream], where: str) -> Route:
     table = _table({"model": values} if isinstance(values, str) else values, where)
     # TOML reads a bare `qwen2.5` as the key `5` in a table `qwen2`.
-    if any(name[:1].isdigit() or isinstance(value, dict) for name, value in table.items()):
+    if any(
+        name[:1].isdigit() or (isinstance(value, dict) and not name.startswith("extra"))
+        for name, value in table.items()
+    ):
         raise ConfigError(f"In {where}: a name with a dot in it needs quotes around it.")
     alias = _convert(table, _Alias, where)
-    if alias.upstream is None:
-        return Route(_implied(upstreams, where), alias.model, alias.context_window)
-    if alias.upstream not in upstreams:
+    if alias.upstream is not None and alias.upstream not in upstreams:
         hint = suggest(alias.upstream, upstreams)
         raise ConfigError(f"In {where}: there is no upstream {alias.upstream!r}. {hint}")
-    return Route(upstreams[alias.upstream], alias.model, alias.context_window)
+    if own := [name for name in _OWN_FIELDS if name in alias.extra_body]:
+        raise ConfigError(
+            f"In {where}: the gateway sets {own[0]} itself. Take it out of extra_body."
+        )
+    upstream = upstreams[alias.upstream] if alias.upstream else _implied(upstreams, where)
+    fields: Json = msgspec.structs.asdict(alias) | {"upstream": upstream}
+    return Route(**fields)
 
 
 def _implied(upstreams: dict[str, Upstream], where: str) -> Upstream:

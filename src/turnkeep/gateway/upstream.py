@@ -30,7 +30,7 @@ class Answer:
 
     def __init__(self, response: aiohttp.ClientResponse, upstream: Upstream) -> None:
         self._response = response
-        self._keys = [upstream.key] if upstream.key else []
+        self._keys = [*filter(None, [upstream.key]), *upstream.headers.values()]
         self._is_done = False
 
     async def body(self, limit: int = MAX_EVENT_BYTES) -> bytes:
@@ -89,6 +89,10 @@ class Answer:
         chunk = chunks.parse(data)
         if chunk.error:
             raise self._reported(chunk.error)
+        if chunk.choices and chunk.choices[0].error:
+            raise self._reported(chunk.choices[0].error)
+        if chunk.object == "error":
+            raise self._reported(jsonio.loads(data))
         return chunk
 
     def _reported(self, error: Any) -> ApiError:
@@ -141,12 +145,15 @@ class Upstreams:
         headers = {"content-type": "application/json"} if body else {}
         if upstream.key:
             headers["authorization"] = f"Bearer {upstream.key.reveal()}"
+        headers |= {name: value.reveal() for name, value in upstream.headers.items()}
+        # The routes of Ollama's and LM Studio's own stand beside /v1.
+        base = upstream.url.removesuffix("/v1") if path.startswith("/api/") else upstream.url
         while True:
             attempt = {"is_reused": False}
             try:
                 return await self._session.request(
                     "POST" if body else "GET",
-                    upstream.url + path,
+                    base + path,
                     data=body,
                     headers=headers,
                     proxy=upstream.proxy,

@@ -24,8 +24,7 @@ from turnkeep.core.errors import ConfigError
 @click.option(
     "--tolerate/--no-tolerate",
     default=None,
-    help="Drop cache controls, metadata and thinking controls, and pass on sampling, stop "
-    "sequences and images. By default they are refused.",
+    help="Translate or drop what the strict contract refuses. Coding agents need this.",
 )
 @click.option("--max-requests", type=int, metavar="N", help="At once, a worker.  [default: 1024]")
 @click.option("--max-body-mib", type=int, metavar="N", help="Largest request.  [default: 32]")
@@ -36,9 +35,9 @@ from turnkeep.core.errors import ConfigError
 def command(**flags: Any) -> None:
     """Serve Anthropic Messages over OpenAI-style chat-completions servers.
 
-    Model aliases and several upstreams go under [gateway] in config.toml.
+    Models, upstreams and named keys go under [gateway] in config.toml.
     """
-    if not find_spec("uvicorn"):
+    if not all(map(find_spec, ("uvicorn", "prometheus_client", "pypdf"))):
         raise ConfigError(
             'The gateway needs its extra. In turnkeep\'s folder, run: pip install ".[gateway]"'
         )
@@ -49,7 +48,7 @@ def command(**flags: Any) -> None:
         host, port = listener.getsockname()[:2]
         click.echo(f"Serving Messages at http://{f'[{host}]' if ':' in host else host}:{port}")
         if loaded.is_key_generated:
-            click.echo(f"Client key, for this run only: {loaded.key.reveal()}")
+            click.echo(f"Client key, for this run only: {loaded.keys[settings.DEFAULT].reveal()}")
         if not ip_address(host).is_loopback:
             click.echo("Other machines can connect, over plain HTTP. Put TLS in front.", err=True)
         server.serve(loaded, listener)
