@@ -122,7 +122,7 @@ def check_capabilities(given: dict[str, bool]) -> dict[str, bool]:
         # Alike beginnings would make any new server tool look like a slip.
         cutoff = 0.9 if "." in name else 0.8
         if near := get_close_matches(name.strip().lower(), _CAPABILITIES, 1, cutoff):
-            raise ValueError(f"there is no capability {name!r}. Did you mean {near[0]!r}?")
+            raise ValueError(f"there is no capability {name!r}. The nearest is {near[0]!r}")
     return given
 
 

@@ -184,12 +184,12 @@ class _Search:
         leave_out = self._offer("leave_out", entries=earlier) if earlier else None
         copies = [
             no_strict,
-            self._offer("empty_thinking") if self._may_want_thinking() else None,
             plainest,
             self._no_media(untaken),
             leave_out,
             _together(media, plainest, no_strict),
             _together(leave_out, media, plainest, no_strict),
+            self._offer("empty_thinking") if self._may_want_thinking() else None,
         ]
         return [copy for at, copy in enumerate(copies) if copy and copy not in copies[:at]]
 

@@ -153,5 +153,5 @@ def test_manual_names_every_profile_key_and_capability():
 )
 def test_misspelt_capability_is_refused_with_the_right_name(make_agent, wrong, right):
     for settings in {"capabilities": {wrong: True}}, {"profiles": {"p": {"capabilities": [wrong]}}}:
-        with pytest.raises(ConfigError, match=f"Did you mean '{right}'"):
+        with pytest.raises(ConfigError, match=f"nearest is '{right}'"):
             make_agent(**settings)

@@ -130,6 +130,8 @@ class World(ExitStack):
 
     def _respond(self, profile, request):
         body, number = request.body, next(self.clock)
+        if self.faults and b'"thinking":"","signature":""' in request.data:
+            return ERRORS["400"]  # A guess of the last resort, and the wrong one here.
         try:
             if profile not in CLAUDE_PROFILES:
                 _check_foreign(body, profile)
