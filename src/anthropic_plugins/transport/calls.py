@@ -24,7 +24,10 @@ from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB
 
 _MOST_BYTES_OF_LINES = 4096 * MIB
-_FAILURES = anthropic.AnthropicError, httpx2.HTTPError, aiohttp.ClientError, OSError, UnicodeError
+_FAILURES = (
+    *(anthropic.AnthropicError, httpx2.HTTPError, aiohttp.ClientError),
+    *(ConnectionError, TimeoutError, UnicodeError),
+)
 _CHECK_PROXY = "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."
 _BINARY = {"options": {"headers": {"Accept": "application/binary"}}}
 
@@ -120,7 +123,9 @@ async def _exchange(
         # Its frames hold what the endpoint sent, in which the key may be echoed.
         failure, error.__context__ = error.with_traceback(None), None
     except Exception as error:
-        if isinstance(error, TurnkeepError) or not (failure := _of_a_cloud(error, reading)):
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            failure = _not_reached(error, endpoint)
+        elif isinstance(error, TurnkeepError) or not (failure := _of_a_cloud(error, reading)):
             raise
     finally:
         silence.stop()
