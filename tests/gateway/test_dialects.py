@@ -235,6 +235,7 @@ REFUSALS = {
     "Ollama, a model that cannot think": (400, '"x" does not support thinking', "reasoning_effort"),
     "llama.cpp, a model that cannot see": (500, "image input is not supported", "image_url"),
     "OpenRouter, likewise": (404, "No endpoints found that support image input", "image_url"),
+    "a proxy with a small limit": (413, "Request Entity Too Large", "image_url"),
     "an image refused in other words": (400, "Bad request", "image_url"),
     "Mistral, reasoning": (
         422,

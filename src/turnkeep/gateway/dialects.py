@@ -201,6 +201,8 @@ class Recovery:
     def after(self, error: ApiError) -> list[str]:
         """The names of what was changed. Without any, another attempt is of no use."""
         chat, words = self._chat, error.upstream_words
+        if error.upstream_status == 413 and self._tolerate:
+            return _without_media(chat)
         if error.upstream_status not in (400, 404, 422, 500):
             return []
         if _blames_max_tokens(error):
