@@ -26,8 +26,8 @@ def victim(agent, session_id, prompt, pipe):
         os.write(pipe, b"\n")
         return claim(*arguments)
 
-    def reporting_write(store, claim, row, added, changes):
-        yield from write(store, claim, row, added, changes)
+    def reporting_write(store, claim, row, added, *rest):
+        yield from write(store, claim, row, added, *rest)
         os.write(pipe, f"{' '.join(entry.id for entry in added)}\n".encode())
 
     Store.writing, Store.claiming = reporting_write, reporting_claim

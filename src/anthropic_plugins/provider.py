@@ -1,7 +1,7 @@
 """The provider: the plugin contract on one side, and the modules of this package on the other."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -149,6 +149,9 @@ class AnthropicProvider(Provider):
 
     def is_content(self, value: Any) -> bool:
         return shapes.is_content(value)
+
+    def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
+        shapes.cut_texts(blocks, cut)
 
     def to_native(self, message: Message) -> Native:
         return convert.to_native(message)

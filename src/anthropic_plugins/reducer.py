@@ -47,6 +47,7 @@ _TEXT_KEYS = {
     "thinking": ("thinking", "signature"),
     **dict.fromkeys(CALL_TYPES, ("id", "name")),
 }
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -102,6 +103,15 @@ class Reducer:
     @property
     def has_open_blocks(self) -> bool:
         return bool(self._open)
+
+    @property
+    def has_started(self) -> bool:
+        return self._started
+
+    @property
+    def output_size(self) -> int:
+        """In characters."""
+        return sum(sum(map(len, block.pieces)) for block in self._blocks)
 
     @property
     def has_output(self) -> bool:
@@ -228,5 +238,11 @@ class Reducer:
         # Counts are cumulative, and a null in a later event means "no news", not "none".
         known = {name: value for name, value in fields.items() if value is not None}
         if isinstance(usage := known.pop("usage", None), dict):
-            self.usage = (self.usage or {}) | {k: v for k, v in usage.items() if v is not None}
+            news = {name: count for name, count in usage.items() if count is not None}
+            # No prompt is empty, so zeros all round mean "not given" too.
+            if self.usage and not any(news.get(name) for name in _INPUT_COUNTS):
+                news = {
+                    k: v for k, v in news.items() if k not in (*_INPUT_COUNTS, "cache_creation")
+                }
+            self.usage = (self.usage or {}) | news
         self.fields |= known

@@ -15,7 +15,7 @@ from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.jsonio import Json
-from turnkeep.core.plugins import Extension, RequestState
+from turnkeep.core.plugins import BrokenTry, Extension, RequestState, may_be_billed
 
 
 class Sender:
@@ -37,6 +37,8 @@ class Sender:
                 return
             except BaseException as error:
                 state["accumulator"]["content"] = completion.partial_content(reducer)
+                if reducer.has_started or may_be_billed(error):
+                    state["broken"].append(BrokenTry(reducer.usage, reducer.output_size))
                 if not isinstance(error, ProviderError) or reducer.has_output:
                     raise
                 error.retryable &= error.status not in profile_of(config).permanent_statuses

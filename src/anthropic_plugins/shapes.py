@@ -1,5 +1,6 @@
 """Checks of native content that was made elsewhere: by a tool, or for `session.extend`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from anthropic_plugins.blocks import as_blocks, is_blank
@@ -37,6 +38,23 @@ def _is_result_block(block: Any) -> bool:
     required, optional = _RESULT_BLOCKS[block["type"]]
     known = {"type", "cache_control", *required, *optional}
     return block.keys() <= known and all(isinstance(block.get(k), t) for k, t in required.items())
+
+
+def cut_texts(blocks: Any, cut: Callable[[str], str]) -> None:
+    """Those of text blocks, of search results, and of documents that are text."""
+    for block in blocks if isinstance(blocks, list) else [blocks]:
+        if not isinstance(block, dict):
+            continue
+        for key in (
+            "text",
+            "context",
+            "content",
+            *(["data"] if block.get("type") == "text" else []),
+        ):
+            if isinstance(block.get(key), str):
+                block[key] = cut(block[key])
+        cut_texts([block.get("source")], cut)
+        cut_texts(block.get("content"), cut)
 
 
 def split_native(native: Native) -> list[Native]:

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import assert_append_only, flat, needs_recordings, recorded_exchanges, types_in
 
-from turnkeep import Agent, ProviderError, Tool
+from turnkeep import Agent, Attachment, ProviderError, Tool
 from turnkeep.testing import Raw, Script, thinking, tool_use
 
 TOO_LONG = Raw.error(400, "invalid_request_error", "prompt is too long")
@@ -198,3 +198,43 @@ def test_conversation_on_a_real_server_runs_to_three_times_its_window(live):
 
     assert answers == {"Oslo is the capital of Norway."}
     assert len(session.messages) == 50
+
+
+@pytest.mark.parametrize(
+    "unfinished",
+    [Script(["Half of"], stop_reason="max_tokens"), Script(["I will look.", tool_use("read")])],
+    ids=["cut", "call"],
+)
+def test_only_a_finished_summary_replaces_history(endpoint, session, unfinished):
+    session.extend([{"role": role, "content": "Words"} for role in ("user", "assistant") * 2])
+    endpoint.play(unfinished).reply("Whole.")
+
+    assert session.compact() == "Whole."
+    first, second = (body["max_tokens"] for body in endpoint.bodies)
+    assert second == first * (2 if unfinished.stop_reason == "max_tokens" else 1)
+
+
+def test_summarizer_reads_attached_text_and_all_of_a_long_message(endpoint, make_session):
+    endpoint.responder = with_window(10**6)
+    pdf = Attachment("scan.pdf", b"%PDF-1.4\n\0")
+    attached = [Attachment("notes.txt", b"The code is 4711."), pdf]
+    make_session().send("a " * 20_000 + "MIDDLE" + " z" * 20_000, attachments=attached)
+
+    summary = make_session(context_window=3000).compact()
+
+    read = b"".join(each.data for each in endpoint.requests if is_summary(each))
+    assert b"MIDDLE" in read and b"4711" in read
+    assert "without seeing these attachments: scan.pdf" in summary
+
+
+def test_summary_is_asked_for_on_the_cached_conversation(endpoint, make_session):
+    usage = {"input_tokens": 5, "cache_creation_input_tokens": 2000, "output_tokens": 5}
+    endpoint.responder = lambda _: Script(["Ok"], usage=usage)
+    session = make_session(system="Be brief.", tools=[Tool(name="read")])
+    session.send("One")
+    session.send("Two")
+
+    session.compact()
+
+    assert is_summary(endpoint.requests[-1])
+    assert_append_only(endpoint.bodies)

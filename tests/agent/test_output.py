@@ -7,7 +7,7 @@ import pytest
 from support import get_weather, needs_recordings, recorded_exchanges, results_in
 
 from turnkeep import ConfigError, OutputError, Tool
-from turnkeep.testing import Raw, tool_use
+from turnkeep.testing import Raw, Script, tool_use
 
 
 @dataclasses.dataclass
@@ -149,3 +149,35 @@ def test_recorded_native_output_has_our_shape_and_gives_the_value(endpoint, make
     assert endpoint.bodies[0]["output_config"] == asked["output_config"]
     assert endpoint.bodies[0]["tools"] == [{key: value for key, value in tool.items() if value}]
     assert reply.output == {"city": "Paris", "country": "France", "population": 2161000}
+
+
+def test_reader_is_told_that_an_invalid_answer_is_void(endpoint, session):
+    endpoint.reply('"x"').reply("1")
+
+    events = [(each.type, getattr(each, "text", "")) for each in session.stream("Go", output=int)]
+
+    assert events == [("text", '"x"'), ("discard", ""), ("text", "1"), ("done", "")]
+
+
+def test_refused_schema_takes_the_tool_route_whatever_the_wording(endpoint, make_agent):
+    def respond(request):
+        if "format" in request.body.get("output_config", {}):
+            return Raw.error(400, "invalid_request_error", "Nein")
+        return Script([tool_use("final_answer", {"value": 1})])
+
+    endpoint.responder = respond
+    agent = make_agent()
+
+    assert [agent.session().send("Go", output=int).output for _ in range(2)] == [1, 1]
+    assert len(endpoint.requests) == 3
+
+
+def test_pattern_that_backtracks_freezes_nothing(endpoint, session):
+    endpoint.reply(f'"{"a" * 80}!"').reply('"a b"')
+
+    assert session.send("Go", output={"type": "string", "pattern": r"^(\w+\s?)*$"}).output == "a b"
+
+
+def test_schema_that_only_refers_to_itself_is_refused(session):
+    with pytest.raises(ConfigError, match="any answer"):
+        session.send("Go", output={"$ref": "#"})

@@ -5,7 +5,7 @@ import pytest
 from support import get_weather
 
 from anthropic_plugins import AnthropicProvider
-from turnkeep import ConfigError
+from turnkeep import Agent, ConfigError
 from turnkeep.core import registry, ui
 from turnkeep.core.plugins import Extension
 from turnkeep.core.settings import Setting
@@ -61,3 +61,14 @@ def test_choice_that_is_no_lower_case_word_can_be_typed_drawn_and_named(choice):
     assert setting.parse(str(choice)) == ui.element(setting)["options"][0]["value"] == choice
     with pytest.raises(ConfigError, match=f"not one of {choice}"):
         setting.check("blurry")
+
+
+def test_hook_that_would_never_run_is_refused():
+    class Guard(Extension):
+        name = "guard"
+
+        async def prepare(self, state):
+            raise ConfigError("Blocked")
+
+    with pytest.raises(ConfigError, match=r"Guard\.prepare would never run"):
+        Agent(plugins=[*registry.installed_plugins(), Guard])

@@ -12,7 +12,9 @@ def test_unicode_is_never_taken_for_a_code_page(text, encoding):
     assert decode(text.encode(encoding)) == (text, encoding)
 
 
-@pytest.mark.parametrize("text", ["José;Zürich\r\n", "é", "“café” for 5 €", "À côté, où ça?"])
+@pytest.mark.parametrize(
+    "text", ["José;Zürich\r\n", "é", "“café” for 5 €", "Hämäläinen, São Paulo"]
+)
 def test_a_western_code_page_is_read_and_named(text):
     decoded = decode(text.encode("cp1252"))
     assert decoded.text == text
@@ -22,7 +24,7 @@ def test_a_western_code_page_is_read_and_named(text):
 @pytest.mark.parametrize(
     "data",
     [
-        "Иван;Москва\r\nОльга;Казань\r\n".encode("cp1251"),
+        "Иван Петров живёт здесь".encode("cp1251"),
         "これは日本語の文章です。".encode("shift_jis"),
         "这是一个中文句子".encode("gbk"),
         b"\x7fELF\x02\x01\x01\0\0\0",

@@ -304,7 +304,10 @@ def test_copy_in_the_same_store_is_not_spending(rich):
         "copy": 1,
     }
     rich.sessions.delete("rich")
-    assert [each.replies for each in rich.usage("session")] == [spent[0].replies + 1]
+    assert {each.key: each.replies for each in rich.usage("session")} == {
+        None: spent[0].replies,
+        "copy": 1,
+    }
 
 
 def test_whole_fork_reads_no_entry_and_is_as_the_store_has_it(agent, talk, monkeypatch):

@@ -169,7 +169,7 @@ def test_workers_that_start_together_make_one_store(make_agent, query):
         list(pool.map(lambda agent: agent.session("same"), agents))
 
     assert query("SELECT id FROM turnkeep_sessions") == [("same",)]
-    assert query("SELECT version FROM turnkeep_format") == [(1,)]
+    assert query("SELECT version FROM turnkeep_format") == [(1,), (2,)]
 
 
 def test_reading_creates_no_store(agent, store, query, tmp_path):
@@ -233,3 +233,24 @@ def test_failed_write_leaves_no_part_of_itself(talk, query):
 
     assert query("SELECT count(*) FROM turnkeep_entries") == [(1,)]
     assert query("SELECT * FROM turnkeep_blobs") == []
+
+
+def test_owner_that_is_none_by_mistake_reaches_nobody_elses(agent, talk):
+    talk("hers", "Hi", owner="ann")
+    talk("nobodys", "Hi")
+
+    assert [each["id"] for each in agent.sessions.list(owner=None)] == ["nobodys"]
+    assert [each["id"] for each in agent.sessions.list(owner=None, query="hi")] == ["nobodys"]
+    for method in (agent.sessions.get, agent.sessions.export, agent.sessions.delete):
+        with pytest.raises(SessionNotFound):
+            method("hers", owner=None)
+
+
+def test_all_of_an_owners_sessions_are_listed_and_deleted_in_one_call(agent):
+    for number in range(101):
+        agent.session(f"s{number}", owner="job:a")
+    agent.session("other")
+
+    assert len(agent.sessions.list(owner="job:a", limit=None)) == 101
+    assert agent.sessions.delete_all(owner="job:a") == 101
+    assert [each["id"] for each in agent.sessions.list()] == ["other"]

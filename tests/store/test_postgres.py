@@ -2,15 +2,16 @@ import gc
 import logging
 import multiprocessing
 import socket
+import threading
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from turnkeep import Agent, SessionBusy, StoreError, TurnkeepError
+from turnkeep import Agent, SessionBusy, StoreError, Tool, TurnkeepError
 from turnkeep.store import claims
 from turnkeep.store.database import Interrupted
 from turnkeep.testing import tool_use
@@ -141,3 +142,45 @@ def test_read_only_server_can_be_read_and_says_why_it_cannot_be_written(
     assert "may miss the latest messages" in caplog.text
     with pytest.raises(StoreError, match="Connect to the primary"):
         agent.session("s").send("More")
+
+
+@contextmanager
+def freezable(store):
+    """The URL of a proxy, and an event on which it passes nothing more from the server."""
+    parts, frozen, sockets = urlsplit(store), threading.Event(), []
+
+    def pump(source, sink, freezes):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if not (freezes and frozen.is_set()):
+                    sink.sendall(data)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                server = socket.create_connection((parts.hostname, parts.port))
+                sockets.extend((client, server))
+                for ends in ((client, server, False), (server, client, True)):
+                    threading.Thread(target=pump, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield store.replace(f":{parts.port}/", f":{listener.getsockname()[1]}/"), frozen
+        for each in (listener, *sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+
+def test_silent_server_holds_no_turn_for_ever(endpoint, make_agent, store, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 1.0)
+    endpoint.reply(tool_use("freeze")).reply("Done")
+    with freezable(store) as (url, frozen):
+        tools = [Tool(frozen.set, name="freeze")]
+        session = make_agent(store=url, tools=tools).session("s")
+
+        with pytest.raises(StoreError, match="no answer"):
+            session.send("Go")
+
+    assert make_agent(tools=tools).session("s").resume().text == "Done"

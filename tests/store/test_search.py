@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import get_weather
 
+from turnkeep import Tool
 from turnkeep.testing import tool_use
 
 
@@ -75,3 +76,19 @@ def test_any_text_is_a_query_that_finds_itself(agent, talk, found):
         agent.sessions.delete("s")
 
     check()
+
+
+@pytest.mark.parametrize("words", ["lodz", "tromso", "email", "e-mail", "dont", "don't", "strasse"])
+def test_word_is_found_as_people_type_it(agent, talk, words):
+    talk("s", "Łódź, Tromsø, Straße: don\u2019t e-mail")
+    talk("other", "Nothing")
+
+    assert [each["id"] for each in agent.sessions.list(query=words)] == ["s"]
+
+
+def test_word_late_in_a_tool_result_is_found(endpoint, make_agent):
+    endpoint.reply(tool_use("read")).reply("Ok")
+    agent = make_agent(tools=[Tool(lambda: "word " * 10_000 + "needle", name="read")])
+    agent.session("s").send("Go")
+
+    assert len(agent.sessions.list(query="needle")) == 1

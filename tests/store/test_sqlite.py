@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 from support import said
 
 from turnkeep import StoreError
 from turnkeep.core.history import Entry
+from turnkeep.store import holders
 from turnkeep.store.migrations import FORMAT_VERSION
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
@@ -141,3 +143,46 @@ def test_format_1_is_still_read(endpoint, make_agent, store):
     assert said(session) == ["Weather?", "", "18 °C in Oslo", "Mild", "Again", "Still here"]
     assert [each["id"] for each in agent.sessions.list(query="oslo")] == ["trip", "fork"]
     assert "A" * 4096 in agent.sessions.export("fork")
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal"])
+def test_turn_is_not_stored_in_a_deleted_file(talk, store, suffix):
+    session = talk("s", "Hi", "Kept")
+    Path(store + suffix).unlink()
+
+    with pytest.raises(StoreError, match="deleted"):
+        session.send("Lost")
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["current", "format 1"])
+def test_store_in_a_read_only_folder_is_listed_searched_and_exported(make_agent, is_old):
+    def read():
+        if os.geteuid() == 0:
+            os.seteuid(65534)
+        assert "Mild" in agent.sessions.export("trip")
+        assert len(agent.sessions.list()) == len(agent.sessions.list(query="oslo")) == 2
+
+    with TemporaryDirectory() as folder:
+        with closing(sqlite3.connect(path := Path(folder, "sessions.db"))) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+            fixture = Path(__file__).parent / "fixtures/format-1.sql"
+            connection.executescript(fixture.read_text("utf-8"))
+        # The child can read no module, so all that it needs is loaded here.
+        with make_agent(store=path.with_name("other.db") if is_old else path) as warm:
+            warm.session("warm").extend([{"role": "user", "content": "é"}])
+            warm.sessions.export("warm")
+            warm.sessions.list(query="é")
+            warm.sessions.delete("warm")
+        agent = make_agent(store=path)
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        in_child(read)
+
+
+def test_step_of_the_clock_frees_no_live_claim(monkeypatch):
+    holder = holders.this_process()
+    boot_time, create_time = psutil.boot_time, psutil.Process.create_time
+    monkeypatch.setattr(psutil, "boot_time", lambda: boot_time() + 60)
+    monkeypatch.setattr(psutil.Process, "create_time", lambda it: create_time(it) + 60)
+
+    assert not holders.is_gone(holder)

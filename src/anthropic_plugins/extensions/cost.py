@@ -1,7 +1,8 @@
-"""The cost of each reply. The usage extension stores it, and adds it up by turn and by session."""
+"""The cost of each reply."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anthropic_plugins.extensions import cost_rates
@@ -33,7 +34,7 @@ class _Run(NamedTuple):
 
 class AnthropicCostExtension(Extension):
     name = "anthropic_cost"
-    required_tags = frozenset({"anthropic", "usage"})
+    required_tags = frozenset({"anthropic", "token_counts"})
     settings = (
         Setting(
             "prices",
@@ -41,6 +42,7 @@ class AnthropicCostExtension(Extension):
             "By model id or pattern, US dollars for a million tokens: `input`, `output` and more.",
             trusted=True,
             normalize=cost_rates.check_prices,
+            operational=True,
         ),
     )
 
@@ -59,10 +61,15 @@ class AnthropicCostExtension(Extension):
                 '{"input": 1, "output": 5}}. A free model costs 0.'
             )
 
-    def finalize(self, state: RequestState) -> None:
+    def account(self, state: RequestState, usage: Usage) -> Usage:
         config = state["config"]
-        if state["raw_usage"] and (config["prices"] or profile_of(config).priced_as):
-            state["features"]["cost"] = _cost(state, state["raw_usage"])
+        if not (config["prices"] or profile_of(config).priced_as):
+            return usage
+        if not usage.estimated:
+            return replace(usage, cost=_cost(state, state["raw_usage"] or {}))
+        mode = _mode(state, {}, {}, is_last_model=True)
+        rates = _rates(config, (state["model"]["id"],), mode, usage.prompt_tokens or 0)
+        return replace(usage, cost=_for_tokens(usage, rates, config)) if rates else usage
 
 
 def _cost(state: RequestState, raw: Json) -> float | None:

@@ -33,6 +33,7 @@ class AnthropicPromptCachingExtension(Extension):
             True,
             label="Prompt caching",
             icon="database",
+            operational=True,
         ),
         Setting(
             "prompt_cache_ttl",
@@ -41,6 +42,7 @@ class AnthropicPromptCachingExtension(Extension):
             "5m",
             label="Cache lifetime",
             icon="clock",
+            operational=True,
         ),
     )
 

@@ -58,6 +58,7 @@ class AnthropicTiersExtension(Extension):
             "standard",
             label="Speed",
             icon="zap",
+            operational=True,
         ),
         Setting(
             "service_tier",
@@ -65,6 +66,7 @@ class AnthropicTiersExtension(Extension):
             "`standard_only` leaves your priority capacity unused.",
             "auto",
             label="Service tier",
+            operational=True,
         ),
         Setting(
             "fallbacks",

@@ -1,40 +1,31 @@
-"""Usage of each reply, with running totals for its turn and its session."""
+"""Usage of each reply, read from the endpoint's counts. The host adds it up."""
 
+from dataclasses import replace
 from typing import Any
 
 from turnkeep.core.jsonio import Json
-from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.usage import Usage
 
 _OWN_PASSES = ("message", "fallback_message")
-_KEYS = ("usage", "turn_usage", "session_usage")
 
 
 class AnthropicUsageExtension(Extension):
     name = "anthropic_usage"
     required_tags = frozenset({"anthropic", "usage"})
+    tags = frozenset({"token_counts"})
+
+    def account(self, state: RequestState, usage: Usage) -> Usage:
+        told = read_usage(state["raw_usage"] or {}, state["features"].get("seconds"), usage.cost)
+        if not usage.estimated:
+            return told
+        # A stream tells its input at the start, and its output only at the end.
+        known = usage if told.input_tokens is None else replace(told, estimated=True)
+        return replace(known, output_tokens=max(told.output_tokens or 0, usage.output_tokens or 0))
 
     def finalize(self, state: RequestState) -> None:
-        features = state["features"]
-        usage = read_usage(state["raw_usage"] or {}, features.get("seconds"), features.get("cost"))
-        history = state["history"]
-        # A summary that is stored with this reply was paid for too.
-        on_trial = state["amendments"][len(history.amendments) :]
-        spent = sum([Usage.from_dict(each.get("usage")) for each in on_trial], usage)
-        totals = usage, history.usage("turn_usage") + spent, history.usage("session_usage") + spent
-        meta = state["accumulator"]["_metadata"]
-        meta |= {key: total.known() for key, total in zip(_KEYS, totals, strict=True)}
-        if tokens := _context_tokens(state["raw_usage"] or {}):
-            meta["context_tokens"] = tokens
-
-    def from_native(self, native: Native, message: Message) -> None:
-        meta, shown = native["_metadata"], message["metadata"]
-        if "usage" in meta:
-            usages = {key: Usage.from_dict(meta[key]) for key in _KEYS}
-            shown |= {key: usage.to_dict() for key, usage in usages.items()}
-            shown["usage_line"] = str(usages["usage"])
-            shown["context_window"] = meta.get("context_window")
+        tokens = _context_tokens(state["raw_usage"] or {})
+        state["accumulator"]["_metadata"]["context_tokens"] = tokens
 
 
 def read_usage(raw: Json, seconds: float | None = None, cost: float | None = None) -> Usage:
@@ -67,8 +58,7 @@ def _context_tokens(raw: Json) -> int | None:
     calls = raw.get("server_tool_use")
     if not passes and isinstance(calls, dict) and any(calls.values()):
         return None
-    usage = read_usage(passes[-1] if passes else raw)
-    return usage.prompt_tokens and usage.prompt_tokens + (usage.output_tokens or 0)
+    return read_usage(passes[-1] if passes else raw).total_tokens
 
 
 def _count(value: Any) -> int | None:

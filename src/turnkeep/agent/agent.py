@@ -25,11 +25,10 @@ from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.plugins import Model, Plugin
 from turnkeep.core.registry import Registry
 from turnkeep.core.settings import Setting
-from turnkeep.core.text import checked_name
 from turnkeep.core.threads import in_thread
 from turnkeep.store.commits import Steps, without_a_store
 from turnkeep.store.listing import not_found
-from turnkeep.store.sessions import SessionRow
+from turnkeep.store.sessions import SessionRow, checked_owner
 from turnkeep.store.store import open_store
 
 
@@ -61,10 +60,14 @@ class Agent:
         self._is_derived = False
 
     def derive(self, **changes: Any) -> "Agent":
-        """Another agent on the same connections and store. It takes this one's arguments."""
+        """Another agent on the same connections and store. It takes this one's arguments.
+
+        None unsets a setting that this one was given.
+        """
         parts = {name: changes.pop(name) for name in _PARTS if name in changes}
         derived = object.__new__(Agent)
-        derived._runtime = _changed(self._runtime, parts, changes)
+        unset = {key for key, value in changes.items() if value is None}
+        derived._runtime = _changed(self._runtime.without(unset), parts, changes)
         derived._is_derived = True
         return derived
 
@@ -141,7 +144,7 @@ class Agent:
         return Bulk(self._runtime, inputs, output, concurrency, job, batch).results()
 
     def usage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
-        """What the store's sessions spent, by day, model or session. Takes since, until, owner."""
+        """What was spent, by day, model, session or owner. Takes since, until and owner."""
         return spending.summarize(self._runtime.required_store(), by, **filters)
 
     async def ausage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
@@ -198,8 +201,7 @@ class Agent:
         await self.aclose()
 
     def _opening(self, id: str | None, create: bool, owner: str | None) -> Steps[Session]:
-        if owner is not None:
-            checked_name(owner, "owner")
+        checked_owner(owner)
         if id is None:
             return Session(self._runtime, Journal(None, SessionRow(id="", owner=owner)))
         store = self._runtime.required_store()

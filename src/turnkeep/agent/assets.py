@@ -32,10 +32,9 @@ class Assets:
         return [*listed.values()]
 
     def read(self, asset_id: str) -> bytes:
-        native = self._holders(self._journal.refresh(), asset_id)[0].native
-        for extension in self._converter.extensions:
-            if (data := extension.read_asset(native, asset_id)) is not None:
-                return data
+        entry = self._holders(self._journal.refresh(), asset_id)[0]
+        if (data := self._converter.read_asset(entry, asset_id)) is not None:
+            return data
         raise ConfigError(
             f"Asset {asset_id} is a URL or an uploaded file, so its bytes are not here."
         )

@@ -3,31 +3,32 @@
 import asyncio
 import inspect
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from turnkeep.agent import results
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import Hold, OpenCall, decision_entry
-from turnkeep.agent.results import Outcome
+from turnkeep.agent.results import Fitter, Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.telemetry import Trace
 from turnkeep.agent.tools import Tool, ToolContext, ToolError
+from turnkeep.agent.values import Collector
 from turnkeep.agent.views import Converter
 from turnkeep.core.config import Config
-from turnkeep.core.events import Emit, ToolResultEvent
+from turnkeep.core.events import Emit, NoticeEvent, ToolResultEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import clean_text, copy
-from turnkeep.core.secrets import redact_content
+from turnkeep.core.secrets import Secret, redact_content
 from turnkeep.core.threads import checkpoint, in_thread, is_cancelling, to_the_end
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
 _GRACE_SECONDS = 2.0
 
 
-@dataclass(slots=True)
+@dataclass
 class CallRunner:
     runtime: Runtime
     journal: Journal
@@ -132,6 +133,8 @@ class CallRunner:
         finally:
             if unfinished := [task for task in tasks if task.cancel()]:
                 self._is_stopping = True
+                for each in batch:
+                    each.is_over = True
                 await to_the_end(
                     asyncio.create_task(asyncio.wait(unfinished, timeout=_GRACE_SECONDS))
                 )
@@ -172,7 +175,7 @@ class CallRunner:
         if each.unreadable:
             raise ToolError(each.unreadable)
         state = ChainMap(each.state, self.journal.history.tool_state)
-        redact = partial(redact_content, secrets=self.config.secrets)
+        redact = partial(redact_content, secrets=self._secrets)
         session_id = self.journal.row.id or None
         return tool, tool.bind(
             call, ToolContext(self.context, session_id, call.call_id, state, redact)
@@ -183,12 +186,13 @@ class CallRunner:
             raise unfit
         tool, bound = self._bind(each)
         if tool.timeout is None:
-            return await _call(bound, is_async=tool.is_async)
+            return await _collected(await _call(bound, is_async=tool.is_async), each)
         try:
             async with asyncio.timeout(tool.timeout) as limit:
-                return await _call(bound, is_async=tool.is_async)
+                return await _collected(await _call(bound, is_async=tool.is_async), each)
         except TimeoutError:
             if limit.expired():
+                each.is_over = True
                 words = f"{tool.name} timed out after {tool.timeout:g} s; its outcome is unknown."
                 raise TimeoutError(words) from None
             raise
@@ -207,14 +211,21 @@ class CallRunner:
             entry = self._entry(each, outcome)
         else:  # It may hold an image to shrink.
             entry = await to_the_end(in_thread(self._entry, each, outcome))
+        notices = entry.meta.pop("notices", ())
         await self.journal.aappend([entry])
+        for notice in notices:
+            self.emit(NoticeEvent("attachment", notice))
         call, stored = each.call, self.converter.of(entry)
         content, is_error = copy(stored["content"]), stored["metadata"]["is_error"]
         self.emit(ToolResultEvent(call.call_id, call.name, copy(call.input), content, is_error))
 
     def _entry(self, each: OpenCall, outcome: Outcome) -> Entry:
-        outcome = results.final_form(outcome, self.converter.provider, self.config)
-        return each.result_entry(outcome, self.converter)
+        fitter = Fitter(self.converter.provider, self.config, self._secrets, lambda: each.is_over)
+        return each.result_entry(fitter.fit(outcome), self.converter)
+
+    @cached_property
+    def _secrets(self) -> list[Secret]:
+        return self.runtime.secrets(self.config)
 
 
 class _Exit(Exception):
@@ -241,8 +252,13 @@ async def _call(function: Callable[..., Any], *arguments: Any, is_async: bool | 
     if inspect.iscoroutinefunction(function) if is_async is None else is_async:
         return await function(*arguments)
     value = await in_thread(function, *arguments)
-    if inspect.isgenerator(value):
-        return await in_thread(list, value)
-    if inspect.isasyncgen(value):
-        return [each async for each in value]
     return await value if inspect.isawaitable(value) else value
+
+
+async def _collected(value: Any, each: OpenCall) -> Any:
+    """A generator does its work as it is read, so that counts as running the tool."""
+    if isinstance(value, AsyncIterator):
+        return await Collector(lambda: each.is_over).acollect(value)
+    if isinstance(value, Iterator):
+        return await in_thread(Collector(lambda: each.is_over).collect, value)
+    return value

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.session import Session
+from turnkeep.core.text import checked_name
 from turnkeep.core.threads import in_thread, to_the_end
-from turnkeep.store import listing
+from turnkeep.store import listing, sessions
 from turnkeep.store.listing import SessionInfo
-from turnkeep.store.sessions import SessionRow
+from turnkeep.store.sessions import Owner, SessionRow
 from turnkeep.store.store import Store
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ Format = Literal["jsonl", "markdown", "html"]
 class Catalog:
     """Given an `owner`, a method sees only that owner's sessions. Without, it sees them all.
 
+    An explicit None means the sessions that have no owner.
+
     Long jobs run in threads of their own, so that no turn's write waits for the store's workers.
     """
 
@@ -31,10 +34,10 @@ class Catalog:
     def list(
         self,
         *,
-        owner: str | None = None,
+        owner: Owner = ...,
         folder: str | None = None,
         query: str | None = None,
-        limit: int = 100,
+        limit: int | None = 100,
         after: str | None = None,
     ) -> builtins.list[SessionInfo]:
         """The most recently used first. For the next page, give the last one's id as `after`.
@@ -49,26 +52,38 @@ class Catalog:
         run = in_thread if filters.get("query") else self._store.workers.run
         return await run(partial(self.list, **filters))
 
-    def get(self, id: str, *, owner: str | None = None) -> SessionInfo:
+    def get(self, id: str, *, owner: Owner = ...) -> SessionInfo:
         return listing.info(self._find(id, owner))
 
-    async def aget(self, id: str, *, owner: str | None = None) -> SessionInfo:
+    async def aget(self, id: str, *, owner: Owner = ...) -> SessionInfo:
         return await self._store.workers.run(partial(self.get, id, owner=owner))
 
-    def delete(self, id: str, *more: str, owner: str | None = None) -> None:
+    def delete(self, id: str, *more: str, owner: Owner = ...) -> None:
         """Remove the sessions and their text, but for what a fork still shares. All or none."""
         self._store.delete([self._find(each, owner) for each in (id, *more)])
 
-    async def adelete(self, id: str, *more: str, owner: str | None = None) -> None:
+    async def adelete(self, id: str, *more: str, owner: Owner = ...) -> None:
         await to_the_end(self._store.workers.run(partial(self.delete, id, *more, owner=owner)))
 
-    def export(self, id: str, format: Format = "jsonl", *, owner: str | None = None) -> str:
+    def delete_all(self, *, owner: str) -> int:
+        """Remove all of one owner's sessions, such as a job's, and return how many there were."""
+        clause = "WHERE owner = ?", [checked_name(owner, "owner", 256)]
+        database = self._store.database
+        rows = database.read(lambda sql: sessions.select(sql, *clause)) if database.exists() else []
+        if rows:
+            self._store.delete(rows)
+        return len(rows)
+
+    async def adelete_all(self, *, owner: str) -> int:
+        return await to_the_end(in_thread(partial(self.delete_all, owner=owner)))
+
+    def export(self, id: str, format: Format = "jsonl", *, owner: Owner = ...) -> str:
         """`jsonl` is lossless, and can be imported. `markdown` and `html` are for reading."""
         from turnkeep.agent.archive.exporting import export
 
         return export(self._runtime, self._find(id, owner), format)
 
-    async def aexport(self, id: str, format: Format = "jsonl", *, owner: str | None = None) -> str:
+    async def aexport(self, id: str, format: Format = "jsonl", *, owner: Owner = ...) -> str:
         return await in_thread(partial(self.export, id, format, owner=owner))
 
     def import_(
@@ -92,5 +107,5 @@ class Catalog:
     def _store(self) -> Store:
         return self._runtime.required_store()
 
-    def _find(self, session_id: str, owner: str | None) -> SessionRow:
+    def _find(self, session_id: str, owner: Owner) -> SessionRow:
         return listing.require(self._store.database, session_id, owner)

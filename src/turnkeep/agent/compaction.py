@@ -10,6 +10,7 @@ from turnkeep.agent.views import Converter
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.jsonio import Json
+from turnkeep.core.text import one_line
 
 log = logging.getLogger("turnkeep")
 
@@ -22,7 +23,7 @@ class Compactor:
         self._exchange = exchange
         self._converter = converter
         self._history = exchange.journal.history
-        self._has_failed = False
+        self._has_failed = self._was_too_long = False
 
     async def near_the_limit(self) -> list[Json]:
         """The amendments that the next request needs: a summary, or more often none."""
@@ -41,6 +42,7 @@ class Compactor:
 
     async def after_too_long(self, trial: list[Json]) -> Json | None:
         """If a summary was not enough, the next one leaves nothing but the prompt."""
+        self._was_too_long = True
         earlier = next((each for each in reversed(trial) if each["type"] == "summary"), None)
         return await self._automatic(earlier, 0 if earlier else _KEPT_SHARE)
 
@@ -61,10 +63,17 @@ class Compactor:
         made = None if on_trial else await self._by_the_endpoint(end)
         if made is None:
             summarizer = Summarizer(self._exchange, self._converter, window)
-            text = await summarizer.summarize(
-                history.entries[start:end], earlier["text"] if earlier else ""
+            may_fit = not (on_trial or self._was_too_long or open_calls(history, self._converter))
+            text = (may_fit and await summarizer.from_the_cache(end, tokens)) or (
+                await summarizer.from_a_transcript(
+                    history.entries[start:end], earlier["text"] if earlier else ""
+                )
             )
-            made = {"text": text, "usage": summarizer.usage.known()}
+            if names := one_line(", ".join(dict.fromkeys(summarizer.unread)), 1000):
+                words = f"The summary was written without seeing these attachments: {names}."
+                text += f"\n\n[{words} Ask for any that you need.]"
+                self._exchange.notify(NoticeEvent("compaction", words))
+            made = {"text": text}
         if end > history.last_prompt and history.needs_reply:
             prompt = self._converter.from_native(history.entries[history.last_prompt].native)
             made["task"] = both_ends(prompt["content"], int(window * BYTES_PER_TOKEN / 16))
@@ -150,8 +159,5 @@ class Compactor:
             log.info("The endpoint made no summary, so the model is asked for one. %s", error)
             return None
         text = self._converter.from_native(reply.native)["metadata"].get("summary")
-        return (
-            {"text": text, "message": reply.message, "usage": reply.meta.get("usage")}
-            if text
-            else None
-        )
+        is_whole = reply.meta["stop_reason"] not in ("max_tokens", "context_window", "refusal")
+        return {"text": text, "message": reply.message} if text and is_whole else None

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +12,12 @@ from turnkeep.core.decoding import Decoded
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.limits import MIB, read_within
+from turnkeep.core.secrets import Secret
 from turnkeep.core.text import decode_named
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
+_SECRET_SETTING = re.compile(r"(^|[_-])(key|token|secret|authorization)s?$", re.IGNORECASE)
 _OTHER_TABLES = ("app", "gateway")
 _MAX_BYTES = MIB
 _MAX_KEY_PARTS = 32
@@ -66,9 +69,8 @@ def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> li
     """The file's top level, then the preset, if any. The values are checked in place."""
     top = parse() if tables is None else tables
     known = presets(top)
-    for table in ("presets", *_OTHER_TABLES):
-        top.pop(table, None)
-    found = [_level(schema, "config.toml", top)]
+    unused = [*_credentials({name: top.pop(name, None) for name in ("presets", *_OTHER_TABLES)})]
+    found = [_level(schema, "config.toml", top)._replace(unused=unused)]
     usual = top.pop("preset", DEFAULT_PRESET)
     name = usual if preset == DEFAULT_PRESET else preset
     if name in known:
@@ -81,6 +83,19 @@ def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> li
     elif name not in (None, DEFAULT_PRESET):
         raise ConfigError(f"{paths.config_file()} has no preset {name!r}. {suggest(name, known)}")
     return found
+
+
+def _credentials(table: Json, is_secret: bool = False) -> Iterator[Json]:
+    """Of every preset, connector and upstream: each key, and each name of a key's variable."""
+    for name, value in table.items():
+        holds_secrets = is_secret or bool(_SECRET_SETTING.search(name))
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, dict):
+                yield from _credentials(each, holds_secrets and name.endswith("s"))
+            elif isinstance(each, str) and name.endswith("_env"):
+                yield {name: each}
+            elif isinstance(each, str) and holds_secrets:
+                yield {name: Secret(each.strip())}
 
 
 def _level(schema: Schema, source: str, values: Json) -> Level:

@@ -6,6 +6,7 @@ from typing import Any, Self
 from turnkeep.agent.views import Converter
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, dumps
+from turnkeep.core.usage import Usage
 
 BYTES_PER_TOKEN = 3.5  # On the safe side for prose; about right for code and for CJK.
 _TOKENS_PER_IMAGE = 1600
@@ -55,6 +56,15 @@ def context_tokens(history: History, converter: Converter, summary: Json | None 
     start = history.position(summary["through"]) + 1 if summary else 0
     fixed = _tokens_in([history.setup, summary and summary["text"]])
     return fixed + _sum(history.entries[start:], converter)
+
+
+def estimated_usage(history: History, converter: Converter, output_size: int = 0) -> Usage:
+    """Of the history's next request, for when the endpoint does not tell."""
+    tokens = context_tokens(history, converter)
+    last = Usage.from_dict(history.reply.meta.get("usage") if history.reply else None)
+    cached = min(tokens, (last.cache_read_tokens or 0) + (last.cache_write_tokens or 0))
+    output = int(output_size / BYTES_PER_TOKEN)
+    return Usage(tokens - cached, output, cached or None, estimated=True)
 
 
 def _sum(entries: Sequence[Entry], converter: Converter) -> int:

@@ -1,12 +1,13 @@
 """How a session's work runs: a turn as a task, and all else once a cancelled turn is over."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from turnkeep.agent import upkeep
 from turnkeep.agent.journal import Journal
-from turnkeep.agent.orders import Order, Remembered
+from turnkeep.agent.orders import Order, Remembered, unsent
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.turn import Turn
@@ -35,6 +36,22 @@ class Driver:
         options: Json,
         reader: Emit | None = None,
         detach: bool = False,
+    ) -> Run:
+        began = time.time()
+        try:
+            return self._turn(loop, prompt, options, reader, detach)
+        except BaseException as error:
+            if prompt is not None:
+                unsent.note(self._journal.row.key, began, error)
+            raise
+
+    def _turn(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        prompt: str | None,
+        options: Json,
+        reader: Emit | None,
+        detach: bool,
     ) -> Run:
         runtime, journal = self._runtime, self._journal
         request_id = options.pop("request_id", None) or f"turn_{new_id()}"

@@ -13,9 +13,10 @@ from turnkeep.agent.opening import close_calls
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.config import Level
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.history import new_id
+from turnkeep.core.history import History, new_id
 from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.text import checked_name
+from turnkeep.core.totals import Totals
 
 
 def new_session_id() -> str:
@@ -71,19 +72,24 @@ def extend(runtime: Runtime, journal: Journal, messages: Iterable[Any]) -> None:
         converter = runtime.converter(journal.row.overrides)
         config = runtime.config(journal.row.overrides)
         if entries := adopt(messages, history, converter, config):
-            journal.append([*close_calls(history, converter), *entries])
+            added = [*close_calls(history, converter), *entries]
+            status = History([*history.entries[history.last_prompt :], *added]).status
+            totals = Totals(journal.totals.session)
+            journal.perform(journal.appending(added, status=status, totals=totals))
 
 
 def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
     store, now = journal.store, time.time()
     row = store.find(journal.row.id) if store and at is None else None
-    if row and row.key == journal.row.key:
+    if row and row.key == journal.row.key and not row.aside:
         # All of it needs no reading: the fork catches up from what is at hand, when it is used.
         head, entries = row.head, journal.history.entries[:]
+        row = replace(row, status="interrupted") if row.status == "running" else row
     else:
         history = journal.refresh()
         row, entries = journal.row, history.entries[: history.end_of_turns(at)]
         head = entries[-1].id if entries else None
+        row = replace(row, status=History(entries).status, totals=None)
     forked = replace(
         row,
         id=checked_id(session_id or new_session_id()) if store else "",

@@ -11,13 +11,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from turnkeep.core.errors import SessionBusy
 from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.history import Entry, History
+from turnkeep.core.history import Entry, History, Status
 from turnkeep.core.interrupts import Uninterrupted
 from turnkeep.core.jsonio import Json
+from turnkeep.core.totals import Charge, Totals
 from turnkeep.store.claims import Claim
 from turnkeep.store.commits import Steps, without_a_store
+from turnkeep.store.database import Interrupted
 from turnkeep.store.sessions import SessionRow
 from turnkeep.store.store import Snapshot, Store
 
@@ -35,11 +39,15 @@ class Journal:
         self._aside: Entry | None = None
         self._used = 0.0
         self._start_over(entries)
+        self.totals = row.totals or Totals.of(self.history)
+        """Ahead of the store by `_charges`, which go with the next write."""
+        self._charges: list[Charge] = []
+        self._doubt: Interrupted | None = None
         reset_after_fork(self)
 
     def reset(self) -> None:
         """The parent keeps its claim, and one of its threads may have been half way through."""
-        self._lock, self._claim = threading.RLock(), None
+        self._lock, self._claim, self._charges = threading.RLock(), None, []
         if self.store:
             self._start_over(())
 
@@ -73,13 +81,21 @@ class Journal:
             claim = Claim(self.row.key, self.row.id, request_id, cancel)
             if self.store:
                 self._catch_up((yield from self.store.claiming(claim, self.row, self.history.head)))
-            self._claim, self._used = claim, 0.0
+            self._claim, self._used, self._doubt = claim, 0.0, None
 
-    def releasing(self) -> Steps[None]:
+    def releasing(self, status: Status | None = None) -> Steps[None]:
         with self._lock:
             claim, self._claim = self._claim, None
-            if self.store and claim:
-                yield from self.store.claims.releasing(claim)
+            changes = self._with_totals({"status": status} if status else {})
+            if self.store and claim and self._doubt:
+                self.store.claims.forget(claim)
+            elif self.store and claim:
+                yield from self.store.releasing(claim, self.row, self._charges, changes)
+            self.row, self._charges = replace(self.row, **changes), []
+
+    def charge(self, charge: Charge, *, in_turn: bool) -> None:
+        self.totals = self.totals.charged(charge.usage, in_turn=in_turn)
+        self._charges.append(charge)
 
     @contextmanager
     def claimed(self) -> Iterator[History]:
@@ -97,16 +113,15 @@ class Journal:
         if entries:
             await self.aperform(self.appending(entries))
 
-    def appending(self, entries: Sequence[Entry], title: str | None = None) -> Steps[None]:
-        """Commit the entries together. `title` names a session that has no title yet."""
-        if not entries:
-            return
+    def appending(self, entries: Sequence[Entry], **changes: Any) -> Steps[None]:
+        """Commit the entries together with the charges so far, and any changes to the row."""
         with self._lock:
-            changes: Json = {"title": title} if title and not self.row.title else {}
             # A summary or a removal is no new turn: a resume still takes up the failed one.
             if self.row.aside and any(each.kind != "amendment" for each in entries):
                 changes["aside"] = None
-            yield from self._writing(entries, changes | {"head": entries[-1].id})
+            yield from self._writing(
+                entries, changes | {"head": entries[-1].id} if entries else changes
+            )
             self.history.extend(entries)
 
     def rewind(self, position: int) -> None:
@@ -117,7 +132,12 @@ class Journal:
         with self._lock:
             kept, dropped = self.history.entries[:position], self.history.entries[position]
             head, aside = kept[-1].id if kept else None, dropped.id if failure else None
-            yield from self._writing([failure] if failure else [], {"head": head, "aside": aside})
+            changes: Json = {"head": head, "aside": aside}
+            if not failure:
+                earlier = History(kept)
+                totals = structs.replace(Totals.of(earlier), session=self.totals.session)
+                changes |= {"status": earlier.status, "totals": totals}
+            yield from self._writing([failure] if failure else [], changes)
             self._aside = dropped
             self._start_over(kept)
 
@@ -145,9 +165,23 @@ class Journal:
         # The time of last use is in two indexes, which would double the cost of each commit.
         if abs((now := time.time()) - self._used) > _USE_RESOLUTION:
             changes["updated"] = self._used = now
+        changes = self._with_totals(changes)
         if self.store:
-            yield from self.store.writing(self._claim, self.row, entries, changes)
-        self.row = replace(self.row, **changes)
+            if self._doubt:
+                raise self._doubt
+            try:
+                yield from self.store.writing(
+                    self._claim, self.row, entries, self._charges, changes
+                )
+            except Interrupted as error:
+                # It may have been committed. A write below the old head would then lose it.
+                self._doubt, self._charges = error, []
+                raise
+        self.row, self._charges = replace(self.row, **changes), []
+        self.totals = changes.get("totals", self.totals)
+
+    def _with_totals(self, changes: Json) -> Json:
+        return changes if self.totals is self.row.totals else {"totals": self.totals} | changes
 
     def _catch_up(self, snapshot: Snapshot) -> None:
         self.row = snapshot.row
@@ -155,6 +189,7 @@ class Journal:
             self.history.extend(snapshot.entries)
         else:
             self._start_over(snapshot.entries)
+        self.totals = self.row.totals or Totals.of(self.history)
 
     def _start_over(self, entries: Sequence[Entry]) -> None:
         self.history = History(entries)

@@ -24,6 +24,8 @@ class OpenCall:
     held: Hold | None = None
     """What it waits for. While this is set, the store shows that it has not begun to run."""
     decision: Json | None = None
+    is_over: bool = False
+    """It was cancelled or timed out, so whatever still runs for it should stop."""
     state: Json = field(default_factory=dict)
     """What its tool has set in `ToolContext.state`."""
 

@@ -7,6 +7,7 @@ from turnkeep.agent import results
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.open_calls import open_calls
 from turnkeep.agent.orders import Order, notes_for_a_resume
+from turnkeep.agent.questions import wanted_setup
 from turnkeep.agent.results import Outcome
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.views import Converter
@@ -17,6 +18,7 @@ from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.secrets import redact, redact_content
 from turnkeep.core.text import one_line
+from turnkeep.core.totals import Totals
 from turnkeep.store.commits import Steps
 
 _TITLE_WIDTH = 60
@@ -30,23 +32,29 @@ def opening_turn(
     converter: Converter,
     config: Config,
 ) -> Steps[None]:
-    history, title = journal.history, None
+    history, totals = journal.history, journal.totals
+    changes: Json = {"status": "running"}
     if prompt and order.idempotency_key not in history.turn_by_key:
         prompt.meta.update(notes_for_a_resume(order, runtime, journal, config))
         entries = [*close_calls(history, converter), prompt]
-        title = one_line(
-            clean_text(redact(order.prompt or "", config.secrets)[:1000]), _TITLE_WIDTH
-        )
+        changes["totals"] = Totals(totals.session)
+        if not journal.row.title:
+            words = clean_text(redact(order.prompt or "", config.secrets)[:1000])
+            changes["title"] = one_line(words, _TITLE_WIDTH) or None
     elif not prompt and not order.results and (aside := journal.aside()):
         entries = [Entry("prompt", aside.message, aside.meta)]
     elif history.last_prompt >= 0:
-        entries = _outside_results(order.results, history, converter, config)
+        entries = _outside_results(order.results, history, converter, config, runtime)
+        if not (entries or history.needs_reply):
+            return
     else:
         raise ConfigError("This session has no turn to resume. Send a prompt.")
+    if not prompt and order.renews:
+        changes["totals"] = totals.renewed(totals.stopped_at)
     # It saves a commit. With `output`, the tools are known only once the model is.
     if entries and order.output is None:
         entries += setup_change(runtime, history, config)
-    yield from journal.appending(entries, title)
+    yield from journal.appending(entries, **changes)
 
 
 def close_calls(history: History, converter: Converter) -> list[Entry]:
@@ -72,7 +80,11 @@ def prompt_entry(order: Order, converter: Converter, config: Config) -> Entry:
 
 
 def _outside_results(
-    given: Mapping[str, Any], history: History, converter: Converter, config: Config
+    given: Mapping[str, Any],
+    history: History,
+    converter: Converter,
+    config: Config,
+    runtime: Runtime,
 ) -> list[Entry]:
     """The results that the caller brings, and those of calls that a dead process left open."""
     calls = open_calls(history, converter)
@@ -87,7 +99,9 @@ def _outside_results(
             value = given[each.call.call_id]
             is_error = isinstance(value, Exception)
             outcome = Outcome(results.describe(value) if is_error else value, is_error)
-            outcome = results.final_form(outcome, converter.provider, config)
+            outcome = results.Fitter(converter.provider, config, runtime.secrets(config)).fit(
+                outcome
+            )
             entries.append(each.result_entry(outcome, converter))
         elif not each.held:
             entries.append(each.result_entry(each.abandoned(), converter))
@@ -95,7 +109,5 @@ def _outside_results(
 
 
 def setup_change(runtime: Runtime, history: History, config: Config) -> list[Entry]:
-    stored = history.setup["system"] if history.setup else []
-    system = stored if runtime.system is None else redact_content(runtime.system, config.secrets)
-    setup = {"system": system, "tools": runtime.tools.specs}
+    setup = wanted_setup(runtime, history.setup, config)
     return [] if setup == history.setup else [Entry("setup", meta=setup)]

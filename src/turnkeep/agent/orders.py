@@ -6,17 +6,19 @@ from typing import Any
 
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.output import Output
+from turnkeep.agent.questions import settings_digest
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.config import Config, Schema
-from turnkeep.core.errors import ConfigError
+from turnkeep.core.errors import ConfigError, StoreError
 from turnkeep.core.history import Entry, new_id
 from turnkeep.core.jsonio import Json, copy
 from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB
 from turnkeep.core.secrets import Secret
 from turnkeep.core.text import checked_name
 
-_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
+_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output", "renews")
+_MAX_UNSENT = 100_000
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -30,6 +32,8 @@ class Order:
     results: Mapping[str, Any] = field(default_factory=dict)
     attachments: Sequence[AttachmentLike] = ()
     output: Output | None = None
+    renews: bool = True
+    """Whether a resume renews the limits at which the turn stopped."""
     id: str = field(default_factory=new_id)
 
     @classmethod
@@ -40,6 +44,10 @@ class Order:
         if "output" in own:
             own["output"] = Output(own["output"])
         return cls(prompt, options, **own)
+
+    @property
+    def schema(self) -> Json | None:
+        return self.output.schema if self.output else None
 
     def __post_init__(self) -> None:
         if self.idempotency_key is not None:
@@ -66,6 +74,37 @@ Remembered = dict[str, Order]
 """By its id, the order of the last prompt that was stored, if part of it cannot be."""
 
 
+class Unsent:
+    """Prompts that failed before they were stored. A resume must not pass over one in silence."""
+
+    def __init__(self) -> None:
+        self._by_session: dict[str, tuple[float, bool]] = {}
+
+    def note(self, session_key: str, began: float, error: BaseException) -> None:
+        self._by_session[session_key] = began, isinstance(error, StoreError)
+        if len(self._by_session) > _MAX_UNSENT:
+            self._by_session.pop(next(iter(self._by_session)), None)
+
+    def forget(self, session_key: str) -> None:
+        self._by_session.pop(session_key, None)
+
+    def check(self, journal: Journal) -> None:
+        began, was_sound = self._by_session.get(journal.row.key, (0, False))
+        history = journal.history
+        last = history.entries[history.last_prompt] if history.last_prompt >= 0 else None
+        if not began or (last and last.created >= began):  # It was committed after all.
+            return
+        # A prompt that was refused as given leaves an unfinished turn as it was.
+        if was_sound or not (journal.row.aside or history.needs_reply):
+            raise ConfigError(
+                "The last prompt was never stored. Send it again, in place of resume."
+            )
+        self.forget(journal.row.key)
+
+
+unsent = Unsent()
+
+
 def remember(order: Order, prompt: Entry, remembered: Remembered) -> None:
     remembered.clear()
     if "order" in prompt.meta:
@@ -88,6 +127,10 @@ def notes_for_a_resume(order: Order, runtime: Runtime, journal: Journal, config:
         notes["secrets"] = {key: _endpoint_of(key, runtime, config) for key in secrets}
     if secrets or order.output or order.context is not None:
         notes["order"] = order.id
+    if needs := [name for name in ("context", "output") if getattr(order, name) is not None]:
+        notes["needs"] = needs
+    if order.idempotency_key is not None:
+        notes["settings"] = settings_digest(runtime, config, order.schema)
     return notes
 
 
@@ -113,6 +156,12 @@ def resumed(
         if not first or endpoint != _endpoint_of(key, runtime, config):
             raise ConfigError(f"This turn was sent with its own {key}. Give one again to resume.")
         order = replace(order, config=order.config | {key: first.config[key]})
+    is_over = not (journal.row.aside or history.needs_reply)
+    for name in notes.get("needs", ()):
+        if getattr(order, name, True) is None and not (is_over and name == "context"):
+            raise ConfigError(
+                f"This turn was sent with {name}=, which is not stored. Give it again to resume."
+            )
     return order, began_with
 
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from turnkeep.agent.tools import Tool, ToolError
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.jsonio import Json, clean, loads
 from turnkeep.core.messages import OUTPUT_TOOL, Message
+from turnkeep.core.text import one_line
 
 _COMBINATORS = {"oneOf", "anyOf", "allOf"}
 
@@ -102,34 +104,38 @@ def _of_type(wanted: Any) -> tuple[Json, Callable[[Any], Any]]:
 
 
 def _of_schema(schema: Json) -> tuple[Json, Callable[[Any], Any]]:
-    import jsonschema
-    import referencing
+    import jsonschema_rs  # Its patterns take linear time, or else stop after a bounded search.
 
     try:
         schema = clean(schema)
-        if not isinstance(schema.get("$schema", ""), str):
-            raise ValueError("$schema must be a URL")
-        kind = jsonschema.validators.validator_for(schema)
-        kind.check_schema(schema)
-    except Exception as error:
-        problem = str(error).splitlines()[0].replace("'regex'", "pattern that Python's re reads")
+        known = {k: v for k, v in schema.items() if k != "$schema" or "json-schema.org" in v}
+        validator = jsonschema_rs.validator_for(known, offline=True, validate_formats=False)
+    except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+        problem = str(error).splitlines()[0]
         raise ConfigError(f"output is not a JSON schema: {problem}.") from None
-    if not schema.keys() & {"type", "properties", "$ref", "enum", "const", *_COMBINATORS}:
+    anything: list[Any] = [None, 0, "", [], {}]
+    if all(map(validator.is_valid, anything)) and not _has_properties(schema):
         raise ConfigError(
             'output is a schema that any answer would fit. Write one such as {"type": "object", '
             '"properties": {...}}, and not an example or a wrapper around one.'
         )
-    validator = kind(schema, registry=referencing.Registry())  # Empty, so no $ref is fetched.
 
     def check(value: Any) -> Any:
-        try:
-            problem = jsonschema.exceptions.best_match(validator.iter_errors(value))
-        except referencing.exceptions.Unresolvable as error:
-            raise ConfigError(
-                f"The schema refers to {error.ref}, which it does not hold."
-            ) from None
-        if problem:
-            raise ValueError(f"{problem.json_path}: {problem.message[:500]}")
+        problems = [
+            f"${''.join(map(_step, each.instance_path))}: {one_line(each.message, 500)}"
+            for each in islice(validator.iter_errors(value), 10)
+        ]
+        if problems:
+            raise ValueError("; ".join(problems))
         return value
 
     return schema, check
+
+
+def _has_properties(schema: Json) -> bool:
+    parts = [schema, *schema.get("$defs", {}).values(), *schema.get("allOf", ())]
+    return any(isinstance(each, dict) and "properties" in each for each in parts)
+
+
+def _step(key: str | int) -> str:
+    return f"[{key}]" if isinstance(key, int) else f".{key}"

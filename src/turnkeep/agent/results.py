@@ -1,16 +1,18 @@
 """What a tool returned or raised, as the result that is stored and sent."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnkeep.agent.tools import ToolError
-from turnkeep.core.attachments import Attachment, RemoteFile, load_redacted
+from turnkeep.agent.values import Collector
+from turnkeep.core.attachments import Attachment, RemoteFile, load
 from turnkeep.core.config import Config
+from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.jsonio import clean, clean_text, dumps
 from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES, MIB
 from turnkeep.core.plugins import Provider
-from turnkeep.core.secrets import redact_content
+from turnkeep.core.secrets import Secret, redact_content
 
 UNKNOWN = (
     "The call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
@@ -22,6 +24,8 @@ NEVER_ANSWERED = "No result came for this call before the user sent a new messag
 NEWLY_HELD = "It now needs approval. Call it again."
 TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
 _ATTACHABLE = (bytes, bytearray, memoryview, Attachment, RemoteFile)
+_MAX_ATTACHMENTS = 100
+_MAX_NOTES = 10_000  # Characters
 
 
 class Outcome(NamedTuple):
@@ -51,52 +55,80 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def final_form(outcome: Outcome, provider: Provider, config: Config) -> Outcome:
-    """Text or native blocks, clean, within the limits and free of credentials."""
-    try:
-        value, attachments = _take_attachments(outcome.value, config)
-        return Outcome(_content(value, provider, config), outcome.is_error, attachments)
-    except Exception as error:  # Writing a value down runs its own code.
-        words = f"The tool ran, but its result cannot be sent: {describe(error)}"
-        return failed(_fit(words, config["max_tool_output"], config))
+class Fitter:
+    """Makes one result text or native blocks: clean, within the limits and free of credentials."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        config: Config,
+        secrets: Sequence[Secret],
+        is_cancelled: Callable[[], bool] = bool,
+    ) -> None:
+        self._provider = provider
+        self._secrets = secrets
+        self._room: int = min(config["max_tool_output"], MAX_TOOL_RESULT_BYTES // 4)
+        self._collector = Collector(is_cancelled)
+
+    def fit(self, outcome: Outcome) -> Outcome:
+        room = self._room
+        try:
+            value, attached = _take_attachments(outcome.value)
+            content = self._content(value)
+            attachments = [self._attachment(load(each)) for each in attached]
+            _check_size(sum(len(each.data or b"") for each in attachments))
+            return Outcome(content, outcome.is_error, attachments)
+        except Exception as error:  # Writing a value down runs its own code.
+            self._room = room
+            return failed(
+                self._cut(f"The tool ran, but its result cannot be sent: {describe(error)}")
+            )
+
+    def _content(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._cut(value)
+        if not self._provider.is_content(value):
+            return self._cut(self._collector.as_json(value))
+        blocks = redact_content(clean(value if isinstance(value, list) else [value]), self._secrets)
+        room = self._room
+        self._provider.cut_content(blocks, self._cut)
+        if -self._room > max(room, _MAX_NOTES):  # So many blocks that the notes of cuts flood it.
+            self._room = room
+            return self._cut(self._collector.as_json(value))
+        _check_size(len(dumps(blocks)))
+        return blocks
+
+    def _attachment(self, attachment: Attachment) -> Attachment:
+        try:
+            text, encoding = decode(attachment.data or b"\0")
+        except NotText:
+            return attachment
+        if text.startswith("%PDF-") or (fitted := self._cut(text)) == text:
+            return attachment
+        return replace(attachment, data=fitted.encode(encoding))
+
+    def _cut(self, text: str) -> str:
+        """Keep both ends: a log's verdict is usually its last line."""
+        text = redact_content(text, self._secrets)
+        if (excess := len(text) - max(0, self._room)) > 0:
+            start = (len(text) - excess) * 3 // 4
+            note = f"[truncated: {excess:,} characters left out]"
+            text = f"{text[:start]}\n{note}\n{text[start + excess :]}"
+        self._room -= len(text)
+        return clean_text(text)
 
 
-def _take_attachments(value: Any, config: Config) -> tuple[Any, list[Attachment]]:
+def _take_attachments(value: Any) -> tuple[Any, list[Any]]:
     """Bytes and Attachment objects, alone or in a list with text. A path is only ever text."""
     parts = value if isinstance(value, list | tuple) else [value]
-    attached = [
-        load_redacted(part, config.secrets) for part in parts if isinstance(part, _ATTACHABLE)
-    ]
-    rest = [part for part in parts if not isinstance(part, _ATTACHABLE)]
-    if not attached:
+    if not (attached := [part for part in parts if isinstance(part, _ATTACHABLE)]):
         return value, []
+    if len(attached) > _MAX_ATTACHMENTS:
+        raise ValueError(f"it holds more than {_MAX_ATTACHMENTS} attachments")
+    rest = [part for part in parts if not isinstance(part, _ATTACHABLE)]
     return "\n".join(rest) if all(isinstance(part, str) for part in rest) else rest, attached
 
 
-def _content(value: Any, provider: Provider, config: Config) -> Any:
-    room = config["max_tool_output"]
-    if isinstance(value, str):
-        return _fit(value, room, config)
-    if not provider.is_content(value):
-        from pydantic_core import to_jsonable_python
-
-        return _fit(json.dumps(to_jsonable_python(value), ensure_ascii=False), room, config)
-    blocks = redact_content(clean(value if isinstance(value, list) else [value]), config.secrets)
-    for block in blocks:
-        if "text" in block:
-            block["text"] = _fit(block["text"], room, config)
-            room = max(0, room - len(block["text"]))
-    if len(dumps(blocks)) > MAX_TOOL_RESULT_BYTES:
+def _check_size(size: int) -> None:
+    if size > MAX_TOOL_RESULT_BYTES:
         raise ValueError(f"it is larger than {MAX_TOOL_RESULT_BYTES // MIB} MiB")
-    return blocks
-
-
-def _fit(text: str, room: int, config: Config) -> str:
-    """Keep both ends: a log's verdict is usually its last line."""
-    text = redact_content(text, config.secrets)
-    if (excess := len(text) - min(room, MAX_TOOL_RESULT_BYTES // 4)) > 0:
-        start = (len(text) - excess) * 3 // 4
-        text = (
-            f"{text[:start]}\n[truncated: {excess:,} characters left out]\n{text[start + excess :]}"
-        )
-    return clean_text(text)

@@ -2,42 +2,40 @@
 
 from dataclasses import replace
 
+from turnkeep.agent import repeats
 from turnkeep.agent.calls import CallRunner
 from turnkeep.agent.compaction import Compactor
 from turnkeep.agent.exchange import Exchange
+from turnkeep.agent.limits import REPEATS_BEFORE_A_WARNING, LimitReached, check_limits
 from turnkeep.agent.open_calls import OpenCall, calls_of, open_calls
 from turnkeep.agent.opening import setup_change
 from turnkeep.agent.orders import Order
+from turnkeep.agent.output import Output
+from turnkeep.agent.questions import digest
+from turnkeep.agent.repeats import Repeats
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.tools import Toolbox
 from turnkeep.agent.views import Converter
-from turnkeep.core.events import Event, NoticeEvent, ToolCallEvent
+from turnkeep.core.errors import ProviderError
+from turnkeep.core.events import DiscardEvent, Event, NoticeEvent, ToolCallEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import copy
 from turnkeep.core.messages import OUTPUT_TOOL
+
+# What endpoints have refused to enforce, by their address, the model and the schema.
+_unenforceable: set[str] = set()
 
 
 class Rounds:
     def __init__(
         self, runtime: Runtime, exchange: Exchange, converter: Converter, order: Order
     ) -> None:
+        self._runtime = runtime
         self._exchange = exchange
         self._journal = exchange.journal
         self._converter = converter
-        self._output = output = order.output
-        self._tries_left: int = exchange.config["output_retries"]
-        self._cost_before = self._cost()  # A resume has a fresh allowance.
-        self._answers_by_tool = False
-        if output:
-            active = exchange.active
-            if any(each.can_enforce(output.schema, active.tags) for each in active.extensions):
-                exchange.features["output_schema"] = output.schema
-            else:
-                self._answers_by_tool = True
-                runtime = replace(
-                    runtime, tools=Toolbox([*runtime.tools.by_name.values(), output.tool()])
-                )
-        self._runtime = runtime
+        self._output = order.output
+        self._repeats = Repeats(self._journal.history, converter)
         self._runner = CallRunner(
             runtime,
             self._journal,
@@ -47,47 +45,106 @@ class Rounds:
             self._emit,
             exchange.trace,
         )
+        if order.output:
+            self._choose_route(order.output)
 
     async def run(self) -> None:
-        exchange, history = self._exchange, self._journal.history
+        exchange, journal = self._exchange, self._journal
         config, compactor = exchange.config, Compactor(exchange, self._converter)
         for words in exchange.active.ignored_settings(config):
             self._emit(NoticeEvent("setting", words))
-        if not await self._runner.settle(open_calls(history, self._converter)):
+        calls = open_calls(journal.history, self._converter)
+        if not await self._settle(calls):
             return
-        await self._journal.aappend(setup_change(self._runtime, history, config))
-        for _ in range(config["max_rounds"]):
-            entries = await exchange.request(
-                await compactor.near_the_limit(), compactor.after_too_long
-            )
-            if not await self._take(entries) or self._is_too_dear():
-                return
-        self._emit(
-            NoticeEvent("limit", f"Stopped after round {config['max_rounds']} (max_rounds).")
+        await journal.aappend(setup_change(self._runtime, journal.history, config))
+        try:
+            while await self._take(await self._request(compactor)):
+                pass
+        except LimitReached as stop:
+            for notice in stop.notices:
+                self._emit(notice)
+
+    def _choose_route(self, output: Output) -> None:
+        exchange, history = self._exchange, self._journal.history
+        active, tools = exchange.active, (history.setup or {}).get("tools", ())
+        self._route = digest([exchange.config.get("base_url"), active.model["id"], output.schema])
+        has_begun_by_tool = history.last_reply > history.last_prompt and any(
+            tool["name"] == OUTPUT_TOOL for tool in tools
         )
+        if (
+            not has_begun_by_tool
+            and self._route not in _unenforceable
+            and any(each.can_enforce(output.schema, active.tags) for each in active.extensions)
+        ):
+            exchange.features["output_schema"] = output.schema
+        else:
+            self._answer_by_tool(output)
+
+    def _answer_by_tool(self, output: Output) -> None:
+        tools = Toolbox([*self._runtime.tools.by_name.values(), output.tool()])
+        self._runtime = self._runner.runtime = replace(self._runtime, tools=tools)
+
+    async def _request(self, compactor: Compactor) -> list[Entry]:
+        exchange, journal = self._exchange, self._journal
+        check_limits(journal, exchange.config)
+        trial = await compactor.near_the_limit()
+        try:
+            return await exchange.request(trial, compactor.after_too_long)
+        except ProviderError as error:
+            # Whatever the wording, the schema may be the cause, and the other route loses nothing.
+            is_refusal = error.category == "invalid_request"
+            if not (self._output and is_refusal and exchange.features.pop("output_schema", None)):
+                raise
+            words = f"The request was refused, so the answer is asked for through {OUTPUT_TOOL}."
+            self._emit(NoticeEvent("recovery", words, error.to_dict()))
+        self._answer_by_tool(self._output)
+        await journal.aappend(setup_change(self._runtime, journal.history, exchange.config))
+        entries = await exchange.request(trial, compactor.after_too_long)
+        if len(entries) == len(trial) + 1:  # Nothing else had to change.
+            _unenforceable.add(self._route)
+        return entries
 
     async def _take(self, entries: list[Entry]) -> bool:
         """Store a reply and run its calls. Returns whether another request should follow."""
-        reply = entries[-1]
+        journal, reply = self._journal, entries[-1]
         # Without a tools extension, a reply's calls are not seen, and so not answered.
         calls = calls_of(reply, self._converter) if reply.meta.get("call_ids") else []
         if waiting := self._runner.holds(calls):
             reply.meta["waiting"] = waiting
-        problem = self._judge(reply, calls)
-        await self._journal.aappend(entries)
+        journal.totals = journal.totals.using("max_rounds")
+        if problem := self._judge(reply, calls):
+            journal.totals = journal.totals.using("output_retries")
+            if not calls:  # A call's own result tells the model.
+                is_native = "output_schema" in self._exchange.features
+                how = "Reply with the JSON alone." if is_native else f"Call {OUTPUT_TOOL}."
+                entries = [*entries, self._nudge(f"That is not a valid answer: {problem}. {how}")]
+        await journal.aappend(entries)
         for each in calls if self._exchange.reader else ():
             self._emit(ToolCallEvent(each.call.call_id, each.call.name, copy(each.call.input)))
+        if not await self._settle(calls):
+            return False
+        if problem:
+            self._emit(DiscardEvent())
+        return bool(problem) or (goes_on(reply) and bool(calls or reply.meta.get("continues")))
+
+    async def _settle(self, calls: list[OpenCall]) -> bool:
+        """False if the turn must pause."""
+        journal = self._journal
         if not await self._runner.settle(calls):
             return False
-        if problem is None:
-            return goes_on(reply) and bool(calls or reply.meta.get("continues"))
-        self._tries_left -= 1
-        if self._tries_left >= 0 and not calls:  # A call's own result has told the model already.
-            how = f"Call {OUTPUT_TOOL}." if self._answers_by_tool else "Reply with the JSON alone."
-            words = f"That is not a valid answer: {problem}. {how}"
-            native = self._converter.to_native({"role": "user", "content": words, "metadata": {}})
-            await self._journal.aappend([Entry("nudge", native)])
-        return self._tries_left >= 0
+        if journal.history.entries[-1].kind == "result":
+            if self._repeats.is_repeat(self._runtime.tools):
+                journal.totals = journal.totals.using("repeats")
+                if journal.totals.used["repeats"] == REPEATS_BEFORE_A_WARNING:
+                    await journal.aappend([self._nudge(repeats.WARNING)])
+            elif journal.totals.used.get("repeats"):
+                journal.totals = journal.totals.renewed(["repeats"])
+        return True
+
+    def _nudge(self, words: str) -> Entry:
+        return Entry(
+            "nudge", self._converter.to_native({"role": "user", "content": words, "metadata": {}})
+        )
 
     def _judge(self, reply: Entry, calls: list[OpenCall]) -> str | None:
         """What is wrong with the reply, if it is a try at structured output worth another."""
@@ -105,16 +162,6 @@ class Rounds:
             return str(error)
         meta["final"] = not meta.get("waiting")
         return None
-
-    def _is_too_dear(self) -> bool:
-        limit = self._exchange.config["max_cost"]
-        if limit is None or (cost := self._cost() - self._cost_before) < limit:
-            return False
-        self._emit(NoticeEvent("limit", f"Stopped at a cost of ${cost:.4f} (max_cost)."))
-        return True
-
-    def _cost(self) -> float:
-        return self._journal.history.usage("turn_usage").cost or 0.0
 
     def _emit(self, event: Event) -> None:
         if self._exchange.reader:

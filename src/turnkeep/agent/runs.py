@@ -12,7 +12,7 @@ from typing import Any
 from turnkeep.agent.sync_loop import shut_down_loops
 from turnkeep.core.errors import ConfigError, ProviderRequestCancelled
 from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.threads import to_the_end
+from turnkeep.core.threads import running_loop, to_the_end
 
 _EXIT_SECONDS = 3
 
@@ -61,7 +61,7 @@ class Run:
             # A loop that shuts down cancels tasks that have not taken their first step.
             self._task.add_done_callback(lambda _: end(None, asyncio.CancelledError()))
 
-        if asyncio._get_running_loop() is self.loop:
+        if running_loop() is self.loop:
             self.loop.call_soon(spawn)  # The other way costs three system calls.
         else:
             self.loop.call_soon_threadsafe(spawn)
@@ -83,7 +83,7 @@ class Run:
 
     def can_end_while_blocking(self) -> bool:
         """Whether it can end while this thread waits."""
-        return self.loop.is_running() and asyncio._get_running_loop() is not self.loop
+        return self.loop.is_running() and running_loop() is not self.loop
 
     async def over(self) -> None:
         """Wait until it is over, however it ends."""

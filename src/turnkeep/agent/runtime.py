@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnkeep.agent import config_file
@@ -16,6 +16,7 @@ from turnkeep.core.jsonio import Json, clean
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.plugins import Extension, Provider, RequestState
 from turnkeep.core.registry import Registry
+from turnkeep.core.secrets import Secret, environment_secrets
 from turnkeep.local import PROFILE as LOCAL_PROFILE
 from turnkeep.store.store import Store
 
@@ -47,6 +48,27 @@ class Runtime:
                 "or call session() with no id for one in memory."
             )
         return self.store
+
+    def without(self, keys: set[str]) -> "Runtime":
+        """With these settings unset, and with them whatever was meant for a URL among them."""
+        if not keys:
+            return self
+        settings = self.registry.schema.settings
+        levels = []
+        url_is_gone: set[str] = set()
+        for level in (*self.file_levels, *self.agent_levels):
+            url_is_gone |= {key for key in keys if level.values.get(key) is not None}
+            gone = keys | {key for key, each in settings.items() if each.bound_to in url_is_gone}
+            kept = {key: value for key, value in level.values.items() if key not in gone}
+            levels.append(level._replace(values=kept, unused=[*level.unused, level.values]))
+        count = len(self.file_levels)
+        return replace(self, file_levels=levels[:count], agent_levels=levels[count:])
+
+    def secrets(self, config: Config) -> list[Secret]:
+        """All that a tool could come upon. The longest first, as one may hold another."""
+        of_the_store = self.store.database.secrets if self.store else ()
+        found = [*config.secrets, *of_the_store, *environment_secrets()]
+        return sorted(found, key=lambda each: -len(each.reveal()))
 
     def levels(self, preset: str | None = None) -> list[Level]:
         """Everything below a session's overrides."""

@@ -144,7 +144,8 @@ class Session:
 
     @property
     def usage(self) -> Usage:
-        return self._history().usage("session_usage")
+        self._history()
+        return self._journal.totals.session
 
     @property
     def assets(self) -> Assets:

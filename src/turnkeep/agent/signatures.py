@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 import types
 import typing
@@ -10,17 +11,23 @@ from typing import Any
 
 import docstring_parser
 import pydantic
+import pydantic_core
 import typing_extensions
+from anyascii import anyascii
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from turnkeep.agent.arguments import mended
 from turnkeep.core.jsonio import Json, dumps
 
 _Parameter = inspect.Parameter
+_MAX_MENDS = 5
 
 
 class Untitled(GenerateJsonSchema):
     """Titles repeat the names, and are paid for in every request."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -29,7 +36,10 @@ class Untitled(GenerateJsonSchema):
 class Signature:
     """Raises whatever the annotations raise; `Tool` words that for the user."""
 
-    def __init__(self, function: Callable[..., Any], context_type: type) -> None:
+    def __init__(
+        self, function: Callable[..., Any], context_type: type, *, is_described: bool
+    ) -> None:
+        """With `is_described`, the tool has a schema of its own, and no type need resolve."""
         documented = function.func if isinstance(function, functools.partial) else function
         # What a partial binds is the program's choice, so the model must not see or replace it.
         bound = function.keywords if isinstance(function, functools.partial) else {}
@@ -37,9 +47,9 @@ class Signature:
         lines = (inspect.getdoc(documented) or "").splitlines()
         docstring = docstring_parser.parse("\n".join(line.rstrip() for line in lines))
         described = {each.arg_name: each.description for each in docstring.params}
-        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
 
-        self.name: str = getattr(documented, "__name__", type(documented).__name__)
+        self.name = anyascii(getattr(documented, "__name__", type(documented).__name__))
         self.description = (docstring.description or "").strip()
         self._parameters = [
             each
@@ -47,17 +57,23 @@ class Signature:
             if each.name not in bound
             and each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
         ]
+        names = _Names(documented)
         self._context_names = {
-            each.name for each in self._parameters if _mentions(each.annotation, context_type)
+            each.name for each in self._parameters if _is_context(each, context_type, names)
         }
-        # Fields go by aliases, since `_id`, `json` and `schema` are fine names for a parameter.
-        fields: dict[str, Any] = {
-            f"field_{each.name}": _field(each, described.get(each.name))
+        offered = [
+            resolved
             for each in self._parameters
             if each.name not in self._context_names
+            and (resolved := _resolved(each, names, is_described=is_described))
+        ]
+        self._has_default = {each.name: each.default is not _Parameter.empty for each in offered}
+        # Fields go by aliases, since `_id`, `json` and `schema` are fine names for a parameter.
+        fields: dict[str, Any] = {
+            f"field_{each.name}": _field(each, described.get(each.name)) for each in offered
         }
         takes_any = any(each.kind is _Parameter.VAR_KEYWORD for each in parameters)
-        self._reserved = {*bound, *self._context_names}
+        self._reserved = {*bound, *(each.name for each in self._parameters)} - {*self._has_default}
         config = pydantic.ConfigDict(extra="allow" if takes_any else "forbid")
         self._model = pydantic.create_model("Arguments", __config__=config, **fields)
 
@@ -74,7 +90,7 @@ class Signature:
         for each in self._parameters:
             if each.name in self._context_names:
                 value = context
-            elif each.name not in arguments and _has_plain_default(each):
+            elif f"field_{each.name}" not in checked.model_fields_set and _has_plain_default(each):
                 value = each.default  # pydantic's is a copy, and a tool may write to its default.
             else:
                 value = getattr(checked, f"field_{each.name}")
@@ -90,10 +106,73 @@ class Signature:
 
     def _validate(self, arguments: Json) -> Any:
         """By JSON's rules, under which even a strict model takes a string for a date."""
-        try:
-            return self._model.model_validate_json(dumps(arguments))
-        except pydantic.ValidationError as error:
-            raise ValueError(explain(error)) from None
+        first_problem = None
+        for _ in range(_MAX_MENDS):
+            try:
+                return self._model.model_validate_json(dumps(arguments))
+            except pydantic.ValidationError as error:
+                first_problem = first_problem or explain(error)
+                better = mended(arguments, error.errors(include_url=False), self._has_default)
+            if better == arguments:
+                break
+            arguments = better
+        raise ValueError(f"{first_problem}. It takes: {', '.join(self._has_default) or 'nothing'}")
+
+
+class _Names(dict[str, Any]):
+    """What a postponed annotation may name. Those of a nested function live in a frame."""
+
+    def __init__(self, function: Any) -> None:
+        function = inspect.unwrap(function)
+        module = sys.modules.get(getattr(function, "__module__", None) or "")
+        self.globals: Json = getattr(function, "__globals__", None) or getattr(
+            module, "__dict__", {}
+        )
+        if owner := getattr(function, "__self__", None):
+            self.update(vars(owner if isinstance(owner, type) else type(owner)))
+            for name in [name for name, value in self.items() if not isinstance(value, type)]:
+                del self[name]
+        home, frame = getattr(function, "__qualname__", ""), inspect.currentframe()
+        while frame:
+            if home.startswith(f"{frame.f_code.co_qualname}.<locals>."):
+                self.update({**frame.f_locals, **self})
+            frame = frame.f_back
+
+    def resolve(self, annotation: Any) -> Any:
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        return typing.get_type_hints(holder, self.globals, self, include_extras=True)["it"]
+
+
+def _is_context(parameter: _Parameter, context_type: type, names: _Names) -> bool:
+    try:
+        return _mentions(names.resolve(parameter.annotation), context_type)
+    except Exception:  # What it holds, or it itself, may be imported for type checkers alone.
+        return bool(re.search(rf"\b{context_type.__name__}\b", str(parameter.annotation)))
+
+
+def _resolved(parameter: _Parameter, names: _Names, *, is_described: bool) -> _Parameter | None:
+    """None for an option that no model could give, such as `client: Client | None = None`."""
+    if parameter.annotation is _Parameter.empty:
+        is_data = not _has_plain_default(parameter) or _is_data(parameter.default)
+        return parameter if is_data or is_described else None
+    try:
+        annotation = checkable(names.resolve(parameter.annotation))
+        pydantic.TypeAdapter(annotation).json_schema(schema_generator=Untitled)
+    except Exception as error:
+        if is_described:
+            return parameter.replace(annotation=Any)
+        if _has_plain_default(parameter):
+            return None
+        raise ValueError(f"its parameter {parameter.name}: {error}") from None
+    return parameter.replace(annotation=annotation)
+
+
+def _is_data(value: Any) -> bool:
+    try:
+        pydantic_core.to_jsonable_python(value)
+    except ValueError:
+        return type(value) is object  # A mark for "not given".
+    return True
 
 
 def checkable(annotation: Any) -> Any:
@@ -137,9 +216,7 @@ def _has_plain_default(parameter: _Parameter) -> bool:
 
 
 def _field(parameter: _Parameter, description: str | None) -> tuple[Any, Any]:
-    annotation = (
-        Any if parameter.annotation is _Parameter.empty else checkable(parameter.annotation)
-    )
+    annotation = Any if parameter.annotation is _Parameter.empty else parameter.annotation
     if isinstance(parameter.default, FieldInfo):
         annotation = typing.Annotated[annotation, parameter.default]
     details: Json = {"description": description} if description else {}

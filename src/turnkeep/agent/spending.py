@@ -9,15 +9,16 @@ from typing import Literal, get_args
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.jsonio import Json
 from turnkeep.core.usage import Usage
+from turnkeep.store.sessions import Owner
 from turnkeep.store.store import Store
 
-Grouping = Literal["day", "model", "session"]
+Grouping = Literal["day", "model", "session", "owner"]
 Moment = date | datetime | str
 
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """The sum for one day, model or session. `key` is None where that is no longer known."""
+    """The sum for one day, model, session or owner. `key` is None where that is no longer known."""
 
     key: str | None
     replies: int = 0
@@ -50,7 +51,7 @@ def summarize(
     by: Grouping = "day",
     since: Moment | None = None,
     until: Moment | None = None,
-    owner: str | None = None,
+    owner: Owner = ...,
 ) -> list[Spending]:
     """Local days in order, or the dearest first. A date as `until` includes that whole day."""
     if by not in (groupings := get_args(Grouping)):
@@ -59,10 +60,10 @@ def summarize(
     if start is not None and end is not None and start >= end:
         raise ConfigError("since is later than until. Swap them.")
     sums: dict[str | None, Spending] = {}
-    rows = store.usage("time" if by == "day" else by, since=start, until=end, owner=owner)
-    for key, replies, priced, *counts in rows:
+    rows = store.usage("time" if by == "day" else by, start, end, owner)
+    for key, replies, priced, usage in rows:
         key = date.fromtimestamp(key).isoformat() if by == "day" else key
-        found = Spending(key, replies, replies - priced, Usage(*counts))
+        found = Spending(key, replies, replies - priced, usage)
         sums[key] = sums[key] + found if key in sums else found
     by_name = sorted(sums.values(), key=lambda each: each.key or "")
     return by_name if by == "day" else sorted(by_name, key=_weight, reverse=True)

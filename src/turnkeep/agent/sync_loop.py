@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.threads import in_thread
+from turnkeep.core.threads import in_thread, running_loop
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class _Loops:
 
     def get(self) -> asyncio.AbstractEventLoop:
         """An async tool that calls the sync API blocks its own loop, so it gets the next one."""
-        running = asyncio._get_running_loop()
+        running = running_loop()
         with self._lock:
             depth = self._loops.index(running) + 1 if running in self._loops else 0
             if depth == len(self._loops):

@@ -61,10 +61,11 @@ class _Spans(Trace):
         self._config, self._journal, self._converter = config, journal, converter
         self._request_id = request_id
         self._spent = Usage()
+        self._platform = converter.provider.origin(config).get("platform", config["provider"])
 
     async def turn(self, work: Awaitable[T]) -> T:
         about = {
-            "gen_ai.provider.name": self._config["provider"],
+            "gen_ai.provider.name": self._platform,
             "gen_ai.request.model": self._config.get("model"),
             "turnkeep.request_id": self._request_id,
         }
@@ -82,7 +83,7 @@ class _Spans(Trace):
     ) -> list[Entry]:
         url, history = urlsplit(config.get("base_url") or ""), self._journal.history
         about = {
-            "gen_ai.provider.name": config["provider"],
+            "gen_ai.provider.name": self._platform,
             "gen_ai.request.model": model,
             "gen_ai.request.max_tokens": config.get("max_tokens"),
             "gen_ai.request.stream": config.get("streaming"),

@@ -47,10 +47,12 @@ class Tool:
         timeout: float | None = None,
         approval: bool | Callable[[ToolCall], bool] = False,
         strict: bool = False,
+        polled: bool = False,
     ) -> None:
         """With `strict`, an endpoint that can will hold the arguments to the schema."""
         self.fn = fn
         self.strict = strict
+        self.polled = polled
         self.sequential = sequential
         self.timeout = timeout
         self.approval = approval
@@ -100,7 +102,7 @@ class Tool:
         if not callable(fn):
             raise ConfigError(f"A tool is a function or a Tool, not a {type(fn).__name__}.")
         try:
-            self._signature = Signature(fn, ToolContext)
+            self._signature = Signature(fn, ToolContext, is_described=not infer_schema)
             if infer_schema:
                 self.input_schema = self._signature.schema()
         except Exception as error:

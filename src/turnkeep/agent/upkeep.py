@@ -9,7 +9,6 @@ from turnkeep.agent.orders import Order
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.history import Entry
-from turnkeep.core.usage import Usage
 
 
 async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
@@ -19,9 +18,10 @@ async def compact(runtime: Runtime, journal: Journal, run: Run) -> str | None:
         converter = runtime.converter(journal.row.overrides)
         converter.provider.check_ready(config := runtime.config(journal.row.overrides))
         exchange = await Exchange.open(runtime, journal, config, run.request_id, None)
+        exchange.is_turn = False
         if (summary := await Compactor(exchange, converter).summary()) is None:
             return None
-        total = journal.history.usage("session_usage") + Usage.from_dict(summary["usage"])
+        total = journal.totals.session
         entry = Entry("amendment", meta=summary | {"session_usage": total.known()})
         await journal.aappend([entry])
         return str(summary["text"])

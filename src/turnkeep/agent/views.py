@@ -13,6 +13,7 @@ from turnkeep.core.plugins import Extension, Provider
 from turnkeep.core.usage import Usage
 
 _NATIVE_KINDS = frozenset({"prompt", "nudge", "system", "reply", "result"})
+_USAGE_KEYS = ("usage", "turn_usage", "session_usage")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +42,20 @@ class Converter:
             extension.to_native(message, native)
         return native
 
+    def read_asset(self, entry: Entry, asset_id: str) -> bytes | None:
+        found = (extension.read_asset(entry.native, asset_id) for extension in self.extensions)
+        return next((data for data in found if data is not None), None)
+
     def from_native(self, native: Native) -> Message:
         native = copy(native)
         message = self.provider.from_native(native)
         for extension in self.extensions:
             extension.from_native(native, message)
+        if "usage" in (meta := native["_metadata"]):
+            usages = {key: Usage.from_dict(meta[key]) for key in _USAGE_KEYS}
+            message["metadata"] |= {key: usage.to_dict() for key, usage in usages.items()}
+            message["metadata"]["usage_line"] = str(usages["usage"])
+            message["metadata"]["context_window"] = meta.get("context_window")
         return message
 
 
@@ -116,6 +126,8 @@ def reply(entries: Sequence[Entry], converter: Converter, start: int) -> Reply[A
     """The turn that runs from `start` to the end of `entries`."""
     added = messages(entries, converter, start)
     replies = [m for m in added if m["role"] == "assistant" and "partial" not in m["metadata"]]
+    if not replies:  # It stopped at a limit first.
+        return Reply("", "", "other", Usage(), added)
     final = replies[-1]["metadata"]
     # An answer that the model paused in comes as several messages.
     first = len(replies) - 1

@@ -1,7 +1,7 @@
 """Levels of settings, and the one place where they become the configuration in force."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Annotated, Any, NamedTuple
@@ -16,7 +16,13 @@ from turnkeep.core.settings import Amount, Count, Name, Positive, Setting
 
 HOST_SETTINGS = (
     Setting("provider", Name, "The provider plugin.", "anthropic", trusted=True),
-    Setting("preset", Name, "A preset of config.toml, in place of the agent's.", trusted=True),
+    Setting(
+        "preset",
+        Name,
+        "A preset of config.toml, in place of the agent's.",
+        trusted=True,
+        operational=True,
+    ),
     Setting(
         "local",
         bool,
@@ -26,7 +32,14 @@ HOST_SETTINGS = (
         displaces=("model",),
     ),
     Setting("disabled_extensions", list[str], "Extensions to leave out, by name.", ()),
-    Setting("max_rounds", Positive, "Tool rounds in one turn.", 250, label="Tool rounds"),
+    Setting(
+        "max_rounds",
+        Positive,
+        "Tool rounds in one turn.",
+        250,
+        label="Tool rounds",
+        operational=True,
+    ),
     Setting(
         "max_tool_output",
         Positive,
@@ -39,28 +52,41 @@ HOST_SETTINGS = (
         Amount,
         "Dollars after which a turn makes no further request.",
         label="Cost limit",
+        operational=True,
     ),
-    Setting("output_retries", Count, "Further tries at a valid structured answer.", 2),
+    Setting(
+        "output_retries", Count, "Further tries at a valid structured answer.", 2, operational=True
+    ),
     Setting(
         "auto_compact",
         bool,
         "Whether old turns are summarized when the window is nearly full.",
         True,
         label="Automatic compaction",
+        operational=True,
     ),
     Setting(
         "compact_at",
         Annotated[float, Meta(gt=0, le=1)],
         "How full the window may get before that.",
         0.8,
+        operational=True,
     ),
-    Setting("telemetry", bool, "Whether OpenTelemetry spans are made.", False, trusted=True),
+    Setting(
+        "telemetry",
+        bool,
+        "Whether OpenTelemetry spans are made.",
+        False,
+        trusted=True,
+        operational=True,
+    ),
     Setting(
         "telemetry_content",
         bool,
         "Whether spans hold prompts, answers and tool data.",
         False,
         trusted=True,
+        operational=True,
     ),
     Setting(
         "tool_choice",
@@ -75,6 +101,8 @@ class Level(NamedTuple):
 
     source: str
     values: Mapping[str, Any]
+    unused: Sequence[Mapping[str, Any]] = ()
+    """Unchecked tables of the same source that are not in force. Their keys are secret too."""
 
 
 class Config(dict[str, Any]):
@@ -137,15 +165,19 @@ class Schema:
                 s for s, key, url in settings_with_urls if _origin(url) == _origin(config[key])
             ]
             self._apply(config, level, at_home)
-        config.other_secrets = [
-            Secret(os.environ.get(level.values[s.key], "").strip())
-            if s.names_secret
-            else level.values[s.key]
-            for level, settings in given
-            for s in settings
-            if s.secret or s.names_secret
-        ]
+        tables = [table for level in levels for table in (level.values, *level.unused)]
+        config.other_secrets = [secret for table in tables for secret in self._secrets_in(table)]
         return config
+
+    def _secrets_in(self, table: Mapping[str, Any]) -> Iterator[Secret]:
+        for key, value in table.items():
+            setting = self.settings.get(key)
+            if isinstance(value, Secret):
+                yield value
+            elif isinstance(value, str) and (
+                setting.names_secret if setting else key[-4:] == "_env"
+            ):
+                yield Secret(os.environ.get(value, "").strip())
 
     def revise(self, below: Sequence[Level], stored: Json, changes: Json) -> Json:
         """A session's overrides after `changes`, in which None removes one."""

@@ -87,6 +87,13 @@ class NoticeEvent(_Event):
 
 
 @dataclass(slots=True)
+class DiscardEvent(_Event):
+    """What this round has streamed is void, and the model is asked again."""
+
+    type: ClassVar[Literal["discard"]] = "discard"
+
+
+@dataclass(slots=True)
 class DoneEvent(_Event):
     """The last event of a turn that did not raise."""
 
@@ -104,6 +111,7 @@ Event = (
     | ToolCallEvent
     | ToolResultEvent
     | NoticeEvent
+    | DiscardEvent
     | DoneEvent
 )
 Emit = Callable[[Event], object]

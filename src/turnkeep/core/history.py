@@ -39,6 +39,9 @@ Kind = Literal[
 ]
 
 
+Status = Literal["idle", "queued", "running", "waiting", "interrupted", "stopped", "failed"]
+
+
 def new_id() -> str:
     """Unique, and sorted by time, which keeps a store's index compact."""
     return f"{time.time_ns() // 1000:014x}{os.urandom(6).hex()}"
@@ -95,6 +98,19 @@ class History:
             return True
         meta = self.reply.meta
         return bool((meta.get("call_ids") and not meta.get("final")) or meta.get("continues"))
+
+    @property
+    def status(self) -> Status:
+        """As far as the entries show it, when nobody is writing."""
+        if self.last_prompt < 0 or not self.needs_reply:
+            return "idle"
+        since = self.unanswered
+        if since and since[-1].kind == "failure":
+            return "failed" if since[-1].meta["stop_reason"] == "error" else "stopped"
+        held = self.reply.meta.get("waiting", ()) if self.reply else ()
+        begun = {each.meta["call_id"] for each in since if each.kind in ("result", "started")}
+        is_paused = self.last_reply > self.last_prompt and not begun.issuperset(held)
+        return "waiting" if is_paused else "interrupted"
 
     def position(self, entry_id: str) -> int:
         """-1 for an entry that is not on this branch."""

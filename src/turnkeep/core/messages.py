@@ -92,4 +92,9 @@ def as_text(content: Any) -> str:
     """A message's content. What is not text, such as an image, is shown by its type."""
     if isinstance(content, str):
         return content
-    return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
+    return "\n".join(map(_part_as_text, content))
+
+
+def _part_as_text(part: Json) -> str:
+    inner = part.get("text") or part.get("content")
+    return as_text(inner) if inner and isinstance(inner, str | list) else f"[{part.get('type')}]"

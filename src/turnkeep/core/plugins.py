@@ -5,8 +5,8 @@ One instance serves every request of an agent, so whatever belongs to a request 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from turnkeep.core import ui
 from turnkeep.core.config import Config
@@ -18,6 +18,7 @@ from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.services import BatchService, FileService
 from turnkeep.core.settings import Setting
+from turnkeep.core.usage import Usage
 
 Model = Json
 """A model descriptor. It has an `id`, and `tags` if anything is known of its capabilities."""
@@ -30,6 +31,19 @@ class Request(TypedDict):
     headers: dict[str, str]
     betas: list[str]
     timeout: float
+
+
+class BrokenTry(NamedTuple):
+    raw_usage: Json | None
+    output_size: int
+    """How many characters had arrived."""
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """Of a try that ended before its reply began. Refusals and failures to connect are free."""
+    if isinstance(error, ProviderError):
+        return error.category == "timeout" and error.status is None
+    return not isinstance(error, Exception)
 
 
 class RequestState(TypedDict):
@@ -51,6 +65,8 @@ class RequestState(TypedDict):
     accumulator: Native
     """The reply. What is left in `content` and `_metadata` after `finalize` is stored."""
     raw_usage: Json | None
+    broken: list[BrokenTry]
+    """The provider adds each try that may be billed, though it gave no reply."""
     notices: list[NoticeEvent]
     features: Json
     """Normalized state of each feature, by name, for this request."""
@@ -95,12 +111,19 @@ class Plugin:
     def prepare(self, state: RequestState) -> None:
         """Shape the request. Raise ConfigError for one that the model would refuse."""
 
+    def account(self, state: RequestState, usage: Usage) -> Usage:
+        """Add what this plugin knows of one try's usage, from `raw_usage` if there is any.
+
+        A try that broke off comes with the host's estimate, which stands for what is not known.
+        """
+        return usage
+
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
         """An amendment under which the failed request is worth sending again.
 
         It has a `type`, and a `notice` for the user. It is stored only if that request gets a
         reply, and not even then if it has `"lasting": False`. One that lasts gets `made_at`, the
-        id of the latest entry.
+        id of the latest entry. With `"instead": True`, it replaces the guesses made before it.
         """
         return None
 
@@ -175,6 +198,9 @@ class Provider(Plugin, ABC):
     @abstractmethod
     def is_content(self, value: Any) -> bool:
         """Whether a tool's return value is native content, and not data to write as JSON."""
+
+    def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
+        """Pass each text in a tool's native content through `cut`, in place."""
 
     @abstractmethod
     def to_native(self, message: Message) -> Native: ...

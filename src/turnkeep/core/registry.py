@@ -1,5 +1,6 @@
 """The plugins of one agent, and which of them are active for a request."""
 
+import inspect
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,8 +19,18 @@ log = logging.getLogger("turnkeep")
 
 
 def _checked(given: Any) -> Any:
-    if not issubclass(given if isinstance(given, type) else type(given), Plugin):
+    kind = given if isinstance(given, type) else type(given)
+    if not issubclass(kind, Plugin):
         raise ConfigError(f"A plugin is a Provider or an Extension, not {given!r:.80}.")
+    contract = Provider if issubclass(kind, Provider) else Extension
+    for name, declared in inspect.getmembers(contract, inspect.isfunction):
+        hook, wants_async = getattr(kind, name, declared), inspect.iscoroutinefunction(declared)
+        is_async = inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook)
+        # A hook that is called for its effect has none if it only makes a generator.
+        is_inert = inspect.isgeneratorfunction(hook) and not declared.__annotations__["return"]
+        if is_async != wants_async or is_inert:
+            how = "async def" if wants_async else "a plain def, with no yield"
+            raise ConfigError(f"{kind.__name__}.{name} would never run. Write it as {how}.")
     return given
 
 

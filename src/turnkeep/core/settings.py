@@ -38,6 +38,8 @@ class Setting:
     """The value is the name of an environment variable that holds a secret."""
     trusted: bool = False
     """The value decides where requests or credentials go, so an import drops it."""
+    operational: bool = False
+    """It has no bearing on what a model answers, so changing it voids no stored answer."""
     bound_to: str | None = None
     """The key of a URL. The value holds only for the origin in force where it was set."""
     displaces: tuple[str, ...] = ()

@@ -46,11 +46,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 
 
-def checked_name(value: object, what: str) -> str:
+def checked_name(value: object, what: str, longest: int = 200) -> str:
     """For what is stored as a key: no database takes every character."""
-    if isinstance(value, str) and 0 < len(value) <= 200 and value.isprintable():
+    if isinstance(value, str) and 0 < len(value) <= longest and value.isprintable():
         return value
-    raise ConfigError(f"{what} must be a string of 1 to 200 printable characters.")
+    raise ConfigError(f"{what} must be a string of 1 to {longest} printable characters.")
 
 
 def one_line(text: str, width: int) -> str:

@@ -113,6 +113,13 @@ async def to_the_end(future: "asyncio.Future[T]") -> T:
             task.cancel()
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def is_cancelling() -> bool:
     task = asyncio.current_task()
     return bool(task and task.cancelling())

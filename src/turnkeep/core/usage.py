@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 from turnkeep.core.jsonio import Json
 
@@ -19,6 +19,8 @@ class Usage:
     cache_write_1h_tokens: int | None = None
     seconds: float | None = None
     cost: float | None = None
+    estimated: bool = False
+    """Part of it is turnkeep's own estimate, as for a reply that broke off."""
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -33,22 +35,28 @@ class Usage:
             return None
         return self.input_tokens + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
 
+    @property
+    def total_tokens(self) -> int | None:
+        return self.prompt_tokens and self.prompt_tokens + (self.output_tokens or 0)
+
     @classmethod
     def from_dict(cls, values: Json | None) -> Self:
-        return cls(*map((values or {}).get, _FIELDS))
+        given = values or {}
+        numbers: list[Any] = [*map(given.get, _FIELDS), bool(given.get("estimated"))]
+        return cls(*numbers)
 
     def to_dict(self) -> Json:
-        return dict(
-            zip(_FIELDS, _values(self), strict=True), tokens_per_second=self.tokens_per_second
-        )
+        return dict.fromkeys(_FIELDS) | {"tokens_per_second": self.tokens_per_second} | self.known()
 
     def known(self) -> Json:
         """The short form that is stored."""
-        return {name: v for name, v in zip(_FIELDS, _values(self), strict=True) if v is not None}
+        known = {name: v for name, v in zip(_FIELDS, _values(self), strict=True) if v is not None}
+        return known | {"estimated": True} if self.estimated else known
 
     def __add__(self, other: "Usage") -> "Usage":
         pairs = zip(_values(self), _values(other), strict=True)
-        return Usage(*[b if a is None else a if b is None else a + b for a, b in pairs])
+        sums: list[Any] = [b if a is None else a if b is None else a + b for a, b in pairs]
+        return Usage(*[*sums, self.estimated or other.estimated])
 
     def __str__(self) -> str:
         """One line, such as `1,204 in · 87 out · 900 cache read · 1.9 s · 46 tok/s`."""
@@ -66,8 +74,8 @@ class Usage:
         shown = [form.format(value) for value, form in parts if value is not None]
         if self.input_tokens is None and self.output_tokens is None:
             shown.insert(0, "tokens unknown")
-        return " · ".join(shown)
+        return " · ".join([*shown, "partly estimated"] if self.estimated else shown)
 
 
-_FIELDS = tuple(field.name for field in fields(Usage))
+_FIELDS = tuple(field.name for field in fields(Usage) if field.name != "estimated")
 _values = attrgetter(*_FIELDS)

@@ -49,7 +49,7 @@ class Claims:
         self._watch(claim)
         now, me = self._database.now, holders.this_process()
         other = sql.execute(
-            f"SELECT token, holder, expires < {now} FROM turnkeep_claims WHERE session = ?",
+            f"SELECT token, holder, NOT {is_live(now)} FROM turnkeep_claims WHERE session = ?",
             (claim.session_key,),
         ).fetchone()
         if other:
@@ -77,9 +77,15 @@ class Claims:
                 f"Another writer took over session {claim.session_id!r} while this one was stalled."
             )
 
-    def releasing(self, claim: Claim) -> Steps[None]:
+    def releasing(self, claim: Claim, last: Callable[[Sql], object] | None = None) -> Steps[None]:
+        """`last` is done in the same transaction, if the claim still holds."""
+
+        def work(sql: Sql) -> None:
+            if _drop(sql, claim.session_key, claim.token) and last:
+                last(sql)
+
         try:
-            yield Step(lambda sql: _drop(sql, claim.session_key, claim.token), durable=False)
+            yield Step(work, durable=False)
         except StoreError as error:
             log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
         finally:
@@ -95,7 +101,7 @@ class Claims:
         database = self._database
         statement = (
             "UPDATE turnkeep_claims SET cancelled = 1"
-            f" WHERE request_id = ? AND expires > {database.now}"
+            f" WHERE request_id = ? AND {is_live(database.now)}"
         )
         return database.exists() and database.write(
             lambda sql: sql.execute(statement, (_stored(request_id),)).rowcount > 0
@@ -144,8 +150,14 @@ class Claims:
                 )
 
 
-def _drop(sql: Sql, session_key: str, token: str) -> None:
-    sql.execute("DELETE FROM turnkeep_claims WHERE session = ? AND token = ?", (session_key, token))
+def is_live(now: str) -> str:
+    """SQL. A lease that ends far ahead was given on another clock, as before a reboot."""
+    return f"(expires - {now} BETWEEN 0 AND 3600)"
+
+
+def _drop(sql: Sql, session_key: str, token: str) -> bool:
+    statement = "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?"
+    return sql.execute(statement, (session_key, token)).rowcount > 0
 
 
 def _stored(request_id: str | None) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from turnkeep.core.errors import StoreError
 from turnkeep.core.interrupts import Uninterrupted
+from turnkeep.core.secrets import Secret
 
 T = TypeVar("T")
 
@@ -38,11 +39,15 @@ class Interrupted(StoreError):
     retryable = True
 
 
+class Silent(Interrupted):
+    """The server gave no answer in time. Another try would only wait as long again."""
+
+
 class Database(ABC):
     """Connects and migrates on first use, and turns every failure into a StoreError."""
 
     now: ClassVar[str]
-    """SQL for the database's own clock in seconds, so that workers' clocks need not agree."""
+    """SQL for seconds on a clock that all workers share. Only differences mean anything."""
     holding: ClassVar[str]
     """The end of a SELECT whose rows no other writer may change until the commit."""
     has_word: ClassVar[str]
@@ -51,6 +56,9 @@ class Database(ABC):
     """How many transactions can usefully run at once."""
     most_grouped: ClassVar[int] = 1
     """How many transactions may be joined into one. More than 1 only with one connection."""
+
+    secrets: Sequence[Secret] = ()
+    """What its address holds that no model may see."""
 
     _down_since: float | None = None
 
@@ -75,6 +83,8 @@ class Database(ABC):
             try:
                 with Uninterrupted(), self.transaction(write=write, durable=durable) as sql:
                     value = work(sql)
+            except Silent:
+                raise
             except Interrupted:
                 since = self._down_since = self._down_since or time.monotonic()
                 if not is_first:
@@ -85,6 +95,9 @@ class Database(ABC):
             else:
                 self._down_since = None
                 return value
+
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise for a store in which even what is not durable would never arrive."""
 
     @abstractmethod
     def exists(self) -> bool:
@@ -99,8 +112,11 @@ class Database(ABC):
         """Keep out other writers that lock any of these names, until this transaction ends."""
 
     @abstractmethod
-    def word_query(self, word: str, *, prefix: bool) -> str:
-        """The parameter of `has_word`. The word holds no ASCII but letters and digits."""
+    def word_query(self, spellings: Sequence[Sequence[str]]) -> str:
+        """The parameter of `has_word`: all the words of any one spelling.
+
+        Each is a prefix, unless it is a number, and holds no ASCII but letters and digits.
+        """
 
     @abstractmethod
     def scrub(self) -> None:
@@ -128,12 +144,14 @@ def batches(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
         yield ", ".join("?" * len(batch)), batch
 
 
-def insert_rows(sql: Sql, into: str, rows: Sequence[Sequence[Any]]) -> None:
+def insert_rows(sql: Sql, into: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         batch = rows[start : start + _ROWS_AT_ONCE]
-        sql.execute(_insertion(into, len(batch[0]), len(batch)), [*chain.from_iterable(batch)])
+        statement = _insertion(into, len(batch[0]), len(batch), ending)
+        sql.execute(statement, [*chain.from_iterable(batch)])
 
 
 @cache
-def _insertion(into: str, columns: int, rows: int) -> str:
-    return f"INSERT INTO {into} VALUES " + ", ".join([f"({', '.join('?' * columns)})"] * rows)
+def _insertion(into: str, columns: int, rows: int, ending: str) -> str:
+    values = ", ".join([f"({', '.join('?' * columns)})"] * rows)
+    return f"INSERT INTO {into} VALUES {values} {ending}"

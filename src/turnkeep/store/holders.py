@@ -13,7 +13,12 @@ def this_process() -> str:
 
 @cache
 def _describe(pid: int) -> str:
-    return f"{pid} {psutil.Process(pid).create_time():.2f} {socket.gethostname()}"
+    return f"{pid} {_started(psutil.Process(pid)):.2f} {socket.gethostname()}"
+
+
+def _started(process: psutil.Process) -> float:
+    """Seconds after the machine's start. Unlike a time of day, no step of the clock moves it."""
+    return process.create_time() - psutil.boot_time()
 
 
 def is_gone(holder: str) -> bool:
@@ -24,7 +29,7 @@ def is_gone(holder: str) -> bool:
     try:
         process = psutil.Process(int(pid))
         # A process id is reused, at once in a restarted container.
-        reused = abs(process.create_time() - float(started)) > 2
+        reused = abs(_started(process) - float(started)) > 2
         return reused or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True

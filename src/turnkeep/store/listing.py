@@ -8,7 +8,7 @@ from turnkeep.core.jsonio import clean_text
 from turnkeep.store import sessions
 from turnkeep.store.database import Database, Sql
 from turnkeep.store.search import Search, catch_up
-from turnkeep.store.sessions import SessionRow
+from turnkeep.store.sessions import Owner, SessionRow
 
 
 class SessionInfo(TypedDict):
@@ -26,10 +26,9 @@ def find(database: Database, session_id: str) -> SessionRow | None:
     return database.read(lambda sql: sessions.by_id(sql, session_id))
 
 
-def require(database: Database, session_id: str, owner: str | None = None) -> SessionRow:
-    """Without an owner, anyone's."""
+def require(database: Database, session_id: str, owner: Owner = ...) -> SessionRow:
     row = find(database, session_id)
-    if row is None or owner not in (None, row.owner):
+    if row is None or owner not in (..., row.owner):
         raise not_found(session_id)
     return row
 
@@ -37,21 +36,21 @@ def require(database: Database, session_id: str, owner: str | None = None) -> Se
 def recent(
     database: Database,
     *,
-    owner: str | None = None,
+    owner: Owner = ...,
     folder: str | None = None,
     query: str | None = None,
-    limit: int = 100,
+    limit: int | None = 100,
     after: str | None = None,
 ) -> list[SessionInfo]:
-    if not isinstance(limit, int) or limit < 0:
-        raise ConfigError("limit is a whole number, 0 or more.")
+    most = 2**31 if limit is None else limit
+    if not isinstance(most, int) or most < 0:
+        raise ConfigError("limit is a whole number, 0 or more, or None for all.")
     if not isinstance(query, str | None):
         raise ConfigError("query is a string.")
-    equal = {
-        "owner = ?": sessions.checked_owner(owner),
-        "folder = ?": folder and clean_text(str(folder)).replace("\0", "\ufffd"),
-    }
-    conditions = [condition for condition, value in equal.items() if value is not None]
+    equal = sessions.owned_by(owner)
+    if folder is not None:
+        equal["folder = ?"] = clean_text(str(folder)).replace("\0", "\ufffd")
+    conditions = list(equal)
     parameters = [value for value in equal.values() if value is not None]
     search = Search(database, query) if query and query.strip() else None
     if search:
@@ -61,12 +60,12 @@ def recent(
 
     def work(sql: Sql) -> list[SessionRow]:
         found: list[SessionRow] = []
-        last, size = start, min(limit, 2**31)
+        last, size = start, min(most, 2**31)
         while True:
             page = _page(sql, conditions, parameters, last, size)
             found += search.narrow(sql, page) if search else page
-            if len(page) < size or len(found) >= limit:
-                return found[:limit]
+            if len(page) < size or len(found) >= most:
+                return found[:most]
             last, size = page[-1], size * 4
 
     if not database.exists():

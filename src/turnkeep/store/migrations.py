@@ -1,14 +1,28 @@
 """The store's format. Migration N brings version N - 1 to N; a released one never changes."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from turnkeep.core.errors import StoreError
+from turnkeep.core.history import History
+from turnkeep.store import entries, ledger, search
 from turnkeep.store.database import Sql
 
 Engine = Literal["sqlite", "postgres"]
 
-# A statement is for both engines, or there is one for each engine that needs it.
-MIGRATIONS: tuple[tuple[str | dict[Engine, str], ...], ...] = (
+
+def _note_statuses(sql: Sql) -> None:
+    for key, head, aside in sql.execute(
+        "SELECT key, head, aside FROM turnkeep_sessions"
+    ).fetchall():
+        with suppress(StoreError, KeyError):  # Opening the session reports the damage.
+            status = "failed" if aside else History(entries.branch(sql, head, None)[1]).status
+            sql.execute("UPDATE turnkeep_sessions SET status = ? WHERE key = ?", (status, key))
+
+
+# A step is a statement for both engines, one for each engine that needs it, or a function.
+MIGRATIONS: tuple[tuple[str | dict[Engine, str] | Callable[[Sql], None], ...], ...] = (
     (
         """CREATE TABLE turnkeep_sessions (
             key TEXT PRIMARY KEY,  -- never reused, unlike the id
@@ -87,6 +101,32 @@ MIGRATIONS: tuple[tuple[str | dict[Engine, str], ...], ...] = (
             END"""
         },
     ),
+    (
+        """CREATE TABLE turnkeep_ledger (
+            id TEXT PRIMARY KEY,
+            created DOUBLE PRECISION NOT NULL,
+            quarter_hour BIGINT NOT NULL,
+            session TEXT NOT NULL,  -- its key, which says nothing once it is deleted
+            owner TEXT,
+            model TEXT,
+            seconds DOUBLE PRECISION,
+            cost DOUBLE PRECISION,
+            estimated INTEGER NOT NULL,
+            input_tokens BIGINT,
+            output_tokens BIGINT,
+            cache_read_tokens BIGINT,
+            cache_write_tokens BIGINT,
+            cache_write_5m_tokens BIGINT,
+            cache_write_1h_tokens BIGINT
+        )""",
+        "CREATE INDEX turnkeep_ledger_by_owner ON turnkeep_ledger (owner, created)"
+        " WHERE owner IS NOT NULL",
+        "ALTER TABLE turnkeep_sessions ADD COLUMN status TEXT NOT NULL DEFAULT 'idle'",
+        "ALTER TABLE turnkeep_sessions ADD COLUMN totals TEXT",
+        ledger.fill,
+        search.start_over,
+        _note_statuses,
+    ),
 )
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -117,6 +157,8 @@ def migrate(sql: Sql, engine: Engine) -> None:
     sql.execute("CREATE TABLE IF NOT EXISTS turnkeep_format (version INTEGER PRIMARY KEY)")
     for version in range(stored_version(sql, engine), FORMAT_VERSION):
         for step in MIGRATIONS[version]:
-            if statement := step if isinstance(step, str) else step.get(engine):
+            if callable(step):
+                step(sql)
+            elif statement := step if isinstance(step, str) else step.get(engine):
                 sql.execute(statement)
         sql.execute("INSERT INTO turnkeep_format VALUES (?)", (version + 1,))

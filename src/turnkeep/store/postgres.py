@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,10 +14,10 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from turnkeep.core.errors import ConfigError, StoreError
 from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.secrets import Secret, redact
+from turnkeep.core.secrets import Secret, passwords_in, redact
 from turnkeep.core.text import one_line
 from turnkeep.store import claims
-from turnkeep.store.database import Database, Interrupted, Rows, Sql
+from turnkeep.store.database import Database, Interrupted, Rows, Silent, Sql
 from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
 
 # The URL may say otherwise. Without these, a server that vanishes holds a call for minutes.
@@ -43,6 +44,26 @@ _ADVICE = {
 }
 
 
+class _Connection(psycopg.Connection[Any]):
+    """Keepalives notice a dead host, but not a frozen server or a proxy that passes nothing on."""
+
+    has_deadline = True
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        # A lock may be held for as long as a lease.
+        deadline, began = claims.LEASE_SECONDS + 2, time.monotonic()
+        try:
+            return super().wait(gen, interval, timeout or (deadline if self.has_deadline else None))
+        except psycopg.Error as error:
+            if error.sqlstate or time.monotonic() - began < deadline:
+                raise
+        self.pgconn.finish()
+        raise Silent(
+            f"The PostgreSQL store gave no answer in {deadline:g} s. Check the server and the "
+            "network. The next turn finds out whether the last write was committed."
+        )
+
+
 class Postgres(Database):
     now = "date_part('epoch', clock_timestamp())"
     holding = " FOR UPDATE"
@@ -52,6 +73,7 @@ class Postgres(Database):
     def __init__(self, url: Secret) -> None:
         self._url = url
         self._name = _name_of(url)
+        self.secrets = passwords_in(url.reveal())
         self._is_known = False
         """Whether this store has answered. Until then a failure is a mistake, not an outage."""
         self.reset()
@@ -60,7 +82,7 @@ class Postgres(Database):
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._pool: ConnectionPool | None = None
+        self._pool: ConnectionPool[_Connection] | None = None
         self._if_dropped: weakref.finalize[..., Postgres]
 
     def exists(self) -> bool:
@@ -90,8 +112,11 @@ class Postgres(Database):
             [sorted(names)],
         )
 
-    def word_query(self, word: str, *, prefix: bool) -> str:
-        return f"'{word}':*" if prefix else f"'{word}'"
+    def word_query(self, spellings: Sequence[Sequence[str]]) -> str:
+        return " | ".join(
+            " & ".join(f"'{word}'" if word.isdigit() else f"'{word}':*" for word in words)
+            for words in spellings
+        )
 
     def scrub(self) -> None:
         """Dead rows are for the server's own vacuum."""
@@ -99,7 +124,7 @@ class Postgres(Database):
     def close(self) -> None:
         self._discard(self._pool, wait=5)
 
-    def _discard(self, pool: ConnectionPool | None, wait: float = 1) -> None:
+    def _discard(self, pool: ConnectionPool[_Connection] | None, wait: float = 1) -> None:
         if pool:
             with self._lock:
                 if self._pool is pool:
@@ -107,28 +132,34 @@ class Postgres(Database):
                     self._if_dropped.detach()
             pool.close(wait)
 
-    def _opened(self) -> ConnectionPool:
+    def _opened(self) -> ConnectionPool[_Connection]:
         with self._lock:
             if pool := self._pool:
                 return pool
             # A pool connects in the background, and would hide why it cannot.
             with self._connect() as connection:
                 if stored_version(_Sql(connection), "postgres") < FORMAT_VERSION:
+                    connection.has_deadline = False
                     sql = _begin(connection, write=True)
                     self.lock(sql, ["format"])
                     migrate(sql, "postgres")
             self._is_known = True
             size = self.connections + 2  # The keeper of claims must not wait behind the workers.
             self._pool = pool = ConnectionPool(
-                kwargs=_options(self._url), min_size=1, max_size=size, timeout=10, open=True
+                connection_class=_Connection,
+                kwargs=_options(self._url),
+                min_size=1,
+                max_size=size,
+                timeout=10,
+                open=True,
             )
             self._if_dropped = weakref.finalize(self, _close_aside, pool, os.getpid())
             self._if_dropped.atexit = False
             return pool
 
-    def _connect(self) -> psycopg.Connection[Any]:
+    def _connect(self) -> "_Connection":
         try:
-            return psycopg.connect(**_options(self._url))
+            return _Connection.connect(**_options(self._url))
         except (psycopg.Error, UnicodeError) as error:
             problem = self._describe(error)
         # Raised out here, it has no link to the driver's frames, which hold the password.
@@ -162,7 +193,7 @@ class _Sql:
         return self._connection.execute(statement.replace("?", "%s").encode(), parameters or None)
 
 
-def _close_aside(pool: ConnectionPool, pid: int) -> None:
+def _close_aside(pool: ConnectionPool[_Connection], pid: int) -> None:
     """The collector may run in one of the pool's own threads, which closing it waits for."""
     if pid == os.getpid():  # A forked child must not hang up its parent's connections.
         threading.Thread(target=pool.close, name="turnkeep-close", daemon=True).start()

@@ -11,22 +11,22 @@ from functools import partial
 from turnkeep.core.errors import StoreError
 from turnkeep.store import entries, words
 from turnkeep.store.database import Database, Sql, batches, insert_rows
-from turnkeep.store.sessions import SessionRow
+from turnkeep.store.sessions import Owner, SessionRow
 
 _WORDS_A_ROW = 4000  # A tsvector holds 1 MB.
 
 log = logging.getLogger("turnkeep")
 
 
-def catch_up(database: Database, owner: str | None) -> None:
+def catch_up(database: Database, owner: Owner) -> None:
     """Index what was added since the last search. Done here, it costs a turn nothing."""
     statement = "SELECT tree, key FROM turnkeep_sessions WHERE stale = 1"
-    clause, parameters = ("", []) if owner is None else (" AND owner = ?", [owner])
+    clause, parameters = (" AND owner = ?", [owner]) if isinstance(owner, str) else ("", [])
     stale = database.read(lambda sql: sql.execute(statement + clause, parameters).fetchall())
     try:
         # In many transactions, so that turns get their writes in between.
         for marks, batch in batches(sorted(stale)):
-            database.write(partial(_index, database, marks, batch))
+            database.run(partial(_index, database, marks, batch), write=True, durable=False)
     except StoreError as error:
         log.warning("The search may miss the latest messages, which are not indexed. %s", error)
 
@@ -39,7 +39,7 @@ def _index(database: Database, marks: str, stale: Sequence[tuple[str, str]], sql
     sql.execute(f"UPDATE turnkeep_sessions SET stale = 0 WHERE key IN ({marks})", keys)
     missing = sql.execute(
         f"""SELECT id, tree FROM turnkeep_entries e
-            WHERE tree IN ({marks}) AND kind IN {tuple(words.INDEXED)} AND (
+            WHERE tree IN ({marks}) AND kind IN {words.INDEXED} AND (
                 SELECT 1 FROM turnkeep_words w WHERE w.tree = e.tree AND w.source = e.id LIMIT 1
             ) IS NULL""",
         trees,
@@ -52,6 +52,14 @@ def _index(database: Database, marks: str, stale: Sequence[tuple[str, str]], sql
 def index_title(sql: Sql, row: SessionRow, title: str | None) -> None:
     sql.execute("DELETE FROM turnkeep_words WHERE tree = ? AND source = ?", (row.tree, row.key))
     _add(sql, [(row.tree, row.key, words.of_text(title or ""))])
+
+
+def start_over(sql: Sql) -> None:
+    """For a store whose words were made by other rules. Entries are indexed at the next search."""
+    sql.execute("DELETE FROM turnkeep_words")
+    sql.execute("UPDATE turnkeep_sessions SET stale = 1")
+    titled = sql.execute("SELECT tree, key, title FROM turnkeep_sessions WHERE title IS NOT NULL")
+    _add(sql, [(tree, key, words.of_text(title)) for tree, key, title in titled.fetchall()])
 
 
 def forget(sql: Sql, tree: str, sources: Sequence[str]) -> None:
@@ -75,9 +83,7 @@ class Search:
 
     def __init__(self, database: Database, query: str) -> None:
         self._has_word = database.has_word
-        self.parameters = [
-            database.word_query(word, prefix=not word.isdigit()) for word in words.of_query(query)
-        ]
+        self.parameters = [database.word_query(term) for term in words.of_query(query)]
         in_tree = f"tree IN (SELECT tree FROM turnkeep_words WHERE {self._has_word})"
         self.conditions = [in_tree] * len(self.parameters) or ["FALSE"]
         """On a session's row: its tree has the words."""

@@ -2,12 +2,22 @@
 
 import time
 from dataclasses import dataclass, field, fields
+from types import EllipsisType
 from typing import Any
 
-from turnkeep.core.errors import ConfigError, StoreError
-from turnkeep.core.history import new_id
+import msgspec
+
+from turnkeep.core.errors import StoreError
+from turnkeep.core.history import Status, new_id
 from turnkeep.core.jsonio import Json, dumps, loads
+from turnkeep.core.text import checked_name
+from turnkeep.core.totals import Totals
 from turnkeep.store.database import Sql
+
+Owner = str | None | EllipsisType
+"""`...` stands for anyone, so that an owner that is None by mistake does not."""
+
+_MAX_OWNER_LENGTH = 256
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,10 +33,15 @@ class SessionRow:
     folder: str | None = None
     created: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
+    status: Status = "idle"
+    """`running` stays behind if the writer dies."""
+    totals: Totals | None = None
+    """None until it first differs from what the branch shows."""
 
 
 _NAMES = [column.name for column in fields(SessionRow)]
 _COLUMNS = ", ".join(_NAMES)
+_read_totals = msgspec.json.Decoder(Totals).decode
 
 
 def insert(sql: Sql, row: SessionRow) -> bool:
@@ -61,6 +76,7 @@ def select(sql: Sql, clause: str, parameters: list[Any]) -> list[SessionRow]:
         values = dict(zip(_NAMES, row, strict=True))
         try:
             values["overrides"] = dict(loads(values["overrides"]))
+            values["totals"] = values["totals"] and _read_totals(values["totals"])
         except (TypeError, ValueError):
             raise StoreError(f"Session {values['id']!r} is damaged. Restore a backup.") from None
         found.append(SessionRow(**values))
@@ -68,11 +84,15 @@ def select(sql: Sql, clause: str, parameters: list[Any]) -> list[SessionRow]:
 
 
 def checked_owner(owner: object) -> str | None:
-    """What both engines can hold and index, so that two owners never become one."""
-    if owner is None or (isinstance(owner, str) and len(owner) <= 256 and owner.isprintable()):
-        return owner
-    raise ConfigError("An owner is a string of up to 256 printable characters.")
+    return None if owner is None else checked_name(owner, "An owner", _MAX_OWNER_LENGTH)
+
+
+def owned_by(owner: Owner) -> Json:
+    """A condition with its parameter. None has no parameter, and means those with no owner."""
+    if owner is ...:
+        return {}
+    return {"owner IS NULL": None} if owner is None else {"owner = ?": checked_owner(owner)}
 
 
 def _stored(value: Any) -> Any:
-    return dumps(value).decode() if isinstance(value, dict) else value
+    return dumps(value).decode() if isinstance(value, dict | Totals) else value

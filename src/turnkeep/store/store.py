@@ -10,13 +10,15 @@ from turnkeep.core.errors import SessionBusy, SessionNotFound, StoreError
 from turnkeep.core.history import Entry
 from turnkeep.core.jsonio import Json
 from turnkeep.core.threads import Workers
-from turnkeep.store import entries, listing, search, sessions, totals
+from turnkeep.core.totals import Charge
+from turnkeep.core.usage import Usage
+from turnkeep.store import entries, ledger, listing, search, sessions
 from turnkeep.store.claims import Claim, Claims
 from turnkeep.store.commits import Commits, Step, Steps
 from turnkeep.store.database import Database, Sql
 from turnkeep.store.entries import Node
 from turnkeep.store.location import database_at
-from turnkeep.store.sessions import SessionRow
+from turnkeep.store.sessions import Owner, SessionRow
 
 log = logging.getLogger("turnkeep")
 
@@ -49,6 +51,7 @@ class Store:
         row: SessionRow | None = (yield finding) if self.database.exists() else None
         if row or not create:
             return row
+        self.database.check_writable()
         # It holds nothing yet, and its first entry makes it durable.
         is_added = yield Step(lambda sql: _add(sql, fresh, ()), durable=False)
         return fresh if is_added else (yield finding)
@@ -89,7 +92,12 @@ class Store:
         return snapshot
 
     def writing(
-        self, claim: Claim, row: SessionRow, added: Sequence[Entry], changes: Json
+        self,
+        claim: Claim,
+        row: SessionRow,
+        added: Sequence[Entry],
+        charges: Sequence[Charge],
+        changes: Json,
     ) -> Steps[None]:
         """Add entries below the row's head, and change the row, all or nothing."""
         tries = count()
@@ -100,9 +108,14 @@ class Store:
             if is_repeat and added and entries.any_stored(sql, [added[0].id]):
                 return
             entries.insert(sql, row, entries.chain(row.head, added))
-            sessions.update(sql, row.key, {**changes, "stale": 1})
+            _note(sql, row, charges, {**changes, "stale": 1})
 
         yield Step(work)
+
+    def releasing(
+        self, claim: Claim, row: SessionRow, charges: Sequence[Charge], changes: Json
+    ) -> Steps[None]:
+        return self.claims.releasing(claim, lambda sql: _note(sql, row, charges, changes))
 
     def update(self, row: SessionRow, changes: Json) -> None:
         """Change what needs no claim, such as the title."""
@@ -135,18 +148,13 @@ class Store:
         return self.database.read(lambda sql: entries.written_by(sql, row))
 
     def usage(
-        self,
-        by: totals.Grouping,
-        *,
-        since: float | None = None,
-        until: float | None = None,
-        owner: str | None = None,
-    ) -> list[tuple[Any, ...]]:
-        owner = sessions.checked_owner(owner)
-        filters = {"e.created >= ?": since, "e.created < ?": until, "s.owner = ?": owner}
+        self, by: ledger.Grouping, since: float | None, until: float | None, owner: Owner
+    ) -> list[tuple[Any, int, int, Usage]]:
+        period = {"created >= ?": since, "created < ?": until}
+        filters = sessions.owned_by(owner) | {k: v for k, v in period.items() if v is not None}
         if not self.database.exists():
             return []
-        return self.database.read(lambda sql: totals.usage(sql, by, filters))
+        return self.database.read(lambda sql: ledger.sums(sql, by, filters))
 
     def delete(self, rows: Sequence[SessionRow]) -> None:
         """All of them, or none if one is busy."""
@@ -180,9 +188,16 @@ def _add(sql: Sql, row: SessionRow, nodes: Sequence[Node]) -> bool:
     if not sessions.insert(sql, row):
         return sessions.by_key(sql, row.key) is not None  # An earlier try may have been committed.
     entries.insert(sql, row, nodes)
+    ledger.record(sql, row.key, row.owner, filter(None, (Charge.of(e) for _, e in nodes)))
     if row.title:
         search.index_title(sql, row, row.title)
     return True
+
+
+def _note(sql: Sql, row: SessionRow, charges: Sequence[Charge], changes: Json) -> None:
+    ledger.record(sql, row.key, row.owner, charges)
+    if changes:
+        sessions.update(sql, row.key, changes)
 
 
 def _current(sql: Sql, row: SessionRow) -> SessionRow:

@@ -7,8 +7,7 @@ from typing import Any
 
 from turnkeep.core.history import Entry
 
-# How many characters of an entry are indexed. Tools' output would otherwise swamp the index.
-INDEXED = {"prompt": 1_000_000, "reply": 1_000_000, "result": 10_000}
+INDEXED = ("prompt", "reply", "result")
 _LONGEST_WORD = 40
 _MOST_QUERY_WORDS = 32
 
@@ -20,32 +19,50 @@ _UNSPACED = (
 # The vowel signs of Indic scripts are no letters to `\w`. An emoji is a word by itself.
 _WORD = "[\\w\u0900-\u0963\u0966-\u0dff]+|[\u2600-\u27bf\U0001f300-\U0001faff]"
 _ACCENTS = "[\u0300-\u036f]"
+# Latin letters that are no plain letter with an accent, such as ł and ø, and typographic marks.
+_LATIN = re.compile("[\u00c0-\u02bc\u1e00-\u1eff\u00ad\u2010\u2011\u2018\u2019]+")
+_COMPOUND = re.compile(r"\b[^\W\d_]++(?:[-'][^\W\d_]++)+")
 
 
 def of_entry(entry: Entry) -> list[str]:
-    room = INDEXED.get(entry.kind)
-    return of_text(" ".join(text[:room] for text in _said(entry.message))[:room]) if room else []
+    return of_text(" ".join(_said(entry.message))) if entry.kind in INDEXED else []
 
 
 def of_text(text: str) -> list[str]:
     """Each word once. An unspaced run gives the pair that starts at each of its characters."""
-    words, runs = _split(text)
+    words, runs = _split(folded := _folded(text))
     pairs = (run[at : at + 2] for run in runs for at in range(len(run)))
-    return list(dict.fromkeys((*words, *pairs)))
+    return list(dict.fromkeys((*words, *pairs, *map(_joined, _COMPOUND.findall(folded)))))
 
 
-def of_query(text: str) -> list[str]:
-    words, runs = _split(text[:10_000])
+def of_query(text: str) -> list[list[list[str]]]:
+    """Each term with its spellings: `e-mail` is the word `email`, or the words `e` and `mail`."""
+    folded = _folded(text[:10_000])
+    terms = [[[_joined(each)], _split(each)[0]] for each in _COMPOUND.findall(folded)]
+    words, runs = _split(_COMPOUND.sub(" ", folded))
     pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
-    return list(dict.fromkeys((*words, *pairs)))[:_MOST_QUERY_WORDS]
+    terms += [[[word]] for word in dict.fromkeys((*words, *pairs))]
+    return [[each for each in term if each] for term in terms[:_MOST_QUERY_WORDS]]
 
 
-def _split(text: str) -> tuple[list[str], list[str]]:
+def _folded(text: str) -> str:
     if text.isascii():
-        words, runs = re.findall("[a-z0-9]+", text.lower()), []
+        return text.lower()
+    from anyascii import anyascii
+
+    bare = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
+    return _LATIN.sub(lambda found: anyascii(found[0]).lower(), unicodedata.normalize("NFC", bare))
+
+
+def _joined(compound: str) -> str:
+    return re.sub("[-']", "", compound)[:_LONGEST_WORD]
+
+
+def _split(folded: str) -> tuple[list[str], list[str]]:
+    if folded.isascii():
+        words, runs = re.findall("[a-z0-9]+", folded), []
     else:
-        bare = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
-        parts = re.split(f"({_UNSPACED})", unicodedata.normalize("NFC", bare).replace("_", " "))
+        parts = re.split(f"({_UNSPACED})", folded.replace("_", " "))
         words, runs = re.findall(_WORD, " ".join(parts[::2])), parts[1::2]
     return [word[:_LONGEST_WORD] for word in words], runs
 

@@ -8,6 +8,7 @@ from turnkeep.agent.views import read_once
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.history import Entry, History
 from turnkeep.core.jsonio import Json
+from turnkeep.core.totals import Totals
 from turnkeep.store.entries import Node
 from turnkeep.store.sessions import SessionRow
 
@@ -25,7 +26,7 @@ def export(runtime: Runtime, row: SessionRow, format: str) -> str:
         raise ConfigError(f"There is no export format {format!r}. {advice}")
     row, _, entries = store.read(row, None)
     messages = read_once(entries, runtime.converter(row.overrides))
-    usage = History(entries).usage("session_usage")
+    usage = (row.totals or Totals.of(History(entries))).session
     return _PAGES[format](row.title or row.id, messages, str(usage))
 
 

@@ -10,7 +10,7 @@ from turnkeep.agent.archive.distrust import Distrust
 from turnkeep.agent.edits import checked_id
 from turnkeep.agent.runtime import Runtime
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.history import Entry, new_id
+from turnkeep.core.history import Entry, History, new_id
 from turnkeep.core.jsonio import Json
 from turnkeep.core.text import one_line
 from turnkeep.store.entries import Node
@@ -35,6 +35,7 @@ def import_session(
         branch = _branch(nodes, row.head)
         vetting.check_order(branch)
         nodes = distrust.entries(nodes, branch)
+        row = replace(row, status="failed" if row.aside else History(branch).status)
         vetting.rehearse(runtime, row, _branch(nodes, row.head))
     except OSError as error:
         name = error.filename or "the export"

@@ -14,7 +14,18 @@ _ABSENT: Any = None
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Name = Annotated[str, Meta(min_length=1)]
-_Usage = dict[str, _Count | Annotated[float, Meta(ge=0, le=2**53)] | None]
+_Amount = Annotated[float, Meta(ge=0, le=2**53)]
+
+
+class _Usage(Struct):
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
+    cache_read_tokens: _Count | None = None
+    cache_write_tokens: _Count | None = None
+    cache_write_5m_tokens: _Count | None = None
+    cache_write_1h_tokens: _Count | None = None
+    seconds: _Amount | None = None
+    cost: _Amount | None = None
 
 
 class _Meta(Struct, kw_only=True):
@@ -33,6 +44,7 @@ class _Meta(Struct, kw_only=True):
     idempotency_key: str = _ABSENT
     config: Json = _ABSENT
     state: Json = _ABSENT
+    needs: list[str] = _ABSENT
 
 
 class _Fragment(Struct):

@@ -1,6 +1,7 @@
 """Running a job's turns side by side, and handing their results to a sync or an async reader."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from turnkeep.agent.bulk.pacer import Pacer
 from turnkeep.agent.bulk.turns import Task, take_turn
 from turnkeep.agent.journal import Journal
 from turnkeep.agent.output import Output
+from turnkeep.agent.questions import digest, settings_digest, what_differs
 from turnkeep.agent.runs import Run
 from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.sync_loop import background_loop
@@ -24,6 +26,8 @@ from turnkeep.core.history import new_id
 from turnkeep.core.messages import Reply
 from turnkeep.core.plugins import Extension, Provider, RequestState
 from turnkeep.core.threads import in_thread
+
+log = logging.getLogger("turnkeep")
 
 Result = tuple[Any, Reply[Any] | TurnkeepError]
 
@@ -47,7 +51,8 @@ class Bulk:
         provider.check_ready(config)
         if batch and config["local"]:
             raise ConfigError("The local model has no batches. Leave out batch.")
-        self._runtime = runtime
+        self._runtime, self._config = runtime, config
+        self._asked_anew = 0
         self._job = Job(runtime, job)
         self._batcher = Batcher(provider.batches(config), self._job) if batch else None
         self._output = output
@@ -91,6 +96,18 @@ class Bulk:
         return run
 
     async def _work(self) -> None:
+        try:
+            await self._work_through()
+        finally:
+            if self._asked_anew:
+                log.warning(
+                    "%d inputs of job %r were asked again, since their stored answers were made "
+                    "with another model, system prompt, tools or settings.",
+                    self._asked_anew,
+                    self._job.name,
+                )
+
+    async def _work_through(self) -> None:
         async with self._job.held():
             if not (batcher := self._batcher):
                 await self._attempt(self._tasks)
@@ -140,7 +157,17 @@ class Bulk:
                 return item.fingerprint([load(each) for each in item.attachments], self._schema)
 
             task.part = (await in_thread(fingerprint) if item.attachments else fingerprint())[:32]
-        return await self._job.journal(task.part or "")
+        journal = await self._job.journal(task.part or "")
+        history, runtime, config = journal.history, self._runtime, self._config
+        if history.last_prompt >= 0 and what_differs(
+            history, history.last_prompt, runtime, config, self._schema
+        ):
+            # The first answers stay, for when the job is run as it first was.
+            setup = [runtime.system, runtime.tools.specs]
+            variant = digest([setup, settings_digest(runtime, config, self._schema)])
+            journal = await self._job.journal(f"{task.part}-{variant}")
+            self._asked_anew += journal.history.last_prompt < 0
+        return journal
 
     async def _carry(
         self,

@@ -134,12 +134,19 @@ def import_(file: str, new_id: str | None, owner: str | None, store: str, as_jso
 
 
 @command.command()
-@click.argument("session_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("session_ids", metavar="ID...", nargs=-1)
+@click.option("--all-of", metavar="OWNER", help="All of this owner's, such as job:NAME.")
 @store_option
-def delete(session_ids: tuple[str, ...], store: str) -> None:
+def delete(session_ids: tuple[str, ...], all_of: str | None, store: str) -> None:
     """Delete sessions and their text. Forks keep what they share."""
-    _agent(store).sessions.delete(*session_ids)
-    click.echo(f"Deleted {', '.join(dict.fromkeys(session_ids))}.", err=True)
+    if bool(session_ids) == bool(all_of):
+        raise ConfigError("Name the sessions to delete, or give --all-of OWNER.")
+    if all_of:
+        deleted = f"{_agent(store).sessions.delete_all(owner=all_of):,} sessions"
+    else:
+        _agent(store).sessions.delete(*session_ids)
+        deleted = ", ".join(dict.fromkeys(session_ids))
+    click.echo(f"Deleted {deleted}.", err=True)
 
 
 def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> None:
@@ -147,7 +154,8 @@ def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> 
     from turnkeep.store.listing import recent
     from turnkeep.store.location import database_at
 
-    found = recent(database_at(store), **filters)
+    given = {name: value for name, value in filters.items() if value is not None}
+    found = recent(database_at(store), **given)
     if as_json:
         print_json(found)
     elif found:

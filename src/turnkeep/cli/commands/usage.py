@@ -18,7 +18,7 @@ _COLUMNS = ("REPLIES", "IN", "OUT", "CACHE READ", "CACHE WRITE", "HIT RATE", "CO
 @click.command("usage")
 @click.option(
     "--by",
-    type=click.Choice(["day", "model", "session"], case_sensitive=False),
+    type=click.Choice(["day", "model", "session", "owner"], case_sensitive=False),
     default="day",
     show_default=True,
     help="What each row sums.",
@@ -35,18 +35,20 @@ def command(
     from turnkeep import Agent
     from turnkeep.agent.spending import total
 
-    sums = Agent(store=store).usage(by, since=since, until=until, owner=owner)
+    sums = Agent(store=store).usage(by, since=since, until=until, owner=owner or ...)
     whole = total(sums)
     if as_json:
         print_json({"by": by, "rows": [each.to_dict() for each in sums], "total": whole.to_dict()})
     elif not sums:
         click.echo("There are no stored replies to count.", err=True)
     else:
-        nameless = "(deleted)" if by == "session" else "(unknown)"
+        nameless = {"session": "(deleted)", "owner": "(none)"}.get(by, "(unknown)")
         names = [*(each.key or nameless for each in sums), "Total"]
         figures = map(_figures, [*sums, whole])
         named = [(name, *row) for name, row in zip(names, figures, strict=True)]
         print_table((by.upper(), *_COLUMNS), named)
+        if whole.usage.estimated:
+            click.echo("Requests that broke off are counted by an estimate.", err=True)
         if whole.unpriced:
             count = f"{whole.unpriced:,} of {whole.replies:,}"
             click.echo(f"Replies with no price: {count}. The prices setting gives one.", err=True)
