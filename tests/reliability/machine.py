@@ -20,7 +20,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from reliability.ledger import Ledger
-from reliability.world import ERRORS, KINDS, STREAM_FAULTS, TARGETS, Move, World
+from reliability.world import (
+    DISLIKES,
+    ERRORS,
+    KINDS,
+    STREAM_FAULTS,
+    TARGETS,
+    WORDINGS,
+    Grudge,
+    Move,
+    World,
+)
 from support import ROOT
 
 from turnkeep import (
@@ -130,6 +140,12 @@ moves = st.lists(
     min_size=1,
     max_size=4,
 )
+grudges = st.builds(
+    Grudge,
+    st.sampled_from(DISLIKES),
+    st.sampled_from(WORDINGS),
+    st.sampled_from((None, 0, 1, -1, 2, -2, 100)),
+)
 ways = st.sampled_from(("send", "stream", "asend"))
 
 
@@ -212,6 +228,25 @@ class Machine(RuleBasedStateMachine):
 
         assert [sorted(key for key, _ in run) for run in runs] == [["a", "b"]] * 2
         assert len(self.world.sent) <= 2 + bool(fault) and not self.world.refusals
+
+    @rule(grudge=grudges)
+    def prompt_an_endpoint_that_refuses_the_history(self, grudge):
+        """On a fork, so that what it gives up excuses nothing in the session itself."""
+        self._begin("grudge", [])
+        self.world.grudge = grudge
+        fork, refused = self._keyed().session(self.session.id).fork(), []
+
+        for _ in range(2):
+            fork.send("Still there?", context=self, max_cost=1e6)
+            refused.append(len(self.world.faults))
+
+        self.tally["fault: scrambled"] += refused[0]
+        assert refused[0] <= 10 + len(fork.messages) and not self.world.refusals
+        asked = self.world.servers[self.target.profile].requests
+        notes = [each.data.count(b"[Left out") for each in asked if b"Still there?" in each.data]
+        assert max(notes[-1:], default=0) <= max(notes[:1], default=0)
+        # Each reply thinks anew. Nothing else that was refused may come back.
+        assert grudge.dislike == "thinking" or refused[1] == refused[0]
 
     # Changes
 

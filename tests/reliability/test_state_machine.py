@@ -6,4 +6,5 @@ def test_promises_hold_after_any_sequence_of_turns_faults_and_changes(store):
 
     # A run in which these never came up would have shown nothing.
     checked = ("prefixes compared", "signed blocks found", "tool runs", "fault: cancel")
+    checked += ("fault: scrambled",)
     assert all(tally[name] for name in checked), tally
