@@ -6,6 +6,15 @@ import psutil
 from support import flat, get_weather, results_in
 
 from turnkeep import Tool
+from turnkeep.app.transcript.writer import Writer
+from turnkeep.core.events import (
+    DiscardEvent,
+    ReasoningEvent,
+    TextEvent,
+    ToolCallEvent,
+    ToolInputEvent,
+    ToolResultEvent,
+)
 from turnkeep.testing import PromptCache, text, thinking, tool_use
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\u202e[bold]x[/] &#x202e;"
@@ -294,3 +303,34 @@ async def test_escape_sequences_and_markup_stay_text_everywhere(chat, endpoint, 
             await user.paste(HOSTILE)
             await check(f"─ {heading}")
             await user.press("escape")
+
+
+async def test_void_reply_leaves_the_screen_and_earlier_rounds_stay(chat):
+    async with chat(size=(80, 30)) as user:
+        writer = Writer(user.app.transcript.add)
+        for event in [
+            TextEvent("Checking."),
+            ToolCallEvent("1", "look", {}),
+            ToolResultEvent("1", "look", {}, "Found", False),
+            ReasoningEvent("Unsure"),
+            TextEvent("Wrong answer"),
+            ToolInputEvent("2", "half_written", "{", lambda _: {}, 1),
+            DiscardEvent(),
+            TextEvent("Right answer"),
+        ]:
+            writer.event(event)
+        writer.end()
+
+        await user.sees("Checking.", "look", "asked again", "Right answer")
+        assert not any(each in user.screen for each in ("Reasoning", "Wrong", "half_written"))
+
+
+async def test_mentioned_file_from_excel_is_sent_and_the_guess_is_shown(chat, endpoint, folder):
+    (folder / "a.csv").write_bytes("José;Zürich".encode("cp1252"))
+    endpoint.reply("Read it")
+
+    async with chat() as user:
+        await user.ask("See @a.csv now", "Read it")
+
+        assert "a.csv is not Unicode" in user.screen
+    assert flat(endpoint.bodies[0])[0][1]["source"]["data"] == "José;Zürich"

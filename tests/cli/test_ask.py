@@ -314,3 +314,24 @@ def test_built_in_model_s_name_is_not_taken_for_a_path(cli, tmp_path, monkeypatc
     (tmp_path / "own.gguf").touch()
 
     assert [model(BUILT_IN), model("own.gguf")] == [BUILT_IN, str(tmp_path / "own.gguf")]
+
+
+def test_answer_that_is_asked_again_reaches_a_pipe_once(endpoint, ask, tmp_path):
+    (file := tmp_path / "schema.json").write_text(
+        '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
+    )
+    endpoint.reply('{"n": "x"}').reply('{"n": 1}')
+
+    result = ask("--schema", file, "Count")
+
+    assert (result.stdout, "asked again" in result.stderr) == ('{"n": 1}\n', True)
+
+
+def test_user_is_told_of_a_guessed_encoding_and_a_shrunk_image(endpoint, ask, tmp_path):
+    pytest.importorskip("PIL.Image").new("RGB", (4000, 100)).save(tmp_path / "wide.png")
+    (tmp_path / "a.csv").write_bytes("José;Zürich".encode("cp1252"))
+    endpoint.reply("Ok")
+
+    told = ask("-a", tmp_path / "a.csv", "-a", tmp_path / "wide.png", "Look").stderr
+
+    assert "a.csv is not Unicode" in told and "wide.png was shrunk" in told

@@ -5,6 +5,8 @@ from typing import Any
 
 from turnkeep.core.errors import TurnkeepError
 
+DISCARDED = "That reply is void, and the model is asked again."
+
 
 def plain(value: Any) -> str:
     """As a user would type it: a string as it is, and all else as JSON."""

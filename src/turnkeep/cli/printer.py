@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import click
 
-from turnkeep.app.wording import plain
+from turnkeep.app.wording import DISCARDED, plain
 from turnkeep.core.events import Event
 from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
@@ -48,6 +48,9 @@ class Printer:
         elif event.type == "tool_result":
             mark, colour = ("✗", "red") if event.is_error else ("←", "green")
             self._line(f"{mark} {plain(event.content)}", fg=colour)
+        elif event.type == "discard":
+            # A pipe has been given nothing yet, and a terminal cannot take back what scrolled away.
+            self._line(DISCARDED, fg="yellow")
         elif event.type == "notice" and event.kind == "progress":
             self._progress(event.text, is_step="done" not in event.details)
         elif event.type == "notice":

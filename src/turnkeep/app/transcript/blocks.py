@@ -23,9 +23,13 @@ Tone = Literal["muted", "warning", "bad"]
 class Block(ABC):
     has_gap = True
     """Whether a blank line comes before it."""
+    is_void = False
+    """Taken back. It keeps its place, since the view's position counts blocks."""
     _drawn: tuple[Look, list[Text]] | None = None
 
     def lines(self, look: Look) -> list[Text]:
+        if self.is_void:
+            return []
         if self._drawn is None or self._drawn[0] is not look:
             lines = self.draw(look)
             self._drawn = look, [Text(), *lines] if self.has_gap and lines else lines

@@ -14,6 +14,7 @@ from turnkeep.app.transcript.blocks import (
     Reasoning,
 )
 from turnkeep.app.transcript.syntax import find_cut
+from turnkeep.app.wording import DISCARDED
 from turnkeep.core.messages import as_text
 
 _CHARACTERS_BETWEEN_CUTS = 400
@@ -23,6 +24,7 @@ _SHORT_OF_AN_ANSWER = {
     "refusal": "The model declined to answer.",
     "other": "The model stopped early, for a reason of its own.",
 }
+_OF_A_REPLY = ("text", "reasoning", "tool_input", "tool_call")
 _ROUTINE = ("setup", "server_tool", "compaction", "cache")
 STOPPED = "Stopped."
 
@@ -33,14 +35,19 @@ class Writer:
         self._last: Block | None = None
         self._uncut = 0
         self._calls: dict[str, Call] = {}
+        self._round: list[Block] = []
+        self._is_round_over = False
 
     def add(self, block: Block) -> None:
         if type(block) is type(self._last) and isinstance(block, Call | Notice):
             block.has_gap = False
         self._move_on(block)
+        self._round.append(block)
         self._add(block)
 
     def event(self, event: Event) -> None:
+        if self._is_round_over and event.type in _OF_A_REPLY:
+            self._round, self._is_round_over = [], False
         if event.type == "text":
             self._write(event.text, is_reasoning=False)
         elif event.type == "reasoning":
@@ -54,6 +61,9 @@ class Writer:
         elif event.type == "tool_result":
             self._call(event.call_id, event.name).arguments = event.input
             self._finish_call(event.call_id, event.name, event.content, event.is_error)
+            self._is_round_over = True
+        elif event.type == "discard":
+            self._discard()
         elif event.type == "notice":
             self.add(Notice(event.text, "muted" if event.kind in _ROUTINE else "warning"))
         elif event.type == "done":
@@ -87,6 +97,15 @@ class Writer:
             call.finish("It has no result.", is_error=True)
         self._calls.clear()
         self._move_on(None)
+
+    def _discard(self) -> None:
+        """Notices stay, and so does a call that ran."""
+        for block in self._round:
+            is_unrun = isinstance(block, Call) and block.result is None
+            block.is_void = is_unrun or isinstance(block, Prose | Reasoning)
+        self._calls.clear()
+        self.add(Notice(DISCARDED))
+        self._round = []
 
     def _after_reply(self, metadata: Mapping[str, Any]) -> None:
         cited = {c.get("url") or c.get("title"): c for c in metadata.get("citations") or ()}
