@@ -222,10 +222,10 @@ async def test_usage_names_the_cause_of_a_cache_miss(chat, endpoint, make_agent)
     agent = make_agent(system="A long rule. " * 500)
     async with chat(agent, size=(120, 30)) as user:
         await user.ask("Hi", "One")
-        user.app.session.configure(anthropic_reasoning_effort="low")
+        user.app.session.configure(model="claude-opus-5-6")
         await user.ask("More", "Two")
         await user.send("/usage")
-        await user.until(lambda: user.screen.count("since the effort") == 2)
+        await user.until(lambda: user.screen.count("since the model") == 2)
 
 
 async def test_unknown_usage_is_not_shown_as_zero(chat, endpoint):

@@ -207,7 +207,7 @@ def test_miss_names_what_changed_even_in_another_process(cache, make_agent):
     def reopened():
         return make_agent(system=MANUAL).session("s")
 
-    assert notices(reopened()) == notices(reopened()) == []
+    assert [notices(reopened()) for _ in range(3)] == [[]] * 3
     [words] = notices(reopened(), anthropic_reasoning_effort="low")
 
     assert "since the effort" in words
@@ -223,3 +223,16 @@ def test_miss_after_a_pause_names_the_lifetime(cache, make_session, monkeypatch)
     [words] = notices(session)
 
     assert "lasts only 5m" in words
+
+
+def test_summary_reads_the_conversation_and_writes_nothing(cache, make_session):
+    session = make_session(system=MANUAL, tools=[get_weather])
+    for number in range(3):
+        session.send(f"Question {number}. " * 300)
+
+    session.compact()
+
+    *_, last_turn, summary = cache.usages
+    cached = last_turn["cache_read_input_tokens"] + last_turn["cache_creation_input_tokens"]
+    assert summary["cache_read_input_tokens"] == cached
+    assert summary["cache_creation_input_tokens"] == 0

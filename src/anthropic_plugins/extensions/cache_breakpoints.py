@@ -116,5 +116,5 @@ def _end_of(messages: list[Native], count: int) -> Place | None:
 
 def _has_marks(payload: Json) -> bool:
     holders = [payload.get("tools", ()), as_blocks(payload.get("system"))]
-    holders += [as_blocks(message["content"]) for message in payload["messages"]]
+    holders += [message["content"] for message in payload["messages"]]
     return any("cache_control" in block for blocks in holders for block in blocks)

@@ -10,6 +10,7 @@ from turnkeep.core.plugins import RequestState
 from turnkeep.core.usage import Usage
 
 _TTL_SECONDS = {"5m": 300, "1h": 3600}
+_MIN_MISSED_TOKENS = 500  # Fewer are not worth a notice.
 _FIELDS = {
     "model": "the model",
     "tools": "the tools",
@@ -47,7 +48,7 @@ def explain_miss(state: RequestState, raw_usage: Json) -> str | None:
     if not reply or "cache_prefix" not in reply.meta or usage.cache_read_tokens is None:
         return None
     lost = cached_tokens(Usage.from_dict(reply.meta.get("usage"))) - usage.cache_read_tokens
-    if lost <= 0:
+    if lost < _MIN_MISSED_TOKENS:
         return None
     stored = str(reply.meta["cache_prefix"]).split()
     sums = zip(_PARTS, stored, fingerprint(state).split(), strict=False)
