@@ -115,7 +115,7 @@ REFERENCES = {
     "plugins#a-provider": "Provider",
     "testing#the-endpoint": "ScriptedEndpoint",
     "testing#scripts": "Raw text thinking redacted_thinking tool_use stream_events",
-    "testing#": "Script Request",
+    "testing#": "Script Request PromptCache",
     "testing#what-it-refuses": "check_request Refusal",
     "testing#the-bank-model": "BankModel",
 }

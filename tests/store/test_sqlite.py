@@ -179,7 +179,7 @@ def test_store_in_a_read_only_folder_is_listed_searched_and_exported(make_agent,
         in_child(read)
 
 
-def test_step_of_the_clock_frees_no_live_claim(monkeypatch):
+def test_step_of_the_clock_frees_no_live_claim(store, monkeypatch):
     holder = holders.this_process()
     boot_time, create_time = psutil.boot_time, psutil.Process.create_time
     monkeypatch.setattr(psutil, "boot_time", lambda: boot_time() + 60)
