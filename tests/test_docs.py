@@ -125,6 +125,7 @@ PLACES = {name: place for place, names in REFERENCES.items() for name in names.s
 INTERNAL = {
     "BankModel": {"seen"},
     "McpTools": {"reset"},
+    "PromptCache": {"begin", "look_up"},
     "Raw": {"data"},
     "Script": {"cut", "message"},
     "Setting": {"check", "choices", "parse", "shape"},

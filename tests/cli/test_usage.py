@@ -92,7 +92,8 @@ def test_days_are_local_ones_and_both_ends_count(spend, report, store, monkeypat
         seconds = datetime.fromisoformat(f"2026-03-{moment}").replace(tzinfo=UTC).timestamp()
         with closing(sqlite3.connect(store)) as sql, sql:
             sql.execute(
-                "UPDATE turnkeep_entries SET created = ? WHERE created > 1.78e9", (seconds,)
+                "UPDATE turnkeep_ledger SET created = ?, quarter_hour = ? WHERE created > 1.78e9",
+                (seconds, seconds // 900),
             )
     request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
     monkeypatch.setenv("TZ", "NPT-5:45")

@@ -358,13 +358,21 @@ class Machine(RuleBasedStateMachine):
         options |= {"web_search": searches, "capabilities": tags, "api_key": "sk-not-a-real-key"}
         try:
             with suppress(OutputError):
-                self._ask(prompt, way, options)
+                self._ask_with_what_it_needs(prompt, way, options)
         except (ProviderError, ProviderRequestCancelled):
             assert self.world.faults and not self.world.refusals, self.world.refusals
         except ConfigError as error:
             assert prompt is None and re.search("no turn to resume|take images", str(error))
         self.session, self.survivor = self.survivor or self.session, None
         self.ledger.check(self.session)
+
+    def _ask_with_what_it_needs(self, prompt, way, options):
+        try:
+            self._ask(prompt, way, options)
+        except ConfigError as error:
+            if "sent with output=" not in str(error):
+                raise
+            self._ask(prompt, way, options | {"output": Answer})
 
     def _ask(self, prompt, way, options):
         session = self.session

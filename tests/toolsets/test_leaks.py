@@ -3,8 +3,9 @@
 import pytest
 from support import results_in
 
-from turnkeep import ConfigError, ToolCall
+from turnkeep import Agent, ConfigError, ToolCall
 from turnkeep.testing import tool_use
+from turnkeep.toolsets import Workspace
 
 KEY = "sk-test-0123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -108,3 +109,12 @@ def test_a_redacted_key_is_not_written_over_the_real_one(call, folder):
     assert "beside it" in call("edit", path="a.py", old_text="]'\nn = 1[redacted]", new_text="")
     call("edit", path="a.py", old_text="n = 1", new_text="n = 2")
     assert (folder / "a.py").read_text() == f"key = '{KEY}'\nn = 2\n"
+
+
+def test_a_process_with_a_store_for_each_tenant_can_still_search(tmp_path, caller):
+    for tenant in range(2000):
+        Agent(store=tmp_path / f"stores/tenant-{tenant}.db")
+    (folder := tmp_path / "project").mkdir()
+    (folder / "a.txt").write_text("needle")
+
+    assert caller(Workspace(folder).tools)("grep", pattern="needle") == "a.txt:1:needle"

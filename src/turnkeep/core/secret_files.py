@@ -61,7 +61,7 @@ class SecretFiles:
 
     def __init__(self, own: Iterable[str]) -> None:
         places = "|".join(re.escape(Path(each).as_posix().casefold()) for each in own)
-        self._own = re.compile(rf"({places})(/|(-wal|-shm|-journal)?\Z)")
+        self._own = re.compile(rf"({places or chr(0)})(/|(-wal|-shm|-journal)?\Z)")
         self._named: dict[Path, set[tuple[int, int]]] = {}
 
     def __contains__(self, path: Path) -> bool:

@@ -120,7 +120,7 @@ class AnthropicAttachmentsExtension(Extension):
             if isinstance(source.get("data"), str) and asset_id(block) == wanted:
                 return (
                     base64.b64decode(source["data"])
-                    if source["type"] == "base64"
+                    if source.get("type") == "base64"
                     else source["data"].encode()
                 )
         return None

@@ -123,6 +123,7 @@ class _Call(Struct):
 
 
 class _Attachment(Struct):
+    id: str
     type: str
     name: str | None
     media_type: str | None

@@ -240,7 +240,8 @@ class Workspace:
     async def _search(self, path: str, redact: Redact, **query: Any) -> str:
         root, found = await in_thread(self._readable, path)
         start = found.relative_to(root).as_posix()
-        own = None if await in_thread(self._is_secret, path) else own_paths()
+        nearby = [p for p in own_paths() if Path(p).is_relative_to(root) or root.is_relative_to(p)]
+        own = None if await in_thread(self._is_secret, path) else nearby
         return await findings.find(
             _SEARCH_SECONDS, redact, root=str(root), start=start, own=own, **query
         )
