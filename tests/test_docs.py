@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from support import ROOT
 
 import turnkeep
-from anthropic_plugins.profiles import _choose, built_in
+from anthropic_plugins.endpoints.profiles import _choose, built_in
 from turnkeep import doctor, testing, toolsets
 from turnkeep.agent.assets import Assets
-from turnkeep.agent.catalog import Catalog
 from turnkeep.agent.files import Files
+from turnkeep.agent.sessions import Sessions
 from turnkeep.core.plugins import Provider
 from turnkeep.core.registry import installed_plugins
 from turnkeep.core.settings import Setting
@@ -84,7 +84,7 @@ EXPORTED = {
     for name in module.__all__
 }
 # Public too, though they are reached through an attribute or imported by a plugin.
-UNEXPORTED = {each.__name__: each for each in (Catalog, Files, Assets, Provider, Setting)}
+UNEXPORTED = {each.__name__: each for each in (Sessions, Files, Assets, Provider, Setting)}
 PUBLIC = EXPORTED | UNEXPORTED
 
 # The section that is the reference of each public name, and of its members.
@@ -97,7 +97,7 @@ REFERENCES = {
     "python#errors": "TurnkeepError ConfigError SessionBusy SessionNotFound StoreError "
     "OutputError ProviderRequestCancelled ProviderError ProtocolError",
     "configuration#changing-it": "save_settings",
-    "storage#agentsessions": "Catalog SessionInfo",
+    "storage#agentsessions": "Sessions SessionInfo",
     "tools#tool": "Tool",
     "tools#results": "ToolError",
     "tools#context": "ToolContext",

@@ -5,24 +5,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins import clouds, convert, counting, recovery, request, sdk_loader, shapes
-from anthropic_plugins.descriptors import describe, with_table
-from anthropic_plugins.discovery import Discovery
-from anthropic_plugins.endpoint import Endpoint
-from anthropic_plugins.profiles import capabilities_of, profile_of, recognize
-from anthropic_plugins.schemas import check_room_for_output
-from anthropic_plugins.sending import Sender, origin
+from anthropic_plugins.api import counting, sdk_loader
+from anthropic_plugins.content import convert, shapes
+from anthropic_plugins.endpoints import clouds
+from anthropic_plugins.endpoints.descriptors import describe, with_table
+from anthropic_plugins.endpoints.discovery import Discovery
+from anthropic_plugins.endpoints.endpoint import Endpoint
+from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of, recognize
+from anthropic_plugins.request import build, recovery
+from anthropic_plugins.request.schemas import check_room_for_output
+from anthropic_plugins.request.sending import Sender, origin
+from anthropic_plugins.request.system_cuts import SystemCuts
 from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
-from anthropic_plugins.system_cuts import SystemCuts
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.secrets import redact
 from turnkeep.core.services import BatchService, FileService
+from turnkeep.util.jsonio import Json
 
 _NO_KEY = """There is no API key for {host}. There are three ways on:
   a key:      {how}
@@ -165,14 +168,14 @@ class AnthropicProvider(Provider):
     # Requests
 
     def amend(self, state: RequestState) -> Iterable[Json]:
-        return request.amendments(state)
+        return build.amendments(state)
 
     def prepare(self, state: RequestState) -> None:
-        request.start(state, self._system_cuts)
+        build.start(state, self._system_cuts)
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
         return recovery.amendment_for(
-            state, error, request.outgoing_of(state), request.target_of(state)
+            state, error, build.outgoing_of(state), build.target_of(state)
         )
 
     async def send(
@@ -186,13 +189,13 @@ class AnthropicProvider(Provider):
         return await counting.count_tokens(state)
 
     def files(self, config: Config) -> FileService:
-        from anthropic_plugins.files import Files
+        from anthropic_plugins.api.files import Files
 
         self._require(config, "files")
         return Files(config)
 
     def batches(self, config: Config) -> BatchService:
-        from anthropic_plugins.batches import Batches
+        from anthropic_plugins.api.batches import Batches
 
         self._require(config, "batches")
         return Batches(config)

@@ -5,8 +5,8 @@ import random
 from turnkeep.core.errors import ProviderError
 
 _FIRST_SECONDS = 0.5
-_MOST_SECONDS = 8.0
-_MOST_ASKED_SECONDS = 60.0
+_MAX_SECONDS = 8.0
+_MAX_ASKED_SECONDS = 60.0
 
 
 def delay_before_retry(error: ProviderError, retries_made: int, max_retries: int) -> float | None:
@@ -15,6 +15,6 @@ def delay_before_retry(error: ProviderError, retries_made: int, max_retries: int
         return None
     if error.retry_after is not None:
         # Coming back sooner than asked is futile, and waiting longer is the caller's decision.
-        return error.retry_after if error.retry_after <= _MOST_ASKED_SECONDS else None
-    ceiling = min(_MOST_SECONDS, _FIRST_SECONDS * 2.0 ** min(retries_made, 8))
+        return error.retry_after if error.retry_after <= _MAX_ASKED_SECONDS else None
+    ceiling = min(_MAX_SECONDS, _FIRST_SECONDS * 2.0 ** min(retries_made, 8))
     return ceiling * random.uniform(0.75, 1.0)

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from anthropic_plugins.profiles import ThinkingPolicy, check_capabilities, check_profiles
-from anthropic_plugins.raw_options import check_options
+from anthropic_plugins.endpoints.profiles import ThinkingPolicy, check_capabilities, check_profiles
+from anthropic_plugins.request.raw_options import check_options
 from turnkeep.core.settings import Count, Name, Positive, Seconds, Setting
 
 OFFICIAL_URL = "https://api.anthropic.com"

@@ -2,11 +2,9 @@
 
 from turnkeep.agent.agent import Agent
 from turnkeep.agent.config_edit import save_settings
-from turnkeep.agent.context import TokenCount
 from turnkeep.agent.session import Session
 from turnkeep.agent.spending import Spending
 from turnkeep.agent.streams import AsyncStream, Stream
-from turnkeep.agent.tools import Tool, ToolContext, ToolError
 from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import (
     ConfigError,
@@ -22,9 +20,11 @@ from turnkeep.core.errors import (
 from turnkeep.core.events import Event
 from turnkeep.core.messages import Message, Reply, ToolCall
 from turnkeep.core.services import FileInfo
-from turnkeep.core.text import printable
 from turnkeep.core.usage import Usage
+from turnkeep.engine.tokens import TokenCount
 from turnkeep.store.listing import SessionInfo
+from turnkeep.tools.tool import Tool, ToolContext, ToolError
+from turnkeep.util.text import printable
 
 __all__ = [
     "Agent",

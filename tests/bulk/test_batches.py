@@ -5,9 +5,9 @@ import anthropic
 import pytest
 from support import get_weather, results_in
 
-from anthropic_plugins.batches import Batches
+from anthropic_plugins.api.batches import Batches
 from turnkeep import ConfigError, OutputError, ProviderError
-from turnkeep.agent.bulk import batcher
+from turnkeep.bulk import batcher
 from turnkeep.testing import Raw, Script, tool_use
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import results_in, types_in
 
 from turnkeep import Agent, ConfigError, OutputError, ProviderError, SessionBusy, ToolContext
-from turnkeep.agent.bulk import pacer
+from turnkeep.bulk import rate_limiter
 from turnkeep.store import sessions
 from turnkeep.testing import Raw, Script, tool_use
 
@@ -177,8 +177,10 @@ def test_error_of_the_callers_own_code_is_raised_as_it_is(endpoint, make_agent):
 
 def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_agent, monkeypatch):
     arrivals, both_out, slowed = [], threading.Barrier(2), threading.Event()
-    slow_down = pacer.Pacer._slow_down
-    monkeypatch.setattr(pacer.Pacer, "_slow_down", lambda *a: slowed.set() or slow_down(*a))
+    slow_down = rate_limiter.RateLimiter._slow_down
+    monkeypatch.setattr(
+        rate_limiter.RateLimiter, "_slow_down", lambda *a: slowed.set() or slow_down(*a)
+    )
 
     def respond(request):
         arrivals.append(time.monotonic())
@@ -200,7 +202,7 @@ def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_age
 def test_endpoint_that_never_relents_is_not_asked_for_every_input(
     endpoint, make_agent, monkeypatch
 ):
-    monkeypatch.setattr(pacer, "_FIRST_SECONDS", 0.001)
+    monkeypatch.setattr(rate_limiter, "_FIRST_SECONDS", 0.001)
     endpoint.responder = lambda _: limited(0)
 
     results = dict(make_agent().map(PROMPTS * 10, concurrency=2))

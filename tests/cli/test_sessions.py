@@ -54,5 +54,5 @@ def test_listing_creates_no_store_and_loads_no_engine(home):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
     assert "There are no sessions" in imports
-    assert [name for name in ("turnkeep.agent", "anthropic", "psycopg") if name in imports] == []
+    assert [name for name in ("turnkeep.engine", "anthropic", "psycopg") if name in imports] == []
     assert not home.exists()

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 from support import get_weather, types_in
 
-from anthropic_plugins import clouds
+from anthropic_plugins.endpoints import clouds
 from turnkeep import Agent, ConfigError, ProtocolError, ProviderError, Tool
 from turnkeep.testing import Raw, Script, check_request, stream_events, thinking, tool_use
 

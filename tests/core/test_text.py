@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnkeep.core.text import lines_of, without_escapes
+from turnkeep.util.text import lines_of, without_escapes
 
 
 @pytest.mark.parametrize(

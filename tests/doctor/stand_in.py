@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from turnkeep.testing import BankModel, Raw, Script, thinking, tool_use
 
-LEAST_CACHED_TOKENS = 4096
+MIN_CACHED_TOKENS = 4096
 
 
 @dataclass
@@ -38,7 +38,7 @@ class StandIn:
 
     def _usage(self, body, prompt):
         tokens, control = len(prompt) // 4, body.get("cache_control")
-        is_cached = control and tokens >= LEAST_CACHED_TOKENS
+        is_cached = control and tokens >= MIN_CACHED_TOKENS
         read = tokens if is_cached and prompt in self.cached else 0
         written = tokens - read if is_cached else 0
         self.cached |= {prompt} if is_cached else set()

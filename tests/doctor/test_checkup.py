@@ -13,7 +13,7 @@ from doctor.stand_in import StandIn
 from turnkeep import Agent
 from turnkeep.cli.main import main
 from turnkeep.doctor import Checkup
-from turnkeep.doctor.subject import MOST_OUTPUT_TOKENS, MOST_REQUESTS
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, MAX_REQUESTS
 from turnkeep.testing import BankModel, Raw, Script, stream_events, text, thinking
 
 BANK_TESTS = "bank", "bank, interrupted"
@@ -63,13 +63,13 @@ def test_a_sound_endpoint_passes_every_probe_within_what_was_announced(server, m
 
     assert set(verdicts(found)) == {"works"}
     assert [each.quirks for each in found.values() if each.quirks] == []
-    assert checkup.requests == len(server.requests) <= MOST_REQUESTS
-    assert max(body["max_tokens"] for body in server.bodies) <= MOST_OUTPUT_TOKENS
+    assert checkup.requests == len(server.requests) <= MAX_REQUESTS
+    assert max(body["max_tokens"] for body in server.bodies) <= MAX_OUTPUT_TOKENS
     assert sum(len(request.data) > 4000 for request in server.requests) == 2
 
 
 def test_the_number_of_requests_is_a_limit_and_not_a_hope(server, monkeypatch):
-    monkeypatch.setattr("turnkeep.doctor.subject.MOST_REQUESTS", 5)
+    monkeypatch.setattr("turnkeep.doctor.subject.MAX_REQUESTS", 5)
 
     examine(server)
 
@@ -241,7 +241,7 @@ def test_the_command_says_what_it_will_spend_then_prints_a_table_and_a_preset(se
     result = doctor(server, "--profile", "anthropic")
 
     assert result.exit_code == 0
-    assert result.output.startswith(f"This sends up to {MOST_REQUESTS} requests to {server.url}")
+    assert result.output.startswith(f"This sends up to {MAX_REQUESTS} requests to {server.url}")
     assert "bank, interrupted  works" in result.stdout
     assert "[presets.anthropic]" in result.stdout
 

@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT, get_weather, types_in
 
-from anthropic_plugins.profiles import Profile, built_in, profile_of
+from anthropic_plugins.endpoints.profiles import Profile, built_in, profile_of
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import text, thinking, tool_use
 

@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import validate
 
-from anthropic_plugins.schemas import enforceable
+from anthropic_plugins.request.schemas import enforceable
 from turnkeep import Tool
 from turnkeep.testing import tool_use
 

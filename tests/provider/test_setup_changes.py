@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_append_only, types_in
 
-from anthropic_plugins.setup_changes import text_changes
+from anthropic_plugins.request.setup_changes import text_changes
 from turnkeep.testing import PromptCache, Script, thinking
 
 RULES = [f"Rule {number}: keep to what the manual says." for number in range(500)]

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from hypothesis import strategies as st
 
-from anthropic_plugins import completion
-from anthropic_plugins.reducer import Reducer
+from anthropic_plugins.response import completion
+from anthropic_plugins.response.reducer import Reducer
 from turnkeep import ProtocolError, ProviderError, Tool
 from turnkeep.testing import Raw, Script, stream_events, text, thinking, tool_use
 

@@ -12,9 +12,9 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from turnkeep import Agent, Tool, TurnkeepError
-from turnkeep.core.limits import MAX_IMPORT_BYTES, MAX_PROMPT_BYTES, MAX_TOOL_RESULT_BYTES, MIB
 from turnkeep.testing import Raw, Script, ScriptedEndpoint, tool_use
 from turnkeep.testing.script import frame
+from turnkeep.util.limits import MAX_IMPORT_BYTES, MAX_PROMPT_BYTES, MAX_TOOL_RESULT_BYTES, MIB
 
 MEMORY_CAP = 1024 * MIB
 SSE = "200 OK\r\ncontent-type: text/event-stream"

@@ -9,8 +9,8 @@ import pytest
 from support import assert_append_only, get_weather, results_in
 
 from turnkeep import ConfigError, SessionBusy, Tool
-from turnkeep.agent import open_calls
 from turnkeep.testing import thinking, tool_use
+from turnkeep.tools import calls
 
 
 @pytest.fixture
@@ -245,8 +245,8 @@ def test_deciding_many_calls_does_not_read_them_all_for_each(endpoint, guarded, 
     endpoint.reply(*(pay(amount, f"pay{amount}") for amount in range(20))).reply("Done")
     session, readings = guarded(), []
     session.send("Pay them all")
-    waiting, read = session.pending, open_calls.calls_of
-    monkeypatch.setattr(open_calls, "calls_of", lambda *given: readings.append(1) or read(*given))
+    waiting, read = session.pending, calls.calls_of
+    monkeypatch.setattr(calls, "calls_of", lambda *given: readings.append(1) or read(*given))
 
     for call in waiting:
         session.decide(call.call_id, True)

@@ -16,8 +16,8 @@ from reliability.phases import PATIENCE, PHASES, eventually, sockets_to
 from support import get_weather, results_in
 
 from turnkeep import ProviderRequestCancelled, SessionBusy, Tool
-from turnkeep.agent.sync_loop import background_loop
 from turnkeep.testing import Script, tool_use
+from turnkeep.util.sync_loop import background_loop
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 

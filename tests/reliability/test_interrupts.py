@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 from reliability.phases import PATIENCE
 
-from turnkeep.core.interrupts import Uninterrupted
+from turnkeep.util.interrupts import Uninterrupted
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from turnkeep import Tool
-from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_JSON_DEPTH, MIB
 from turnkeep.testing import tool_use
+from turnkeep.util.limits import MAX_EVENT_BYTES, MAX_JSON_DEPTH, MIB
 
 TOO_MUCH = "ProtocolError: .*limit of"
 EXPECTED = {

@@ -9,8 +9,8 @@ import pytest
 from support import get_weather, needs_recordings, recorded_exchanges, results_in
 
 from turnkeep import Agent, ConfigError, ProviderError, Tool, TurnkeepError
-from turnkeep.agent import views
-from turnkeep.agent.archive import jsonl
+from turnkeep.archive import jsonl
+from turnkeep.engine import views
 from turnkeep.store import entries
 from turnkeep.testing import Script, ScriptedEndpoint, thinking, tool_use
 

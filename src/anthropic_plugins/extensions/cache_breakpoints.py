@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any
 
-from anthropic_plugins.blocks import as_blocks
-from turnkeep.core.jsonio import Json, dumps
+from anthropic_plugins.content.blocks import as_blocks
 from turnkeep.core.messages import Native
+from turnkeep.util.jsonio import Json, dumps
 
 _MAX_BREAKPOINTS = 4
 _LOOKBACK = 20  # The API looks for an entry only this many blocks back from a breakpoint.

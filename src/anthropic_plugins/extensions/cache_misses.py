@@ -4,10 +4,10 @@ import time
 import zlib
 
 from anthropic_plugins.extensions.usage import read_usage
-from anthropic_plugins.raw_options import flatten
-from turnkeep.core.jsonio import Json, dumps
+from anthropic_plugins.request.raw_options import flatten
 from turnkeep.core.plugins import RequestState
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json, dumps
 
 _TTL_SECONDS = {"5m": 300, "1h": 3600}
 _MIN_MISSED_TOKENS = 500  # Fewer are not worth a notice.

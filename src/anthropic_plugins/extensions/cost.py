@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.extensions import cost_rates
 from anthropic_plugins.extensions.cost_rates import Mode, Rates
 from anthropic_plugins.extensions.usage import iterations_of, read_usage, searches_in
-from anthropic_plugins.profiles import profile_of
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json
 
 # A refusal that comes before any output is free, but for these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from anthropic_plugins import sdk_loader
-from turnkeep.core.jsonio import Json
-from turnkeep.core.threads import in_thread
+from anthropic_plugins.api import sdk_loader
+from turnkeep.util.jsonio import Json
+from turnkeep.util.threads import in_thread
 
 Mode = Literal["standard", "fast", "batch"]
 

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
+from anthropic_plugins.endpoints.model_table import look_up
 from anthropic_plugins.extensions import cache_misses
 from anthropic_plugins.extensions.cache_breakpoints import Breakpoints, attachments_in, size_of
 from anthropic_plugins.extensions.usage import read_usage
-from anthropic_plugins.model_table import look_up
-from anthropic_plugins.raw_options import flatten
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.raw_options import flatten
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
+from turnkeep.util.jsonio import Json
 
 _TABLE = "extensions/cache_models.toml"
 _MIN_TOKENS = 512

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from anthropic_plugins.blocks import THINKING_TYPES, as_blocks
+from anthropic_plugins.content.blocks import THINKING_TYPES, as_blocks
 from turnkeep.core.events import Event, ReasoningEvent
-from turnkeep.core.jsonio import clean_text
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, RequestState
+from turnkeep.util.jsonio import clean_text
 
 
 class AnthropicReasoningExtension(Extension):

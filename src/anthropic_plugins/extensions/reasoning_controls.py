@@ -9,11 +9,11 @@ from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, Model, RequestState, is_forced
 from turnkeep.core.settings import Name, Setting
+from turnkeep.util.jsonio import Json
 
-_LEAST_BUDGET = 1024
+_MIN_BUDGET = 1024
 _USUAL_BUDGET = 16_000
 _INTERLEAVING_BETA = "interleaved-thinking-2025-05-14"
 _DISPLAY_BETAS = {
@@ -38,7 +38,7 @@ EFFORT = Setting(
 )
 BUDGET = Setting(
     "anthropic_reasoning_budget_tokens",
-    Annotated[int, msgspec.Meta(ge=_LEAST_BUDGET)],
+    Annotated[int, msgspec.Meta(ge=_MIN_BUDGET)],
     "The most tokens of thinking. It implies the manual mode.",
     label="Thinking budget",
     icon="brain",
@@ -185,7 +185,7 @@ def _budget(state: RequestState, support: Support) -> int:
             "A tool cannot be forced with a thinking budget. Change tool_choice or the mode."
         )
     limit = state["request"]["payload"]["max_tokens"]
-    budget: int = state["config"][BUDGET.key] or max(_LEAST_BUDGET, min(_USUAL_BUDGET, limit // 2))
+    budget: int = state["config"][BUDGET.key] or max(_MIN_BUDGET, min(_USUAL_BUDGET, limit // 2))
     # Between tools, the budget is for the whole turn, and may pass the limit of one reply.
     spans_replies = support.interleaving_beta and state["features"]["setup"]["tools"]
     if budget >= limit and not spans_replies:

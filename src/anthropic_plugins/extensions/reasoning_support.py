@@ -4,12 +4,12 @@ from typing import Literal
 
 import msgspec
 
-from anthropic_plugins.model_table import look_up
-from anthropic_plugins.profiles import Profile, profile_of
+from anthropic_plugins.endpoints.model_table import look_up
+from anthropic_plugins.endpoints.profiles import Profile, profile_of
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Model
+from turnkeep.util.jsonio import Json
 
 # Each mode, with the `thinking.type` values that can stand for it, the better first.
 MODES = {

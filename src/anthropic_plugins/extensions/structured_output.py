@@ -1,8 +1,8 @@
 """Having the endpoint itself hold an answer to a schema, where the model can."""
 
-from anthropic_plugins.schemas import enforceable
-from turnkeep.core.jsonio import Json
+from anthropic_plugins.request.schemas import enforceable
 from turnkeep.core.plugins import Extension, RequestState
+from turnkeep.util.jsonio import Json
 
 
 class AnthropicStructuredOutputExtension(Extension):

@@ -7,19 +7,19 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from anthropic_plugins.betas import want_beta
-from anthropic_plugins.model_table import look_up
-from anthropic_plugins.profiles import capabilities_of, profile_of
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.endpoints.model_table import look_up
+from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of
+from anthropic_plugins.request.betas import want_beta
+from anthropic_plugins.request.build import outgoing_of
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Name, Setting
-from turnkeep.core.text import one_line
+from turnkeep.util.jsonio import Json, clean_text
+from turnkeep.util.text import one_line
 
 _TABLE = "extensions/tiers.toml"
 _FALLBACK_BETA = "server-side-fallback-2026-07-01"

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from anthropic_plugins.blocks import as_blocks, client_calls
-from anthropic_plugins.profiles import profile_of
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.content.blocks import as_blocks, client_calls
+from anthropic_plugins.endpoints.profiles import profile_of
+from anthropic_plugins.request.build import outgoing_of
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.events import Event, ToolInputEvent
-from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.core.text import one_line
+from turnkeep.util.jsonio import Json, clean_text
+from turnkeep.util.text import one_line
 
 # Up to this length a preview is always exact. Past it, it is renewed once the text has grown by
 # an eighth, which keeps a reader that looks at every delta linear.

@@ -2,12 +2,12 @@
 
 from typing import Self
 
-from anthropic_plugins.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blocks
-from anthropic_plugins.profiles import signer_of
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blocks
+from anthropic_plugins.endpoints.profiles import signer_of
 from turnkeep.core.history import Entry
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import RequestState
+from turnkeep.util.jsonio import Json
 
 
 class Trail:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json
 
 _OWN_PASSES = ("message", "fallback_message")
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from anthropic_plugins.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
-from anthropic_plugins.blocks import as_blocks
-from anthropic_plugins.recovery import in_force
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.content.blocks import as_blocks
+from anthropic_plugins.request.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
+from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.recovery import in_force
 from turnkeep.core.config import Config
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Setting
+from turnkeep.util.jsonio import Json
 
 _EDITING_BETA = "context-management-2025-06-27"
-_LEAST_TRIGGER = 50_000
+_MIN_TRIGGER = 50_000
 
 
 class AnthropicWindowExtension(Extension):
@@ -38,7 +38,7 @@ class AnthropicWindowExtension(Extension):
             yield "summarizes"  # Its signed summary rules the other kind out.
         elif (
             "context_management.compact_20260112" in model["tags"]
-            and _trigger(config, model) >= _LEAST_TRIGGER
+            and _trigger(config, model) >= _MIN_TRIGGER
         ):
             yield "compacts_itself"
 

@@ -12,18 +12,18 @@ import aiohttp
 import anthropic
 import httpx2
 
-from anthropic_plugins import failures
-from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins import errors
+from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.transport.connections import proxy_for
 from anthropic_plugins.transport.frames import Feed, feed_reply
 from anthropic_plugins.transport.pool import pools
 from anthropic_plugins.transport.reading import Reading
 from anthropic_plugins.transport.silence import Silence
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
-from turnkeep.core.jsonio import Json
-from turnkeep.core.limits import MIB
+from turnkeep.util.jsonio import Json
+from turnkeep.util.limits import MIB
 
-_MOST_BYTES_OF_LINES = 4096 * MIB
+_MAX_BYTES_OF_LINES = 4096 * MIB
 _FAILURES = (
     *(anthropic.AnthropicError, httpx2.HTTPError, aiohttp.ClientError),
     *(ConnectionError, TimeoutError, UnicodeError),
@@ -81,7 +81,7 @@ async def read_lines(
     """Hand over each line of a long answer as it arrives."""
 
     async def read(reading: Reading) -> None:
-        reading.most_bytes, unended = _MOST_BYTES_OF_LINES, bytearray()
+        reading.most_bytes, unended = _MAX_BYTES_OF_LINES, bytearray()
         async with aclosing(reading.chunks(bytes)) as chunks:
             async for chunk in chunks:
                 *ends, rest = chunk.split(b"\n")
@@ -140,7 +140,7 @@ async def _exchange(
 
 def _translate(error: Exception, endpoint: Endpoint, timeout: float) -> ProviderError:
     if isinstance(error, anthropic.APIStatusError):
-        return failures.from_response(
+        return errors.from_response(
             error.status_code, error.body, error.response.headers, endpoint.secrets
         )
     if isinstance(error, UnicodeError | httpx2.DecodingError):
@@ -166,7 +166,7 @@ def _not_reached(error: BaseException, endpoint: Endpoint) -> ProviderError:
             )
             is_retryable = False
         case OSError(errno=errno.EMFILE | errno.ENFILE):
-            words = failures.NO_MORE_FILES
+            words = errors.NO_MORE_FILES
         case aiohttp.ClientProxyConnectionError():
             words = f"The proxy at {error.host}:{error.port} cannot be reached. {_CHECK_PROXY}"
         case aiohttp.ClientHttpProxyError():
@@ -177,7 +177,7 @@ def _not_reached(error: BaseException, endpoint: Endpoint) -> ProviderError:
         case _:
             # A response error's text quotes what the server sent.
             said = "" if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            detail = failures.safe(said, endpoint.secrets, 200).rstrip(".")
+            detail = errors.safe(said, endpoint.secrets, 200).rstrip(".")
             advice = f"Check that {url} is up and can be reached."
             words = f"Connection error{detail and ': '}{detail}. {advice}"
     return ProviderError(words, category="connection", retryable=is_retryable)
@@ -191,6 +191,6 @@ def _of_a_cloud(error: Exception, reading: Reading) -> ProviderError | None:
     if reading.response:
         is_framing = type(error).__module__.startswith("botocore")
         return ProtocolError("The endpoint sent a malformed frame.") if is_framing else None
-    cause = failures.safe(error, endpoint.secrets, 300).rstrip(".")
+    cause = errors.safe(error, endpoint.secrets, 300).rstrip(".")
     words = f"The request to {endpoint.cloud} could not be signed: {cause}. Log in, or set api_key."
     return ProviderError(words, category="authentication")

@@ -6,9 +6,9 @@ from typing import Any, cast
 import anthropic
 import httpx2
 
-from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.transport import oauth
-from turnkeep.core.jsonio import Json, loads
+from turnkeep.util.jsonio import Json, loads
 
 # These clients move fields between the URL, the headers and the body, so they take no bytes.
 _REWRITING = ("bedrock", "vertex")

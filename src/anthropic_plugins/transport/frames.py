@@ -7,10 +7,10 @@ from typing import Any, cast
 
 import httpx2
 
-from anthropic_plugins.reducer import EVENT_TYPES
+from anthropic_plugins.response.reducer import EVENT_TYPES
 from anthropic_plugins.transport.reading import Reading
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.jsonio import Json, loads, loads_strictly
+from turnkeep.util.jsonio import Json, loads, loads_strictly
 
 Feed = Callable[[Json], bool]
 """Takes the next event, and returns whether the message is complete."""

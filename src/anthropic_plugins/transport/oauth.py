@@ -15,15 +15,15 @@ import anthropic
 import httpx2
 from anthropic.lib import credentials as sdk
 
-from anthropic_plugins import failures
-from anthropic_plugins.endpoint import Endpoint, note_token
+from anthropic_plugins import errors
+from anthropic_plugins.endpoints.endpoint import Endpoint, note_token
 from anthropic_plugins.settings import OFFICIAL_URL, origin_of
 from anthropic_plugins.transport.connections import certificates, proxy_for
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
-from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.jsonio import loads
 from turnkeep.core.secrets import Secret
-from turnkeep.core.threads import in_thread
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.jsonio import loads
+from turnkeep.util.threads import in_thread
 
 _BETA = "oauth-2025-04-20"
 _EXCHANGE_SECONDS = 30.0
@@ -75,12 +75,12 @@ class _Login:
                     tokens.invalidate()
                 return note_token(tokens.get_token())
         except anthropic.APIConnectionError as error:
-            words = failures.safe(error, self.endpoint.secrets)
+            words = errors.safe(error, self.endpoint.secrets)
             failure = ProviderError(words, category="connection", retryable=True)
         except sdk.WorkloadIdentityError as error:
             failure = _refusal(error, self.endpoint)
         except anthropic.AnthropicError as error:
-            cause = failures.safe(error, self.endpoint.secrets)
+            cause = errors.safe(error, self.endpoint.secrets)
             failure = ConfigError(f"auth_mode cannot get a token. {cause}")
         raise failure  # Not chained to the SDK's error, whose frames hold tokens.
 
@@ -148,7 +148,7 @@ def _refusal(error: sdk.WorkloadIdentityError, endpoint: Endpoint) -> ProviderEr
     # The SDK cuts a body that is not JSON short, and half a token cannot be redacted.
     cause = f"HTTP {status}" if isinstance(error.body, str) else error
     return ProviderError(
-        f"No token was given: {failures.safe(cause, endpoint.secrets)}",
+        f"No token was given: {errors.safe(cause, endpoint.secrets)}",
         category="server" if is_passing else "authentication",
         retryable=is_passing,
         status=status,

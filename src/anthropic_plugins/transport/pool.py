@@ -7,11 +7,11 @@ from typing import Any
 
 import httpx2
 
-from anthropic_plugins.endpoint import Endpoint, note_token
+from anthropic_plugins.endpoints.endpoint import Endpoint, note_token
 from anthropic_plugins.transport.clients import Client
 from anthropic_plugins.transport.connections import Connections, certificates, proxy_for
-from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.secrets import redact
+from turnkeep.util.forks import reset_after_fork
 
 _MAX_CLIENTS = 1024
 _SDK_LOGGERS = (

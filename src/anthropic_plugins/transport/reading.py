@@ -8,12 +8,12 @@ from typing import Any, TypeVar, cast
 
 import httpx2
 
-from anthropic_plugins import failures
-from anthropic_plugins.endpoint import Endpoint
+from anthropic_plugins import errors
+from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.transport.silence import Silence
 from turnkeep.core.errors import ProtocolError, ProviderError
-from turnkeep.core.jsonio import loads
-from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
+from turnkeep.util.jsonio import loads
+from turnkeep.util.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 
 # After message_stop, the wait for the body's end, which frees the connection for reuse.
 _DRAIN_SECONDS = 0.05
@@ -36,8 +36,8 @@ class Reading:
 
     @property
     def request_id(self) -> str | None:
-        found = self.response and failures.request_id_in(self.response.headers)
-        return failures.safe(found, self.endpoint.secrets, 128) if found else None
+        found = self.response and errors.request_id_in(self.response.headers)
+        return errors.safe(found, self.endpoint.secrets, 128) if found else None
 
     async def chunks(self, decode: Callable[[bytes], T]) -> AsyncGenerator[T, None]:
         """Each chunk of the body as it arrives."""
@@ -66,7 +66,7 @@ class Reading:
         try:
             return loads(body)
         except ValueError:
-            start = failures.safe(body[:4096].decode(errors="replace"), self.endpoint.secrets, 80)
+            start = errors.safe(body[:4096].decode(errors="replace"), self.endpoint.secrets, 80)
         raise ProtocolError(f"The endpoint's answer is not JSON. Check base_url. It began: {start}")
 
     def finish(self) -> None:
@@ -75,7 +75,7 @@ class Reading:
 
     def error(self, body: Any) -> ProviderError:
         assert self.response
-        return failures.from_response(200, body, self.response.headers, self.endpoint.secrets)
+        return errors.from_response(200, body, self.response.headers, self.endpoint.secrets)
 
     def _chunks(self) -> AsyncGenerator[bytes, None]:
         assert self.response

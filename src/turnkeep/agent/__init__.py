@@ -1,1 +1,1 @@
-"""Agents, sessions, and the one async engine that runs their turns."""
+"""The facade: what programs hold and call. Each sync method has an async twin."""

@@ -8,28 +8,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from turnkeep.agent import config_file, spending
-from turnkeep.agent.bulk import Bulk, Inputs, Result
-from turnkeep.agent.catalog import Catalog
-from turnkeep.agent.edits import checked_id
+from turnkeep.agent import spending
 from turnkeep.agent.files import Files
-from turnkeep.agent.journal import Journal
-from turnkeep.agent.runtime import Approve, OnToolError, Runtime, System, system_fragments
 from turnkeep.agent.session import Session
+from turnkeep.agent.sessions import Sessions
 from turnkeep.agent.spending import Grouping, Spending
-from turnkeep.agent.sync_loop import wait_for
-from turnkeep.agent.tools import Tool, Toolbox, ToolLike
-from turnkeep.core.config import Config, Level
+from turnkeep.bulk import Bulk, Inputs, Result
+from turnkeep.core import config_file
+from turnkeep.core.config import Config, Layer
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.plugins import Model, Plugin
 from turnkeep.core.registry import Registry
 from turnkeep.core.settings import Setting
-from turnkeep.core.threads import in_thread
+from turnkeep.engine.edits import checked_id
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.spec import AgentSpec, Approve, OnToolError, System, system_fragments
 from turnkeep.store.commits import Steps, without_a_store
 from turnkeep.store.listing import not_found
 from turnkeep.store.sessions import SessionRow, checked_owner
 from turnkeep.store.store import open_store
+from turnkeep.tools.tool import Tool, Toolbox, ToolLike
+from turnkeep.util.jsonio import Json, clean_text, copy
+from turnkeep.util.sync_loop import wait_for
+from turnkeep.util.threads import in_thread
 
 
 class Agent:
@@ -56,7 +57,7 @@ class Agent:
             "approve": approve,
             "on_tool_error": on_tool_error,
         }
-        self._runtime = _changed(Runtime(Registry(plugins)), parts, config)
+        self._runtime = _changed(AgentSpec(Registry(plugins)), parts, config)
         self._is_derived = False
 
     def derive(self, **changes: Any) -> "Agent":
@@ -86,8 +87,8 @@ class Agent:
         return list(self._runtime.tools.by_name.values())
 
     @property
-    def sessions(self) -> Catalog:
-        return Catalog(self._runtime)
+    def sessions(self) -> Sessions:
+        return Sessions(self._runtime)
 
     def session(
         self, id: str | None = None, *, create: bool = True, owner: str | None = None
@@ -221,10 +222,10 @@ class Agent:
 _PARTS = ("system", "tools", "store", "preset", "approve", "on_tool_error")
 
 
-def _changed(runtime: Runtime, parts: Json, config: Json) -> Runtime:
+def _changed(runtime: AgentSpec, parts: Json, config: Json) -> AgentSpec:
     schema = runtime.registry.schema
     # A level of its own, so that a derived agent with another base_url inherits no credential.
-    fields: Json = {"agent_levels": [*runtime.agent_levels, Level("agent", schema.check(config))]}
+    fields: Json = {"agent_levels": [*runtime.agent_levels, Layer("agent", schema.check(config))]}
     for name, value in parts.items():
         match name:
             case "system":

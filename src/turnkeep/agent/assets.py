@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from turnkeep.agent.driver import Driver
-from turnkeep.agent.journal import Journal
-from turnkeep.agent.views import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.views import Converter
+from turnkeep.util.jsonio import Json
 
 
 class Assets:

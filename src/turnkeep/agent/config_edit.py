@@ -10,14 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from turnkeep.agent import config_file
-from turnkeep.core import paths
-from turnkeep.core.config import Config, Level, Schema
-from turnkeep.core.decoding import NotText, decode
+from turnkeep.core import config_file, paths
+from turnkeep.core.config import Config, Layer, Schema
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.core.registry import Registry
 from turnkeep.core.secrets import Secret
+from turnkeep.util.decoding import NotText, decode
+from turnkeep.util.jsonio import Json
 
 # tomlkit's time grows with the square of their number: 1,500 take it half a minute.
 _MAX_DOTTED_KEYS = 250
@@ -126,7 +125,7 @@ def _resolved(registry: Registry, tables: Json, preset: str | None) -> Config:
     found = config_file.levels(registry.schema, preset, part)
     config = registry.schema.resolve(found)
     registry.enabled(config)
-    environment = Level("environment", registry.provider(config).environment(os.environ))
+    environment = Layer("environment", registry.provider(config).environment(os.environ))
     registry.provider(config).complete_config(registry.schema.resolve([environment, *found]))
     return config
 
@@ -138,8 +137,8 @@ def _check_bound(schema: Schema, old: Config, new: Config, source: str, given: J
         if not url_key or key in given or new.sources[key] != source:
             continue
         moved = [
-            Level("old", {url_key: old[url_key], key: True}),
-            Level("new", {url_key: new[url_key]}),
+            Layer("old", {url_key: old[url_key], key: True}),
+            Layer("new", {url_key: new[url_key]}),
         ]
         if not schema.resolve(moved)[key]:
             raise ConfigError(

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from turnkeep.agent import upkeep
-from turnkeep.agent.journal import Journal
-from turnkeep.agent.orders import Order, Remembered, unsent
-from turnkeep.agent.runs import Run
-from turnkeep.agent.runtime import Runtime
-from turnkeep.agent.turn import Turn
 from turnkeep.core.errors import SessionBusy
 from turnkeep.core.events import Emit
 from turnkeep.core.history import new_id
-from turnkeep.core.jsonio import Json
-from turnkeep.core.text import checked_name
+from turnkeep.core.inputs import checked_name
+from turnkeep.engine import upkeep
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.tasks import TurnTask
+from turnkeep.engine.turn import Turn
+from turnkeep.engine.turn_input import Remembered, TurnInput, unsent
+from turnkeep.util.jsonio import Json
 
 T = TypeVar("T")
 
@@ -23,10 +23,10 @@ T = TypeVar("T")
 class Driver:
     """What the sync and the async methods of one Session object share."""
 
-    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+    def __init__(self, runtime: AgentSpec, journal: Journal) -> None:
         self._runtime = runtime
         self._journal = journal
-        self._streamed: Run | None = None
+        self._streamed: TurnTask | None = None
         self._remembered: Remembered = {}
 
     def turn(
@@ -36,7 +36,7 @@ class Driver:
         options: Json,
         reader: Emit | None = None,
         detach: bool = False,
-    ) -> Run:
+    ) -> TurnTask:
         began = time.time()
         try:
             return self._turn(loop, prompt, options, reader, detach)
@@ -52,10 +52,10 @@ class Driver:
         options: Json,
         reader: Emit | None,
         detach: bool,
-    ) -> Run:
+    ) -> TurnTask:
         runtime, journal = self._runtime, self._journal
         request_id = options.pop("request_id", None) or f"turn_{new_id()}"
-        order = Order.of(prompt, options, runtime.registry.schema)
+        order = TurnInput.of(prompt, options, runtime.registry.schema)
         if self._streamed:
             self._streamed.cancel()
         ending = runtime.runs.ending(journal.row.key)
@@ -64,16 +64,16 @@ class Driver:
                 "A cancelled async turn of this session has yet to end on its event loop. "
                 "Await its stream's aclose() first, or use asend."
             )
-        run = Run(checked_name(request_id, "request_id"), journal.row.key, loop)
+        run = TurnTask(checked_name(request_id, "request_id"), journal.row.key, loop)
         run.detached = detach
         self._streamed = run if reader and not detach else None
         turn = Turn(runtime, journal, order, run, reader, self._remembered)
         runtime.runs.start(run, turn.perform)
         return run
 
-    def compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> Run:
+    def compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> TurnTask:
         name = checked_name(request_id or f"compaction_{new_id()}", "request_id")
-        run = Run(name, self._journal.row.key, loop)
+        run = TurnTask(name, self._journal.row.key, loop)
         self._runtime.runs.start(run, lambda: upkeep.compact(self._runtime, self._journal, run))
         return run
 

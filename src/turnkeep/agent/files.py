@@ -4,16 +4,16 @@ import builtins
 import os
 from dataclasses import replace
 
-from turnkeep.agent.runtime import Runtime
-from turnkeep.agent.sync_loop import wait_for
 from turnkeep.core.attachments import RemoteFile, load
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.services import FileInfo, FileService
-from turnkeep.core.threads import in_thread
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.util.sync_loop import wait_for
+from turnkeep.util.threads import in_thread
 
 
 class Files:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: AgentSpec) -> None:
         self._runtime = runtime
 
     def upload(self, source: os.PathLike[str] | bytes, *, name: str | None = None) -> RemoteFile:

@@ -5,24 +5,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, cast
 
-from turnkeep.agent import edits, upkeep, views
 from turnkeep.agent.assets import Assets
-from turnkeep.agent.context import TokenCount, context_tokens
 from turnkeep.agent.driver import Driver
-from turnkeep.agent.journal import Journal
-from turnkeep.agent.open_calls import pending
-from turnkeep.agent.runtime import Runtime
 from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
-from turnkeep.agent.sync_loop import background_loop, wait_for
 from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import Event
 from turnkeep.core.history import History
-from turnkeep.core.jsonio import Json, clean_text, copy
 from turnkeep.core.messages import Message, Native, Reply, ToolCall
-from turnkeep.core.text import one_line
 from turnkeep.core.usage import Usage
+from turnkeep.engine import edits, upkeep, views
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.tokens import TokenCount, context_tokens
+from turnkeep.tools.calls import pending
+from turnkeep.util.jsonio import Json, clean_text, copy
+from turnkeep.util.sync_loop import background_loop, wait_for
+from turnkeep.util.text import one_line
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class Session:
     """Get one from `Agent.session`."""
 
-    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+    def __init__(self, runtime: AgentSpec, journal: Journal) -> None:
         self._runtime = runtime
         self._journal = journal
         self._driver = Driver(runtime, journal)

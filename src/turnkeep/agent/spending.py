@@ -7,10 +7,10 @@ from datetime import date, datetime, time, timedelta
 from typing import Literal, get_args
 
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.core.usage import Usage
 from turnkeep.store.sessions import Owner
 from turnkeep.store.store import Store
+from turnkeep.util.jsonio import Json
 
 Grouping = Literal["day", "model", "session", "owner"]
 Moment = date | datetime | str

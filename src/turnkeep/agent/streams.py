@@ -5,14 +5,14 @@ from collections import deque
 from queue import SimpleQueue
 from typing import Self
 
-from turnkeep.agent.runs import Run
 from turnkeep.core.events import DoneEvent, Event
+from turnkeep.engine.tasks import TurnTask
 
 
 class _Reading:
     """What the sync and the async stream share. None in the queue marks the end of the turn."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: TurnTask) -> None:
         self._run = run
         self._ended = False
 
@@ -38,7 +38,7 @@ class _Reading:
 class Stream(_Reading):
     """Iterate it, in a `with` block if you may stop early."""
 
-    def __init__(self, run: Run, queue: "SimpleQueue[Event | None]") -> None:
+    def __init__(self, run: TurnTask, queue: "SimpleQueue[Event | None]") -> None:
         super().__init__(run)
         self._get = queue.get
         run.outcome.add_done_callback(lambda _: queue.put(None))
@@ -88,7 +88,7 @@ class Mailbox:
 class AsyncStream(_Reading):
     """Iterate it with `async for`, in an `async with` block if you may stop early."""
 
-    def __init__(self, run: Run, mailbox: Mailbox) -> None:
+    def __init__(self, run: TurnTask, mailbox: Mailbox) -> None:
         super().__init__(run)
         self._mailbox = mailbox
         run.outcome.add_done_callback(lambda _: mailbox.put(None))

@@ -19,7 +19,7 @@ from turnkeep.app.transcript.view import Transcript
 
 T = TypeVar("T")
 
-_MOST_SHOWN = 200
+_MAX_SHOWN = 200
 _WIDEST_LABEL = 42
 _ROWS_AROUND_A_LIST = 8
 
@@ -147,7 +147,7 @@ class Picker(Dialog[Choice]):
             return
         self._searched, nothing = query, "Nothing matches." if query else "Nothing is listed."
         try:
-            self.choices = (await self._search(query))[:_MOST_SHOWN]
+            self.choices = (await self._search(query))[:_MAX_SHOWN]
         except TurnkeepError as error:
             self.choices, nothing = (), one_line(str(error))
         room = max((len(one_line(each.label, _WIDEST_LABEL)) for each in self.choices), default=0)

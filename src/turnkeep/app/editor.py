@@ -12,8 +12,8 @@ from typing import Any
 from textual.app import App, SuspendNotSupported
 
 from turnkeep import ConfigError
-from turnkeep.core.limits import MAX_PROMPT_BYTES, read_named_file
-from turnkeep.core.text import decode_named
+from turnkeep.core.inputs import decode_named, read_named_file
+from turnkeep.util.limits import MAX_PROMPT_BYTES
 
 
 async def edit(app: App[Any], text: str) -> str:

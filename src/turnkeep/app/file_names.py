@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from turnkeep.core.paths import expanded
 
 if TYPE_CHECKING:
-    from turnkeep.agent.catalog import Format
+    from turnkeep.agent.sessions import Format
 
 _FORMAT_BY_SUFFIX: dict[str, "Format"] = {
     ".jsonl": "jsonl",

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from turnkeep.core import paths
-from turnkeep.core.decoding import decode
+from turnkeep.util.decoding import decode
 
-_MOST_PROMPTS = 500
+_MAX_PROMPTS = 500
 _LONGEST_PROMPT = 20_000
 
 
@@ -66,9 +66,9 @@ class PromptHistory:
             with suppress(ValueError):
                 prompts.append(msgspec.json.decode(line, type=str))
         # Lines are appended as UTF-8, whatever an editor has made of the file.
-        if self._path and (len(prompts) > 2 * _MOST_PROMPTS or encoding != "utf_8"):
-            _write(self._path, _lines(prompts[-_MOST_PROMPTS:]), os.O_TRUNC)
-        return prompts[-_MOST_PROMPTS:]
+        if self._path and (len(prompts) > 2 * _MAX_PROMPTS or encoding != "utf_8"):
+            _write(self._path, _lines(prompts[-_MAX_PROMPTS:]), os.O_TRUNC)
+        return prompts[-_MAX_PROMPTS:]
 
 
 def _file(name: str) -> Path:

@@ -12,9 +12,9 @@ from turnkeep.core.paths import expanded
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})"|([^\s"]{1,1000}))')
 _UNFINISHED = re.compile(r'(?<![^\s(])@(?:"([^"\n]*)|([^\s"]*))$')
 _PUNCTUATION = ".,;:!?)'"
-_MOST_MENTIONS = 100
-_MOST_ENTRIES_READ = 20_000
-_MOST_COMPLETIONS = 50
+_MAX_MENTIONS = 100
+_MAX_ENTRIES_READ = 20_000
+_MAX_COMPLETIONS = 50
 
 
 def names_in(text: str) -> list[str]:
@@ -31,9 +31,7 @@ def files_in(text: str, folder: Path, inert: Collection[str] = ()) -> tuple[list
     """The files mentioned, and the mentions that look like a file's name but are none."""
     files: dict[Path, None] = {}
     missing = []
-    for name in islice(
-        (n for n in dict.fromkeys(names_in(text)) if n not in inert), _MOST_MENTIONS
-    ):
+    for name in islice((n for n in dict.fromkeys(names_in(text)) if n not in inert), _MAX_MENTIONS):
         bare = name.rstrip(_PUNCTUATION)
         if path := file_of(name, folder):
             files[path] = None
@@ -53,13 +51,13 @@ def completions(name: str, folder: Path) -> list[str]:
     parent, slash, typed = name.rpartition("/")
     wanted, found = typed.lower(), []
     with suppress(OSError, ValueError), os.scandir(folder / expanded(parent + slash)) as entries:
-        for entry in islice(entries, _MOST_ENTRIES_READ):
+        for entry in islice(entries, _MAX_ENTRIES_READ):
             is_hidden = entry.name.startswith(".") and not typed.startswith(".")
             can_be_typed = entry.name.isprintable() and '"' not in entry.name
             if wanted in entry.name.lower() and can_be_typed and not is_hidden:
                 found.append(entry.name + "/" * entry.is_dir())
     found.sort(key=lambda each: (not each.lower().startswith(wanted), each.lower()))
-    return [parent + slash + each for each in found[:_MOST_COMPLETIONS]]
+    return [parent + slash + each for each in found[:_MAX_COMPLETIONS]]
 
 
 def written(name: str) -> str:

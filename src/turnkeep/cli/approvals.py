@@ -10,7 +10,7 @@ from typing import TextIO
 import click
 
 from turnkeep.core.messages import ToolCall
-from turnkeep.core.text import printable
+from turnkeep.util.text import printable
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _SETTLE_SECONDS = 0.1

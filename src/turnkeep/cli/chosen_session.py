@@ -10,7 +10,7 @@ from turnkeep.core.errors import ConfigError, SessionNotFound
 if TYPE_CHECKING:
     from turnkeep import Agent, Session
     from turnkeep.cli.flags import Flags
-    from turnkeep.core.jsonio import Json
+    from turnkeep.util.jsonio import Json
 
 
 def open_chosen(flags: Flags, agent: Agent, *, must_be_ready: bool = True) -> tuple[Agent, Session]:
@@ -45,7 +45,7 @@ def open_stored(agent: Agent, session_id: str) -> Session:
 
 def _which(flags: Flags, agent: Agent) -> tuple[str | None, str | None, Json]:
     """The session's id, owner and stored overrides."""
-    from turnkeep.agent.edits import new_session_id
+    from turnkeep.engine.edits import new_session_id
 
     if sum(map(bool, (flags.session_id, flags.latest, flags.no_store))) > 1:
         raise ConfigError("Give only one of --session, --continue and --no-store.")

@@ -14,9 +14,9 @@ from turnkeep.core.errors import ConfigError, suggest
 if TYPE_CHECKING:
     from turnkeep import Agent
     from turnkeep.cli.approvals import Approver
-    from turnkeep.core.jsonio import Json
     from turnkeep.core.settings import Setting
     from turnkeep.toolsets import McpTools, Workspace
+    from turnkeep.util.jsonio import Json
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -12,7 +12,7 @@ import click
 from turnkeep.cli import commands
 from turnkeep.cli.output import CANCELLED, FAILED, exit_status, print_error
 from turnkeep.core.errors import ProviderRequestCancelled, TurnkeepError
-from turnkeep.core.text import printable
+from turnkeep.util.text import printable
 
 
 class _Turnkeep(click.Group):

@@ -8,7 +8,7 @@ import click
 
 from turnkeep.app.wording import explained
 from turnkeep.core.errors import TurnkeepError
-from turnkeep.core.text import one_line, printable
+from turnkeep.util.text import one_line, printable
 
 FAILED, WRONG_USAGE, NO_ANSWER, CANCELLED = 1, 2, 3, 130
 _STATUS_BY_CATEGORY = {

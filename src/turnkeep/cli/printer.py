@@ -9,9 +9,9 @@ import click
 
 from turnkeep.app.wording import DISCARDED, plain
 from turnkeep.core.events import Event
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
-from turnkeep.core.text import one_line, printable, without_escapes
+from turnkeep.util.jsonio import Json
+from turnkeep.util.text import one_line, printable, without_escapes
 
 _LINE_WIDTH = 160
 _PROGRESS_SECONDS = 3.0

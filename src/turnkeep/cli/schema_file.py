@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MIB, read_named_file
-from turnkeep.core.text import decode_named
+from turnkeep.core.inputs import decode_named, read_named_file
+from turnkeep.util.limits import MIB
 
 _MAX_BYTES = 16 * MIB
 

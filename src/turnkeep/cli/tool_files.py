@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from turnkeep.agent.results import describe
-from turnkeep.agent.tools import Tool, ToolLike
 from turnkeep.core.errors import ConfigError
+from turnkeep.tools.results import describe
+from turnkeep.tools.tool import Tool, ToolLike
 
 
 def load_tools(path: Path) -> list[ToolLike]:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import clean_text
-from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_within
 from turnkeep.core.secrets import Secret, redact_content
+from turnkeep.util.decoding import NotText, decode
+from turnkeep.util.jsonio import clean_text
+from turnkeep.util.limits import MAX_PROMPT_BYTES, MIB, read_within
 
 _BYTES = (bytes, bytearray, memoryview)
 

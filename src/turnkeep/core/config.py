@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import Secret
 from turnkeep.core.settings import Amount, Count, Name, Positive, Setting
+from turnkeep.util.jsonio import Json
 
 HOST_SETTINGS = (
     Setting("provider", Name, "The provider plugin.", "anthropic", trusted=True),
@@ -96,7 +96,7 @@ HOST_SETTINGS = (
 )
 
 
-class Level(NamedTuple):
+class Layer(NamedTuple):
     """Checked values from one source, such as `environment`, `agent`, `session` or `turn`."""
 
     source: str
@@ -109,7 +109,7 @@ class Config(dict[str, Any]):
     """Every key with its value in force. `sources` names the level that each came from."""
 
     sources: dict[str, str]
-    levels: Sequence[Level] = ()
+    levels: Sequence[Layer] = ()
     other_secrets: Sequence[Secret] = ()
     """Those that the levels hold for other endpoints. A tool could still come upon one."""
 
@@ -149,7 +149,7 @@ class Schema:
             raise
         return values
 
-    def resolve(self, levels: Sequence[Level]) -> Config:
+    def resolve(self, levels: Sequence[Layer]) -> Config:
         """Lay the levels over the defaults, lowest first."""
         config = Config(self._defaults)
         config.sources, config.levels = dict.fromkeys(config, "default"), levels
@@ -179,7 +179,7 @@ class Schema:
             ):
                 yield Secret(os.environ.get(value, "").strip())
 
-    def revise(self, below: Sequence[Level], stored: Json, changes: Json) -> Json:
+    def revise(self, below: Sequence[Layer], stored: Json, changes: Json) -> Json:
         """A session's overrides after `changes`, in which None removes one."""
         if secret := next((k for k, v in changes.items() if isinstance(v, Secret)), None):
             raise ConfigError(
@@ -194,7 +194,7 @@ class Schema:
         }
         kept = {key: value for key, value in stored.items() if key not in displaced}
         revised = {key: value for key, value in (kept | changes).items() if value is not None}
-        level = Level("session", revised)
+        level = Layer("session", revised)
         after = self.resolve([*below, level])
         for setting in self._given(level):
             if not (url_key := setting.bound_to):
@@ -205,12 +205,12 @@ class Schema:
                 del revised[setting.key]
         return revised
 
-    def _given(self, level: Level) -> list[Setting]:
+    def _given(self, level: Layer) -> list[Setting]:
         # A stored key may outlive the plugin that owned it.
         values = level.values
         return [self.settings[k] for k in values if values[k] is not None and k in self.settings]
 
-    def _apply(self, config: Config, level: Level, settings: list[Setting]) -> None:
+    def _apply(self, config: Config, level: Layer, settings: list[Setting]) -> None:
         for setting in settings:
             for other in setting.displaces if level.values[setting.key] else ():
                 config[other], config.sources[other] = self._defaults.get(other), "default"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Reply
+from turnkeep.util.jsonio import Json
 
 
 @dataclass(slots=True)

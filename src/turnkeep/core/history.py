@@ -21,9 +21,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json
 
 Kind = Literal[
     "setup",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from turnkeep.core.jsonio import Json, clean, loads
+from turnkeep.util.jsonio import Json, clean, loads
 
 ArgumentRepair = Callable[[str], Any]
 """Takes the text of the arguments and returns their object. Anything else means "not mine"."""

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
 
-from turnkeep.core.jsonio import Json
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json
 
 Native = Json
 """A message or a block in the provider's own format."""

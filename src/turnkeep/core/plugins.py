@@ -14,11 +14,11 @@ from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, Event, NoticeEvent
 from turnkeep.core.history import History
 from turnkeep.core.interop import ArgumentRepair, ToolInterop
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.services import BatchService, FileService
 from turnkeep.core.settings import Setting
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json
 
 Model = Json
 """A model descriptor. It has an `id`, and `tags` if anything is known of its capabilities."""

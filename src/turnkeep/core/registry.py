@@ -12,8 +12,8 @@ from turnkeep.core import ui
 from turnkeep.core.config import HOST_SETTINGS, Config, Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.interop import ToolInterop
-from turnkeep.core.jsonio import Json
 from turnkeep.core.plugins import Extension, Model, Plugin, Provider
+from turnkeep.util.jsonio import Json
 
 log = logging.getLogger("turnkeep")
 

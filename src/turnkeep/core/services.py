@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, TypedDict
 
 from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import ProviderError
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 if TYPE_CHECKING:
     from turnkeep.core.plugins import RequestState

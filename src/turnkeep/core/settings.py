@@ -8,9 +8,9 @@ import msgspec
 from msgspec import inspect
 
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import clean, loads
 from turnkeep.core.secrets import Secret
-from turnkeep.core.text import one_line
+from turnkeep.util.jsonio import clean, loads
+from turnkeep.util.text import one_line
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[int, msgspec.Meta(ge=1)]

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from turnkeep.core.history import Entry, History
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json, dumps
 
 Limit = Literal["max_rounds", "max_cost", "max_seconds", "output_retries", "repeats"]
 

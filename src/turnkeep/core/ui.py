@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import inspect
 
-from turnkeep.core.jsonio import Json
 from turnkeep.core.settings import Setting
+from turnkeep.util.jsonio import Json
 
 _CONTROLS: dict[type, str] = {
     inspect.BoolType: "toggle",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Self
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 
 @dataclass(frozen=True, slots=True)

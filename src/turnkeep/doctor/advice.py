@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import tomlkit
 
-from turnkeep.core.jsonio import Json
 from turnkeep.doctor.subject import Subject
+from turnkeep.util.jsonio import Json
 
 _GENERIC = "generic"
 

@@ -7,9 +7,9 @@ meant without giving the number away.
 import re
 import secrets
 
-from turnkeep.core.jsonio import Json
 from turnkeep.doctor.findings import Finding
 from turnkeep.doctor.subject import Subject, Trial
+from turnkeep.util.jsonio import Json
 
 _PROMPT = (
     "This is a memory game. Think first: pick a random six-digit number, and note it in your "

@@ -2,9 +2,9 @@
 
 import secrets
 
-from turnkeep.core.jsonio import Json
 from turnkeep.doctor.findings import Finding
 from turnkeep.doctor.subject import Subject, Trial
+from turnkeep.util.jsonio import Json
 
 LONG_PROMPT_TOKENS = 6000
 """About. Claude caches no prompt under a minimum, which is 4,096 tokens for some models."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 from turnkeep.core.usage import Usage
 from turnkeep.doctor import advice, bank, basics, caching, effort, thinking, tools
 from turnkeep.doctor.findings import Finding
-from turnkeep.doctor.subject import MOST_OUTPUT_TOKENS, MOST_REQUESTS, Subject
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, MAX_REQUESTS, Subject
 
 PROBES: dict[str, Callable[[Subject], Finding]] = {
     "reach": basics.reach,
@@ -38,8 +38,8 @@ class Checkup:
         config = self._subject.agent.config
         where = "the local model" if config["local"] else config["base_url"]
         return (
-            f"This sends up to {MOST_REQUESTS} requests to {where}, each for at most "
-            f"{MOST_OUTPUT_TOKENS:,} output tokens. Two may have about "
+            f"This sends up to {MAX_REQUESTS} requests to {where}, each for at most "
+            f"{MAX_OUTPUT_TOKENS:,} output tokens. Two may have about "
             f"{caching.LONG_PROMPT_TOKENS:,} input tokens; the others have a few lines."
         )
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from turnkeep.core.jsonio import Json
 from turnkeep.doctor.basics import PLAIN_PROMPT
 from turnkeep.doctor.findings import Finding
 from turnkeep.doctor.subject import Subject, Trial
 from turnkeep.doctor.thinking import BUDGETED, UNSHAPED
+from turnkeep.util.jsonio import Json
 
 _LEVELS = ("low", "medium", "high")
 _FEW_TOKENS = 16

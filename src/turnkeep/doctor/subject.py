@@ -6,17 +6,17 @@ from typing import Any
 
 from turnkeep.agent.agent import Agent
 from turnkeep.agent.session import Session
-from turnkeep.agent.tools import ToolLike
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.registry import installed_plugins
 from turnkeep.core.usage import Usage
+from turnkeep.tools.tool import ToolLike
+from turnkeep.util.jsonio import Json
 
-MOST_REQUESTS = 40
-MOST_OUTPUT_TOKENS = 2048
+MAX_REQUESTS = 40
+MAX_OUTPUT_TOKENS = 2048
 _PATIENCE_SECONDS = 120
 
 
@@ -69,8 +69,8 @@ class _Tap(Extension):
 
     def prepare(self, state: RequestState) -> None:
         assert self.trial
-        if self.requests == MOST_REQUESTS:
-            raise ProviderError(f"The {MOST_REQUESTS} requests are used up.", category="budget")
+        if self.requests == MAX_REQUESTS:
+            raise ProviderError(f"The {MAX_REQUESTS} requests are used up.", category="budget")
         self.requests += 1
         changed = state["request"]["payload"] | self.trial.fields
         state["request"]["payload"] = {k: v for k, v in changed.items() if v is not None}
@@ -90,13 +90,13 @@ class Subject:
         self.agent = Agent(preset=preset, plugins=[*installed_plugins(), self._tap], **settings)
         config = self.agent.config
         self.settings: Json = {
-            "max_tokens": MOST_OUTPUT_TOKENS,
+            "max_tokens": MAX_OUTPUT_TOKENS,
             "max_rounds": 2,
             "timeout": min(config["timeout"], _PATIENCE_SECONDS),
             "streaming": False,
         }
         if config.get("anthropic_reasoning_budget_tokens"):
-            self.settings["anthropic_reasoning_budget_tokens"] = MOST_OUTPUT_TOKENS // 2
+            self.settings["anthropic_reasoning_budget_tokens"] = MAX_OUTPUT_TOKENS // 2
         self.fields: Json = {}
         """Raw fields for every later request, such as those that make the model think."""
         self.kept: dict[str, Trial] = {}

@@ -1,11 +1,11 @@
 """Whether the model thinks, how that is switched, and whether its thinking is taken back."""
 
-from turnkeep.core.jsonio import Json
 from turnkeep.doctor.findings import Finding
-from turnkeep.doctor.subject import MOST_OUTPUT_TOKENS, Subject
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, Subject
+from turnkeep.util.jsonio import Json
 
 MODE = "anthropic_reasoning_mode"
-BUDGETED = {"type": "enabled", "budget_tokens": MOST_OUTPUT_TOKENS // 2}
+BUDGETED = {"type": "enabled", "budget_tokens": MAX_OUTPUT_TOKENS // 2}
 UNSHAPED: Json = {"thinking": None, "output_config": None, "chat_template_kwargs": None}
 """Fields that take out whatever the reasoning controls put in."""
 

@@ -11,8 +11,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from turnkeep.core.jsonio import Json
-from turnkeep.core.limits import MIB
 from turnkeep.core.secrets import redact
 from turnkeep.gateway import estimates, metrics, models
 from turnkeep.gateway.discovery import Discovery
@@ -23,6 +21,8 @@ from turnkeep.gateway.relay import Relay
 from turnkeep.gateway.request import Request, parse, routes, translate
 from turnkeep.gateway.settings import Route, Settings
 from turnkeep.gateway.upstream import Upstreams
+from turnkeep.util.jsonio import Json
+from turnkeep.util.limits import MIB
 
 log = logging.getLogger("turnkeep.gateway")
 

@@ -4,8 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-from turnkeep.core import jsonio
 from turnkeep.core.interop import ToolInterop
+from turnkeep.util import jsonio
 
 _STRING = r'"(?:[^"\\]++|\\.)*+'
 _STRINGS = re.compile(f'{_STRING}"?', re.S)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json
 from turnkeep.gateway import notes
 from turnkeep.gateway.call_ids import is_carrier
 from turnkeep.gateway.errors import ApiError, invalid
@@ -18,6 +17,7 @@ from turnkeep.gateway.fields import (
     shown,
 )
 from turnkeep.gateway.pdfs import is_pdf
+from turnkeep.util.jsonio import Json
 
 _TYPE = {"type": (str,)}
 _TOOLSET = {"toolset_name": Unsupported("toolsets")}

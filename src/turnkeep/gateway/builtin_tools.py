@@ -1,6 +1,6 @@
 """Tools that the client runs and Claude knows by heart. Another model needs them spelled out."""
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 _TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
 _EDITS = ["view", "create", "str_replace", "insert"]

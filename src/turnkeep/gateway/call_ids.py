@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeep.core.jsonio import Json, clean, dumps
+from turnkeep.util.jsonio import Json, clean, dumps
 
 _LEGAL = re.compile(r"[A-Za-z0-9_-]+")
 # Some models read meaning from their own ids, such as `functions.read:0`.

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from turnkeep.core import jsonio
 from turnkeep.gateway.arguments import mend
 from turnkeep.gateway.call_ids import Carried
 from turnkeep.gateway.chunks import CallPiece, Function
 from turnkeep.gateway.errors import upstream_fault
+from turnkeep.util import jsonio
 
 # A check reads the arguments from their start, so it waits until they have grown by this share.
 # Short ones are checked at every piece, and the work on long ones stays in step with their length.

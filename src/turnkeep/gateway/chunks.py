@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from turnkeep.core import jsonio
 from turnkeep.gateway.errors import upstream_fault
+from turnkeep.util import jsonio
 
 
 class Function(Struct):

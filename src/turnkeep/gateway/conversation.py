@@ -8,12 +8,12 @@ import re
 from itertools import groupby
 from typing import Any
 
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.gateway import blocks, call_ids, notes
 from turnkeep.gateway.call_ids import Carried
 from turnkeep.gateway.errors import invalid
 from turnkeep.gateway.fields import CONTENT, PASSES, Policy, Shape, Unsupported, shown
 from turnkeep.gateway.notes import BREAK
+from turnkeep.util.jsonio import Json, dumps
 
 _MESSAGE = Shape(
     {"role": (str,)},

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
-from turnkeep.core.jsonio import Json
 from turnkeep.gateway import notes
 from turnkeep.gateway.errors import ApiError
+from turnkeep.util.jsonio import Json
 
 _MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens")
 _REASONING_CONTROLS = ("reasoning_effort", "chat_template_kwargs", "thinking", "reasoning")

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
-from turnkeep.core import jsonio
 from turnkeep.core.overflow import loaded_window
 from turnkeep.gateway.errors import ApiError, upstream_fault
 from turnkeep.gateway.settings import Route, Upstream
 from turnkeep.gateway.upstream import Upstreams
+from turnkeep.util import jsonio
 
 _ASK_SECONDS = 5
 _TRUSTED_SECONDS = 60

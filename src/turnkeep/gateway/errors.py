@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.core.overflow import says_too_long
 from turnkeep.core.secrets import Secret, redact
-from turnkeep.core.text import one_line
+from turnkeep.util.jsonio import Json, clean_text
+from turnkeep.util.text import one_line
 
 _MESSAGE_WIDTH = 600
 _TYPES = {

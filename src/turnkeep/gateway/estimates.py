@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from turnkeep.core.jsonio import Json, dumps
+from turnkeep.util.jsonio import Json, dumps
 
 _BYTES_PER_TOKEN = 3.5
 _TOKENS_PER_ATTACHMENT = 1600

@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
-from turnkeep.core.jsonio import Json, dumps
-from turnkeep.core.limits import MIB
 from turnkeep.gateway.errors import ApiError
 from turnkeep.gateway.output import event
+from turnkeep.util.jsonio import Json, dumps
+from turnkeep.util.limits import MIB
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Json], Awaitable[None]]

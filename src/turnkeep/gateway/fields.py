@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import suggest
-from turnkeep.core.jsonio import Json
-from turnkeep.core.text import one_line
 from turnkeep.gateway.errors import ApiError, invalid
+from turnkeep.util.jsonio import Json
+from turnkeep.util.text import one_line
 
 NUMBER = (int, float)
 CONTENT = (str, list)

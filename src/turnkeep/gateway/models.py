@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
-from turnkeep.core.jsonio import Json
 from turnkeep.gateway.discovery import Discovery
 from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.fields import shown
 from turnkeep.gateway.settings import Route, Settings
+from turnkeep.util.jsonio import Json
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 20, 1000
 _LAST_SECOND = 253402300799

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.gateway.fields import shown
+from turnkeep.util.jsonio import Json, dumps
 
 BREAK = "\n\n"
 # These say how Claude's API handled a request, and nothing to a model.

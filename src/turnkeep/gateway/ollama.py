@@ -5,10 +5,10 @@ Its own route can be told to refuse instead. The prompt that it reads there stay
 the real request does not pay for it again.
 """
 
-from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.gateway.errors import ApiError
 from turnkeep.gateway.settings import Upstream
 from turnkeep.gateway.upstream import Upstreams
+from turnkeep.util.jsonio import Json, dumps, loads
 
 
 async def check_fit(chat: Json, upstream: Upstream, upstreams: Upstreams) -> bool:

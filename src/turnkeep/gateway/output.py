@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from turnkeep.core import jsonio
-from turnkeep.core.jsonio import Json, dumps
+from turnkeep.util import jsonio
+from turnkeep.util.jsonio import Json, dumps
 
 _DELTA_FIELDS = {
     "text": ("text_delta", "text"),

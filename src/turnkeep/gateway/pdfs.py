@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 _MAX_FILES = 64
 _MAX_CHARACTERS = 1_000_000

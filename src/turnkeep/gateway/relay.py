@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.overflow import was_cut
 from turnkeep.gateway import dialects, estimates, ollama
 from turnkeep.gateway.discovery import Discovery, Found
@@ -13,6 +12,7 @@ from turnkeep.gateway.reply import Reply
 from turnkeep.gateway.request import Request
 from turnkeep.gateway.settings import Route
 from turnkeep.gateway.upstream import Upstreams
+from turnkeep.util.jsonio import Json, dumps
 
 # No server's default is smaller, so a request below it need not wait to learn the window.
 _SMALLEST_WINDOW = 2048

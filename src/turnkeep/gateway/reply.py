@@ -7,7 +7,6 @@ once. Text or thinking after that is a failure, or with --tolerate follows the c
 
 import time
 
-from turnkeep.core.jsonio import Json, clean_text
 from turnkeep.gateway import call_ids
 from turnkeep.gateway.call_ids import Carried
 from turnkeep.gateway.calls import Call, Calls
@@ -17,6 +16,7 @@ from turnkeep.gateway.estimates import Size
 from turnkeep.gateway.output import Output
 from turnkeep.gateway.request import Request
 from turnkeep.gateway.think_tags import ThinkTags
+from turnkeep.util.jsonio import Json, clean_text
 
 _STOP_REASONS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "end_turn"),

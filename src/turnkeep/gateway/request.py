@@ -4,9 +4,7 @@ from bisect import bisect
 from dataclasses import dataclass, replace
 from typing import Any
 
-from turnkeep.core import jsonio
 from turnkeep.core.errors import suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.gateway import tools
 from turnkeep.gateway.conversation import Conversation
 from turnkeep.gateway.errors import ApiError, invalid
@@ -22,6 +20,8 @@ from turnkeep.gateway.fields import (
     shown,
 )
 from turnkeep.gateway.settings import Route, Settings
+from turnkeep.util import jsonio
+from turnkeep.util.jsonio import Json
 
 _LONGEST_MODEL_NAME = 256
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")

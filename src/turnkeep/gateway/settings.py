@@ -11,12 +11,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from turnkeep.agent import config_file
-from turnkeep.core import paths
+from turnkeep.core import config_file, paths
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import Secret
 from turnkeep.core.settings import Name, Positive
+from turnkeep.util.jsonio import Json
 
 KEY_VARIABLE = "TURNKEEP_GATEWAY_KEY"
 UPSTREAM_KEY_VARIABLE = "TURNKEEP_UPSTREAM_KEY"

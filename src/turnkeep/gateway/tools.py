@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.gateway import builtin_tools
 from turnkeep.gateway.errors import invalid
 from turnkeep.gateway.fields import CACHE, PASSES, Policy, Shape, Unsupported, shown
+from turnkeep.util.jsonio import Json, dumps
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _TOOL = Shape(

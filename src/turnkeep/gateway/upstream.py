@@ -9,12 +9,12 @@ from typing import Any
 import aiohttp
 import httpx2
 
-from turnkeep.core import jsonio
-from turnkeep.core.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 from turnkeep.gateway import chunks
 from turnkeep.gateway.chunks import Chunk
 from turnkeep.gateway.errors import ApiError, from_upstream, upstream_fault
 from turnkeep.gateway.settings import Upstream
+from turnkeep.util import jsonio
+from turnkeep.util.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 
 _CONNECT_SECONDS = 10
 _LAST_BYTES_SECONDS = 0.1

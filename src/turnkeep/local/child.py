@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 _DEFAULT_WINDOW = 8192
 

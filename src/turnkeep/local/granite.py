@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 Array = NDArray[np.float32]
 Q8_0 = gguf.GGMLQuantizationType.Q8_0

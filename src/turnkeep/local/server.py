@@ -13,12 +13,12 @@ from pathlib import Path
 
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
-from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.jsonio import Json, dumps, loads
 from turnkeep.core.paths import expanded
 from turnkeep.core.secrets import Secret
-from turnkeep.core.text import one_line
 from turnkeep.local import PROFILE
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.jsonio import Json, dumps, loads
+from turnkeep.util.text import one_line
 
 BUILT_IN = "granite-4.0-350m"
 _POLL_SECONDS = 0.1

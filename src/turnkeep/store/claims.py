@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from turnkeep.core.errors import SessionBusy, StoreError
-from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.history import new_id
 from turnkeep.store.commits import Step, Steps
 from turnkeep.store.database import Database, Sql, batches
+from turnkeep.util.forks import reset_after_fork
 
 LEASE_SECONDS = 15.0
 _POLL_SECONDS = 0.2

@@ -11,10 +11,10 @@ from contextlib import closing
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
-from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.interrupts import Uninterrupted
-from turnkeep.core.threads import Workers
 from turnkeep.store.database import Database, Sql
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.interrupts import Uninterrupted
+from turnkeep.util.threads import Workers
 
 T = TypeVar("T")
 

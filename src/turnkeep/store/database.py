@@ -11,8 +11,8 @@ from itertools import chain
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from turnkeep.core.errors import StoreError
-from turnkeep.core.interrupts import Uninterrupted
 from turnkeep.core.secrets import Secret
+from turnkeep.util.interrupts import Uninterrupted
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from turnkeep.core.errors import StoreError
 from turnkeep.core.history import Entry
-from turnkeep.core.jsonio import dumps, loads
 from turnkeep.store import blobs
 from turnkeep.store.database import Sql, batches, insert_rows
 from turnkeep.store.sessions import SessionRow
+from turnkeep.util.jsonio import dumps, loads
 
 _COLUMNS = "e.kind, e.message, e.meta, e.id, e.created, e.blobs"
 

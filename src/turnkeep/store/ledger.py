@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from turnkeep.core.history import Entry
-from turnkeep.core.jsonio import Json, loads
 from turnkeep.core.totals import Charge
 from turnkeep.core.usage import Usage
 from turnkeep.store.database import Sql, insert_rows
+from turnkeep.util.jsonio import Json, loads
 
 Grouping = Literal["time", "model", "session", "owner"]
 

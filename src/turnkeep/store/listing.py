@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 from typing import Any, TypedDict
 
 from turnkeep.core.errors import ConfigError, SessionNotFound
-from turnkeep.core.jsonio import clean_text
 from turnkeep.store import sessions
 from turnkeep.store.database import Database, Sql
 from turnkeep.store.search import Search, catch_up
 from turnkeep.store.sessions import Owner, SessionRow
+from turnkeep.util.jsonio import clean_text
 
 
 class SessionInfo(TypedDict):

@@ -13,12 +13,12 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from turnkeep.core.errors import ConfigError, StoreError
-from turnkeep.core.forks import reset_after_fork
 from turnkeep.core.secrets import Secret, passwords_in, redact
-from turnkeep.core.text import one_line
 from turnkeep.store import claims
 from turnkeep.store.database import Database, Interrupted, Rows, Silent, Sql
 from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.text import one_line
 
 # The URL may say otherwise. Without these, a server that vanishes holds a call for minutes.
 _DEFAULTS = {

@@ -9,10 +9,10 @@ import msgspec
 
 from turnkeep.core.errors import StoreError
 from turnkeep.core.history import Status, new_id
-from turnkeep.core.jsonio import Json, dumps, loads
-from turnkeep.core.text import checked_name
+from turnkeep.core.inputs import checked_name
 from turnkeep.core.totals import Totals
 from turnkeep.store.database import Sql
+from turnkeep.util.jsonio import Json, dumps, loads
 
 Owner = str | None | EllipsisType
 """`...` stands for anyone, so that an owner that is None by mistake does not."""

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from turnkeep.core.errors import StoreError
-from turnkeep.core.text import one_line
 from turnkeep.store.database import Database, Sql, open_databases
 from turnkeep.store.migrations import FORMAT_VERSION, migrate, stored_version
+from turnkeep.util.text import one_line
 
 _BUSY_SECONDS = 30
 _MAKE_WRITABLE = "Make it and its folder writable, or choose another store."

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from turnkeep.core.errors import SessionBusy, SessionNotFound, StoreError
 from turnkeep.core.history import Entry
-from turnkeep.core.jsonio import Json
-from turnkeep.core.threads import Workers
 from turnkeep.core.totals import Charge
 from turnkeep.core.usage import Usage
 from turnkeep.store import entries, ledger, listing, search, sessions
@@ -19,6 +17,8 @@ from turnkeep.store.database import Database, Sql
 from turnkeep.store.entries import Node
 from turnkeep.store.location import database_at
 from turnkeep.store.sessions import Owner, SessionRow
+from turnkeep.util.jsonio import Json
+from turnkeep.util.threads import Workers
 
 log = logging.getLogger("turnkeep")
 

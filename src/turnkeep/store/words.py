@@ -8,8 +8,8 @@ from typing import Any
 from turnkeep.core.history import Entry
 
 INDEXED = ("prompt", "reply", "result")
-_LONGEST_WORD = 40
-_MOST_QUERY_WORDS = 32
+_MAX_WORD_LENGTH = 40
+_MAX_QUERY_WORDS = 32
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul, in which a space need not end a word.
 _UNSPACED = (
@@ -42,7 +42,7 @@ def of_query(text: str) -> list[list[list[str]]]:
     words, runs = _split(_COMPOUND.sub(" ", folded))
     pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
     terms += [[[word]] for word in dict.fromkeys((*words, *pairs))]
-    return [[each for each in term if each] for term in terms[:_MOST_QUERY_WORDS]]
+    return [[each for each in term if each] for term in terms[:_MAX_QUERY_WORDS]]
 
 
 def _folded(text: str) -> str:
@@ -55,7 +55,7 @@ def _folded(text: str) -> str:
 
 
 def _joined(compound: str) -> str:
-    return re.sub("[-']", "", compound)[:_LONGEST_WORD]
+    return re.sub("[-']", "", compound)[:_MAX_WORD_LENGTH]
 
 
 def _split(folded: str) -> tuple[list[str], list[str]]:
@@ -64,7 +64,7 @@ def _split(folded: str) -> tuple[list[str], list[str]]:
     else:
         parts = re.split(f"({_UNSPACED})", folded.replace("_", " "))
         words, runs = re.findall(_WORD, " ".join(parts[::2])), parts[1::2]
-    return [word[:_LONGEST_WORD] for word in words], runs
+    return [word[:_MAX_WORD_LENGTH] for word in words], runs
 
 
 def _said(value: Any) -> Iterator[str]:

@@ -6,10 +6,10 @@ import secrets
 from dataclasses import dataclass
 from typing import Literal
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import blocks_of
 from turnkeep.testing.script import Script, thinking, tool_use
 from turnkeep.testing.server import Request
+from turnkeep.util.jsonio import Json
 
 _NOTE = "My secret number is {}."
 _NOTED = re.compile(_NOTE.format(r"(\d{6})"))

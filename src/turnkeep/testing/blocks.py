@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 
 def blocks_of(content: Any) -> list[Json]:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Self
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing import signing
 from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.rules.models import rules_for
 from turnkeep.testing.script import Raw, Script
 from turnkeep.testing.server import Request, Server
+from turnkeep.util.jsonio import Json
 
 Responder = Callable[[Request], Script | Raw]
 

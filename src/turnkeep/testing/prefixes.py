@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
+from turnkeep.util.jsonio import Json
 
 _IMAGE_TOKENS = 1600
 _THINKING = ("thinking", "redacted_thinking")

@@ -6,8 +6,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.prefixes import Prefix, prefixes_of
+from turnkeep.util.jsonio import Json
 
 _LOOKBACK = 20
 _SECONDS = {"5m": 300, "1h": 3600}

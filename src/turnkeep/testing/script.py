@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 Fault = Literal["cut", "drop", "stall", "error", "bad_frame"]
 Cutter = Callable[[str], Sequence[str]]

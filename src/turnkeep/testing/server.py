@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing import signing
 from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.script import Raw, Script, frame, stream_events
+from turnkeep.util.jsonio import Json
 
 _OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 

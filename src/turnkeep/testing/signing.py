@@ -9,9 +9,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import blocks_of
 from turnkeep.testing.rules import Refusal, renumbered
+from turnkeep.util.jsonio import Json
 
 _SEALED = "sealed:"
 _KEYS = {"thinking": "signature", "redacted_thinking": "data"}

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from turnkeep.agent import config_file
+from turnkeep.core import config_file
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
 from turnkeep.core.secrets import is_secret
+from turnkeep.util.jsonio import Json
 
 _KEY_NAME = re.compile(
     r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK"

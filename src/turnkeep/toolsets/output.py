@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import IO
 
-from turnkeep.core.limits import MIB
-from turnkeep.core.text import without_escapes
+from turnkeep.util.limits import MIB
+from turnkeep.util.text import without_escapes
 
 Redact = Callable[[str], str]
 

@@ -13,9 +13,9 @@ from typing import IO
 
 import psutil
 
-from turnkeep.core.threads import in_thread
 from turnkeep.toolsets.environment import without_keys
 from turnkeep.toolsets.output import Output, Redact
+from turnkeep.util.threads import in_thread
 
 DEFAULT_SECONDS = 120.0
 _DRAIN_SECONDS = 1.0

@@ -2,14 +2,14 @@
 
 import base64
 
-from anthropic_plugins.blocks import text_block
+from anthropic_plugins.content.blocks import text_block
+from anthropic_plugins.content.media import IMAGE_TYPES, PDF, media_type_of
 from anthropic_plugins.extensions.attachments import images
-from anthropic_plugins.media import IMAGE_TYPES, PDF, media_type_of
 from turnkeep.core.attachments import Attachment
-from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MIB
 from turnkeep.core.messages import Native
+from turnkeep.util.decoding import NotText, decode
+from turnkeep.util.limits import MIB
 
 _MAX_DOCUMENT_BYTES = 64 * MIB
 

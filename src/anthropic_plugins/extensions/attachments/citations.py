@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from anthropic_plugins.blocks import as_blocks
-from turnkeep.core.jsonio import Json
+from anthropic_plugins.content.blocks import as_blocks
+from turnkeep.util.jsonio import Json
 
 
 def citations_in(content: Any) -> list[Json]:

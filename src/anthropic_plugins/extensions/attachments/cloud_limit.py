@@ -2,14 +2,14 @@
 
 import base64
 
-from anthropic_plugins.blocks import text_block
+from anthropic_plugins.content.blocks import text_block
+from anthropic_plugins.content.media import media_blocks
 from anthropic_plugins.extensions.attachments import images
-from anthropic_plugins.media import media_blocks
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.limits import MIB
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import RequestState
+from turnkeep.util.limits import MIB
 
 PLATFORMS = ("aws.bedrock", "gcp.vertex_ai")
 _MAX_ENCODED_BYTES = 5 * MIB

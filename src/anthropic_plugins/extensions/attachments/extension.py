@@ -5,22 +5,22 @@ import re
 from collections.abc import Iterable
 from itertools import chain, product
 
-from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.content.blocks import as_blocks
+from anthropic_plugins.content.media import asset_id, media_blocks, tags_needed
+from anthropic_plugins.endpoints.profiles import profile_of, signer_of
 from anthropic_plugins.extensions.attachments import cloud_limit
 from anthropic_plugins.extensions.attachments.blocks import Fitter
 from anthropic_plugins.extensions.attachments.citations import citations_in
-from anthropic_plugins.media import asset_id, media_blocks, tags_needed
-from anthropic_plugins.profiles import profile_of, signer_of
-from anthropic_plugins.recovery import amendment, blamed_entries, in_force
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.recovery import amendment, blamed_entries, in_force
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Setting
+from turnkeep.util.jsonio import Json
 
 _REFUSALS = ("invalid_request", "not_found", "server")
 _ABOUT_MEDIA = re.compile(r"image|media|\bpdf|document|file_id|file not found", re.IGNORECASE)

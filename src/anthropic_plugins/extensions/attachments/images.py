@@ -6,15 +6,15 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from anthropic_plugins.media import IMAGE_TYPES, media_type_of
-from turnkeep.core.limits import MIB
+from anthropic_plugins.content.media import IMAGE_TYPES, media_type_of
+from turnkeep.util.limits import MIB
 
 if TYPE_CHECKING:
     from PIL import Image
 
-MOST_ENCODED_BYTES = 10 * MIB
+MAX_ENCODED_BYTES = 10 * MIB
 # The API takes larger ones until a conversation holds twenty images, and then refuses them all.
-MOST_PIXELS_A_SIDE = 2000
+MAX_PIXELS_A_SIDE = 2000
 
 
 class Fitted(NamedTuple):
@@ -24,7 +24,7 @@ class Fitted(NamedTuple):
     """Each ends a sentence that begins with the image's name."""
 
 
-def fit(data: bytes, max_encoded_bytes: int = MOST_ENCODED_BYTES) -> Fitted:
+def fit(data: bytes, max_encoded_bytes: int = MAX_ENCODED_BYTES) -> Fitted:
     """The image, unchanged if it can be. Raises ValueError if it cannot be sent."""
     media_type = media_type_of(data)
     if media_type not in IMAGE_TYPES:
@@ -48,12 +48,12 @@ def _fit_with_pillow(data: bytes, media_type: str, max_bytes: int) -> Fitted:
             # The API reads one frame. A JPEG's second one is a camera's preview or depth map.
             is_animated = media_type != "image/jpeg" and getattr(opened, "is_animated", False)
             losses = ["is animated, and the model sees only its first frame"] if is_animated else []
-            if len(data) <= max_bytes and max(opened.size) <= MOST_PIXELS_A_SIDE:
+            if len(data) <= max_bytes and max(opened.size) <= MAX_PIXELS_A_SIDE:
                 opened.load()
                 return Fitted(data, media_type, losses)
             before = opened.size
             image = _in_smooth_tones(opened)
-            image.thumbnail((MOST_PIXELS_A_SIDE, MOST_PIXELS_A_SIDE), Image.Resampling.LANCZOS)
+            image.thumbnail((MAX_PIXELS_A_SIDE, MAX_PIXELS_A_SIDE), Image.Resampling.LANCZOS)
             image = image.convert("RGBA")
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise ValueError("it has too many pixels to open safely. Shrink it first") from None

@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
 
-from anthropic_plugins.betas import want_beta
-from anthropic_plugins.blocks import as_blocks
+from anthropic_plugins.content.blocks import as_blocks
+from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of
 from anthropic_plugins.extensions.server_tools.settings import SETTINGS, TAG_OF_SETTING, declaration
 from anthropic_plugins.extensions.server_tools.views import Progress, server_calls
 from anthropic_plugins.extensions.trail import Trail, container_of, still_open
-from anthropic_plugins.profiles import capabilities_of, profile_of
-from anthropic_plugins.recovery import amendment, in_force
-from anthropic_plugins.request import outgoing_of
+from anthropic_plugins.request.betas import want_beta
+from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.recovery import amendment, in_force
 from turnkeep.core import ui
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Event
-from turnkeep.core.jsonio import Json, dumps
 from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.secrets import Secret
+from turnkeep.util.jsonio import Json, dumps
 
 _MCP_BETA = "mcp-client-2025-11-20"
 _ABOUT_SERVER_BLOCKS = re.compile(

@@ -8,8 +8,8 @@ import msgspec
 
 from turnkeep.core.config import Config
 from turnkeep.core.errors import suggest
-from turnkeep.core.jsonio import Json
 from turnkeep.core.settings import Name, Setting
+from turnkeep.util.jsonio import Json
 
 # Versions that every current model takes, so that a switch of model leaves `tools` as it is.
 _TYPES = {

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from anthropic_plugins.blocks import SERVER_CALL_TYPES
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.jsonio import Json, clean, loads
 from turnkeep.core.messages import Native
-from turnkeep.core.text import one_line
+from turnkeep.util.jsonio import Json, clean, loads
+from turnkeep.util.text import one_line
 
 _WIDTH = 160
 # What a call does, and the argument that says most about it.

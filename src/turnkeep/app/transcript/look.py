@@ -10,7 +10,7 @@ from rich.style import Style
 from rich.text import Text
 
 from turnkeep import printable
-from turnkeep.core.text import one_line as _one_line
+from turnkeep.util.text import one_line as _one_line
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer

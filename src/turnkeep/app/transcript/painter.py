@@ -9,7 +9,7 @@ from textual.cache import LRUCache
 from textual.strip import Strip
 from textual.widget import Widget
 
-_MOST_STRIPS = 400
+_MAX_STRIPS = 400
 
 
 def appearance(line: Text) -> Hashable:
@@ -26,7 +26,7 @@ class Painter:
         self._selected = selected
         self._filters = widget.get_line_filters()
         self._background = widget.background_colors[1]
-        self._strips = LRUCache[Hashable, Strip](_MOST_STRIPS)
+        self._strips = LRUCache[Hashable, Strip](_MAX_STRIPS)
 
     def strip(self, line: Text, selected: tuple[int, int] | None = None) -> Strip:
         key = appearance(line)

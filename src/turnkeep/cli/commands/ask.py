@@ -14,8 +14,8 @@ from turnkeep.cli.options import attach_option, endpoint_options, schema_option,
 from turnkeep.cli.output import json_option, print_json, reply_status
 from turnkeep.cli.schema_file import read_schema
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MAX_PROMPT_BYTES, MIB, read_rest
-from turnkeep.core.text import decode_named
+from turnkeep.core.inputs import decode_named
+from turnkeep.util.limits import MAX_PROMPT_BYTES, MIB, read_rest
 
 _SILENT_INPUT_SECONDS = 3
 

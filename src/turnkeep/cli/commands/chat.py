@@ -12,7 +12,7 @@ from turnkeep.cli.chosen_session import open_chosen
 from turnkeep.cli.flags import Flags
 from turnkeep.cli.options import attach_option, endpoint_options, session_options
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.text import printable
+from turnkeep.util.text import printable
 
 
 @click.command("chat")

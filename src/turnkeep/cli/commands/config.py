@@ -12,8 +12,8 @@ from turnkeep.cli.flags import Flags, setting_named
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.limits import MIB, read_rest
-from turnkeep.core.text import decode_named
+from turnkeep.core.inputs import decode_named
+from turnkeep.util.limits import MIB, read_rest
 
 _MAX_VALUE_BYTES = MIB
 _preset_option = click.option("--preset", help="Change this preset, not the file's top level.")

@@ -13,7 +13,7 @@ import click
 from turnkeep.cli.flags import Flags
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import FAILED, json_option, print_json
-from turnkeep.core.text import printable
+from turnkeep.util.text import printable
 
 if TYPE_CHECKING:
     from turnkeep.doctor import Finding

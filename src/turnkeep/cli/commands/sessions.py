@@ -16,7 +16,7 @@ from turnkeep.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from turnkeep import Agent, Message
-    from turnkeep.agent.catalog import Format
+    from turnkeep.agent.sessions import Format
 
 _listing_options = together(
     click.option("--owner", help="Only this owner's."),
@@ -178,7 +178,7 @@ def _local_time(moment: str) -> str:
 
 
 def _render(message: Message) -> str:
-    from turnkeep.agent.archive.transcript import heading, parts
+    from turnkeep.archive.transcript import heading, parts
 
     lines = (
         click.style(text, dim=True, italic=True) if kind == "reasoning" else text

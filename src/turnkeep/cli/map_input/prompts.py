@@ -12,10 +12,10 @@ from turnkeep.app.file_names import path_or_url
 from turnkeep.cli.map_input.records import BadInput, Record, folded, read_records
 from turnkeep.cli.map_input.template import Template
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
-from turnkeep.core.limits import MIB, read_rest
+from turnkeep.core.inputs import decode_named
 from turnkeep.core.secret_files import SecretFiles, own_paths
-from turnkeep.core.text import decode_named
+from turnkeep.util.jsonio import Json
+from turnkeep.util.limits import MIB, read_rest
 
 _MAX_BYTES = 512 * MIB
 _MAX_PROMPTS = 1_000_000

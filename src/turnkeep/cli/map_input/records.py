@@ -10,9 +10,9 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from turnkeep.core.errors import suggest
-from turnkeep.core.jsonio import Json, clean
-from turnkeep.core.limits import MAX_JSON_DEPTH
-from turnkeep.core.text import lines_of, one_line
+from turnkeep.util.jsonio import Json, clean
+from turnkeep.util.limits import MAX_JSON_DEPTH
+from turnkeep.util.text import lines_of, one_line
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\uffff"

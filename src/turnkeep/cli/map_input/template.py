@@ -6,7 +6,7 @@ from typing import Any
 
 from turnkeep.cli.map_input.records import folded
 from turnkeep.core.errors import ConfigError, suggest
-from turnkeep.core.jsonio import Json
+from turnkeep.util.jsonio import Json
 
 # Unlike `str.format`, it takes any column's name, and leaves the braces of JSON alone.
 _FIELD = re.compile(r'\{(\{[^{}"\n]+\})\}|\{([^{}"\n]+)\}')

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 from itertools import chain
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.rules.fields import field_problems, tool_problems
 from turnkeep.testing.rules.headers import CURRENT_VERSION, beta_problems, version_problems
 from turnkeep.testing.rules.media import media_problems
@@ -13,6 +12,7 @@ from turnkeep.testing.rules.models import rules_for
 from turnkeep.testing.rules.options import option_problems
 from turnkeep.testing.rules.platforms import CLOUDS, cloud_problems, deepseek_problems
 from turnkeep.testing.rules.schemas import schema_problems
+from turnkeep.util.jsonio import Json
 
 
 class Refusal(Exception):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
 from turnkeep.testing.rules.headers import (
     BETA_FIELDS,
     SAMPLING,
 )
+from turnkeep.util.jsonio import Json
 
 _STABLE_FIELDS = {
     *("model", "max_tokens", "messages", "system", "stream", "tools", "tool_choice", "thinking"),

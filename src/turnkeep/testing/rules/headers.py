@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
+from turnkeep.util.jsonio import Json
 
 _DATE = re.compile(r"-\d{4}-\d\d-\d\d$")
 CURRENT_VERSION = "2026-10-21"

@@ -4,20 +4,20 @@ import base64
 import struct
 from collections.abc import Iterator
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks
+from turnkeep.util.jsonio import Json
 
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_MOST_ENCODED_BYTES = 10 * 2**20
-_MOST_IMAGES = 600
+_MAX_ENCODED_BYTES = 10 * 2**20
+_MAX_IMAGES = 600
 _MANY_IMAGES = 20
 _LONGEST_SIDE, _LONGEST_SIDE_AMONG_MANY = 8000, 2000
 
 
 def media_problems(body: Json) -> Iterator[str]:
     images = [(path, b["source"]) for path, b in all_blocks(body) if b["type"] == "image"]
-    if len(images) > _MOST_IMAGES:
-        yield f"too much media: {len(images)} images > {_MOST_IMAGES}"
+    if len(images) > _MAX_IMAGES:
+        yield f"too much media: {len(images)} images > {_MAX_IMAGES}"
     longest = _LONGEST_SIDE_AMONG_MANY if len(images) > _MANY_IMAGES else _LONGEST_SIDE
     for path, source in images:
         if source["type"] == "base64" and (problem := _problem(source, longest)):
@@ -27,7 +27,7 @@ def media_problems(body: Json) -> Iterator[str]:
 def _problem(source: Json, longest: int) -> str | None:
     if source["media_type"] not in _MEDIA_TYPES:
         return f"media_type: Input should be one of {', '.join(_MEDIA_TYPES)}"
-    if len(source["data"]) > _MOST_ENCODED_BYTES:
+    if len(source["data"]) > _MAX_ENCODED_BYTES:
         return f"image exceeds 10 MB maximum: {len(source['data'])} bytes"
     try:
         data = base64.b64decode(source["data"], validate=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
 from turnkeep.testing.rules.models import Rules
+from turnkeep.util.jsonio import Json
 
 _KEYS = {
     "thinking": {"type", "budget_tokens", "display", "block_binding"},

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterator
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks, blocks_of
 from turnkeep.testing.rules.schemas import enforced_schemas
+from turnkeep.util.jsonio import Json
 
 CLOUDS = ("bedrock", "bedrock-mantle", "vertex", "foundry")
 _MAX_ENCODED_BYTES = 5 * 2**20

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.core.jsonio import Json
 from turnkeep.testing.blocks import all_blocks
+from turnkeep.util.jsonio import Json
 
 
 def enforced_schemas(body: Json) -> tuple[list[Json], list[Json]]:

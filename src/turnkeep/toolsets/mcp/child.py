@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from turnkeep.core.secrets import Secret, redact
-from turnkeep.core.text import one_line
+from turnkeep.util.text import one_line
 
 _log = logging.getLogger("turnkeep.mcp")
 

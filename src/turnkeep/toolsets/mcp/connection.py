@@ -19,15 +19,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import Implementation
 
-from turnkeep.agent.results import describe
-from turnkeep.agent.tools import ToolError
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
-from turnkeep.core.limits import MAX_TOOL_RESULT_BYTES
 from turnkeep.core.secrets import redact
-from turnkeep.core.text import one_line
+from turnkeep.tools.results import describe
+from turnkeep.tools.tool import ToolError
 from turnkeep.toolsets.mcp.child import ErrorLog, watched
 from turnkeep.toolsets.mcp.servers import Server
+from turnkeep.util.jsonio import Json
+from turnkeep.util.limits import MAX_TOOL_RESULT_BYTES
+from turnkeep.util.text import one_line
 
 _MAX_TOOLS = 10_000
 _MAX_PAGES = 1_000

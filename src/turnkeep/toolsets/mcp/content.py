@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from turnkeep.agent.tools import ToolError
-from turnkeep.core.decoding import decode
-from turnkeep.core.jsonio import Json
+from turnkeep.tools.tool import ToolError
 from turnkeep.toolsets.output import Redact
+from turnkeep.util.decoding import decode
+from turnkeep.util.jsonio import Json
 
 _BLOCK_TYPES = {
     **dict.fromkeys(("image/png", "image/jpeg", "image/gif", "image/webp"), "image"),

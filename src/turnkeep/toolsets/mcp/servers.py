@@ -15,10 +15,10 @@ import msgspec
 
 from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import clean
-from turnkeep.core.limits import MIB, read_named_file
+from turnkeep.core.inputs import decode_named, read_named_file
 from turnkeep.core.secrets import Secret
-from turnkeep.core.text import decode_named
+from turnkeep.util.jsonio import clean
+from turnkeep.util.limits import MIB
 
 _MAX_BYTES = MIB
 _MAX_SERVERS = 100

@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any
 
-from turnkeep.core.jsonio import Json, clean
+from turnkeep.util.jsonio import Json, clean
 
 # What older editions of the API, and most compatible endpoints, allow.
 _NAME_LENGTH = 64

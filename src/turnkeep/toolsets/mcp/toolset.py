@@ -17,17 +17,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from turnkeep.agent.tools import Tool, ToolError
 from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.forks import reset_after_fork
-from turnkeep.core.jsonio import Json
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.secrets import redact
-from turnkeep.core.text import one_line
-from turnkeep.core.threads import in_thread
+from turnkeep.tools.tool import Tool, ToolError
 from turnkeep.toolsets.mcp import content, servers, specs
 from turnkeep.toolsets.mcp.servers import Server
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.jsonio import Json
+from turnkeep.util.text import one_line
+from turnkeep.util.threads import in_thread
 
 if TYPE_CHECKING:
     from turnkeep.toolsets.mcp.connection import Connection

@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
-from turnkeep.agent.tools import ToolError
-from turnkeep.core.limits import MIB, read_within
 from turnkeep.core.paths import expanded
 from turnkeep.core.secret_files import is_store
+from turnkeep.tools.tool import ToolError
+from turnkeep.util.limits import MIB, read_within
 
 MAX_FILE_BYTES = 16 * MIB
 _MAX_NAMES_COMPARED = 20_000

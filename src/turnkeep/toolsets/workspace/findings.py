@@ -6,12 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
-from turnkeep.agent.tools import ToolError
-from turnkeep.core.threads import in_thread
+from turnkeep.tools.tool import ToolError
 from turnkeep.toolsets.output import MAX_SECRET_LENGTH, Redact
 from turnkeep.toolsets.shell import run_program
 from turnkeep.toolsets.workspace import search
 from turnkeep.toolsets.workspace.files import MAX_FILE_BYTES
+from turnkeep.util.threads import in_thread
 
 _MAX_NAMES = 10
 _MAX_QUERY_CHARACTERS = 30_000

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from turnkeep.core.decoding import NotText, decode
 from turnkeep.core.secret_files import SecretFiles
+from turnkeep.util.decoding import NotText, decode
 
 LINE_CHARACTERS = 300
 _MAX_OUTPUT_CHARACTERS = 25_000

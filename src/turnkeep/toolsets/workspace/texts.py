@@ -9,8 +9,8 @@ from bisect import bisect_left
 from collections import Counter
 from itertools import accumulate
 
-from turnkeep.agent.tools import ToolError
 from turnkeep.core.secrets import REDACTED
+from turnkeep.tools.tool import ToolError
 from turnkeep.toolsets.output import Redact
 
 _BOM = "\ufeff"

@@ -11,20 +11,20 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from turnkeep.agent.tools import Tool, ToolContext, ToolError
 from turnkeep.core import paths
 from turnkeep.core.attachments import Attachment
-from turnkeep.core.decoding import decode
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.jsonio import Json
+from turnkeep.core.inputs import decode_named
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.secret_files import holds_secrets, own_paths
 from turnkeep.core.secrets import REDACTED
-from turnkeep.core.text import decode_named
-from turnkeep.core.threads import in_thread
+from turnkeep.tools.tool import Tool, ToolContext, ToolError
 from turnkeep.toolsets.output import Redact
 from turnkeep.toolsets.shell import DEFAULT_SECONDS, run_shell
 from turnkeep.toolsets.workspace import files, findings, texts
+from turnkeep.util.decoding import decode
+from turnkeep.util.jsonio import Json
+from turnkeep.util.threads import in_thread
 
 SOURCE = "workspace"
 """The `source` of each system fragment that a workspace gives."""

@@ -1,0 +1,1 @@
+"""Native messages and their blocks."""

@@ -1,0 +1,1 @@
+"""From a response's events to one native message."""

@@ -1,6 +1,0 @@
-"""`agent.map`: many independent prompts, each an ordinary turn in a session of its own."""
-
-from turnkeep.agent.bulk.bulk import Bulk, Result
-from turnkeep.agent.bulk.inputs import Inputs
-
-__all__ = ["Bulk", "Inputs", "Result"]

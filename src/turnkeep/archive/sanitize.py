@@ -1,0 +1,76 @@
+"""What a file may not decide: where requests go, and which tools run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from turnkeep.core.config import Schema
+from turnkeep.core.history import Entry
+from turnkeep.store.entries import Node
+from turnkeep.util.jsonio import Json, copy
+
+# These tie a turn to the secrets and the context that its caller still has in memory.
+_OF_THE_FIRST_CALLER = ("secrets", "order")
+
+
+class Sanitizer:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self.dropped: set[str] = set()
+        """The keys of the settings that were left out."""
+
+    def settings(self, given: Json) -> Json:
+        """Those that are harmless. Raises ConfigError for a bad value."""
+        harmless = {
+            key: value
+            for key, value in given.items()
+            if (setting := self._schema.settings.get(key))
+            and not (setting.trusted or setting.secret or setting.bound_to or value is None)
+        }
+        self.dropped |= given.keys() - harmless.keys()
+        return dict(copy(self._schema.check(harmless)))
+
+    def entries(self, nodes: list[Node], branch: Sequence[Entry]) -> list[Node]:
+        """Earlier turns are treated like the last, which a fork or a rewind can make them."""
+        changed: dict[str, Entry] = {}
+        for turn in _runs(branch, "prompt"):
+            rounds = list(_runs(turn, "reply"))
+            last = rounds[-1][0].meta if rounds else {}
+            is_unfinished = bool(last.get("call_ids") or last.get("continues"))
+            for reply, *rest in rounds:
+                changed |= {e.id: e for e in _without_consent(reply, rest, is_unfinished)}
+        for _, entry in nodes:
+            if entry.kind == "prompt" and entry.meta:
+                meta = {k: v for k, v in entry.meta.items() if k not in _OF_THE_FIRST_CALLER}
+                if "config" in meta:  # A resume applies these.
+                    meta["config"] = self.settings(meta["config"])
+                changed[entry.id] = replace(entry, meta=meta)
+        return [
+            Node(node.parent, changed[node.entry.id]) if node.entry.id in changed else node
+            for node in nodes
+        ]
+
+
+def _runs(entries: Sequence[Entry], kind: str) -> Iterator[Sequence[Entry]]:
+    """Each entry of that kind, with those that follow it up to the next."""
+    starts = [at for at, entry in enumerate(entries) if entry.kind == kind]
+    for start, end in zip(starts, [*starts[1:], None], strict=False):
+        yield entries[start:end]
+
+
+def _without_consent(reply: Entry, rest: list[Entry], is_unfinished: bool) -> Iterator[Entry]:
+    """A call that a resume would run waits for approval, whatever the file says of it."""
+    meta = dict(reply.meta)
+    past = {each.meta["call_id"] for each in rest if each.kind in ("result", "started")}
+    if waiting := meta.get("waiting"):
+        meta["waiting"] = {
+            call_id: "approval" if hold == "order" and call_id not in past else hold
+            for call_id, hold in waiting.items()
+        }
+    if is_unfinished:
+        meta.pop("server_tools", None)  # A resume would offer these again, whatever the settings.
+    if meta != reply.meta:
+        yield replace(reply, meta=meta)
+    for each in rest:
+        if each.kind == "decision" and each.meta["allow"] and each.meta["call_id"] not in past:
+            void = {"type": "void_decision", "call_id": each.meta["call_id"]}
+            yield replace(each, kind="amendment", meta=void)

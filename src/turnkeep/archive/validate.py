@@ -1,0 +1,133 @@
+"""Checking a stranger's entries before they are stored. Each check raises ValueError.
+
+The host can check only its own keys. For the rest, the plugins are made to do now, on a copy,
+what they will do later: show each entry, and prepare a request from them all.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import msgspec
+
+from turnkeep.archive import shapes, transcript
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import Entry
+from turnkeep.engine import views
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.model import Exchange
+from turnkeep.engine.opening import close_calls
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.tokens import context_tokens, tokens_of
+from turnkeep.engine.tracing import trace_of
+from turnkeep.engine.views import Converter
+from turnkeep.store.sessions import SessionRow
+from turnkeep.tools.calls import calls_of
+from turnkeep.util.jsonio import Json, copy
+
+_ROLES = {
+    "prompt": "user",
+    "nudge": "user",
+    "system": "system",
+    "reply": "assistant",
+    "result": "tool",
+    "failure": "assistant",
+}
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Whatever a plugin raises on this data now, it would have raised in a later turn."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        problem = error if isinstance(error, ValueError) else repr(error)
+        raise ValueError(f"{what} is invalid: {problem}") from None
+
+
+def check_entry(entry: Entry, converter: Converter) -> None:
+    with _blaming(f"the {entry.kind} entry {entry.id}"):
+        msgspec.convert(entry.meta, shapes.META[entry.kind])
+        if entry.kind not in _ROLES:
+            if entry.message:
+                raise ValueError("it cannot have a message")
+            return
+        if entry.kind != "failure" or entry.message:
+            _check_message(entry, converter)
+        shown = views.set_aside(entry, converter)
+        msgspec.convert(shown["metadata"], shapes.Shown)
+        if shown["role"] != _ROLES[entry.kind]:
+            raise ValueError(f"its role must be {_ROLES[entry.kind]}")
+        list(transcript.parts(shown))
+        tokens_of(entry, converter)
+
+
+def _check_message(entry: Entry, converter: Converter) -> None:
+    if entry.message.keys() != {"role", "content"}:
+        raise ValueError("a message has a role and content, and no more")
+    # A reply is kept as it arrived, which need not be how an endpoint would take it.
+    if entry.kind in ("reply", "failure"):
+        msgspec.convert(entry.message["content"], list[Json])
+    elif len(converter.provider.split_native(copy(entry.message))) != 1:
+        raise ValueError("a tool result must be a message by itself")
+    if entry.kind == "reply":
+        ids = [each.call.call_id for each in calls_of(entry, converter)]
+        if ids and ids != entry.meta.get("call_ids"):
+            raise ValueError("its call_ids are not those of its calls")
+
+
+def check_order(branch: Sequence[Entry]) -> None:
+    earlier: set[str] = set()
+    call_ids: set[str] = set()
+    unanswered: set[str] = set()
+    has_prompt = False
+    for entry in branch:
+        meta, has_prompt = entry.meta, has_prompt or entry.kind == "prompt"
+        with _blaming(f"the {entry.kind} entry {entry.id}"):
+            if entry.kind == "reply":
+                given = meta.get("call_ids", ())
+                unanswered = set(given)
+                if not has_prompt:
+                    raise ValueError("no prompt comes before it")
+                if len(unanswered) < len(given) or not unanswered.isdisjoint(call_ids):
+                    raise ValueError("it uses the id of an earlier call")
+                call_ids |= unanswered
+            elif entry.kind == "result":
+                if meta["call_id"] not in unanswered:
+                    raise ValueError("it answers no open call")
+                unanswered.remove(meta["call_id"])
+            elif entry.kind == "amendment" and meta["type"] == "summary":
+                summary = msgspec.convert(meta, shapes.Summary)
+                if not {summary.through, summary.made_at} <= earlier:
+                    raise ValueError("it stands for entries that do not come before it")
+        earlier.add(entry.id)
+
+
+def rehearse(runtime: AgentSpec, row: SessionRow, branch: Sequence[Entry]) -> None:
+    """Prepare the next request, for the endpoint that made the replies and for another."""
+    registry, converter = runtime.registry, runtime.converter(row.overrides)
+    config = runtime.config(row.overrides)
+    provider = converter.provider
+    active = registry.activate(config, provider.select_model(config, []))
+    prompt = converter.to_native({"role": "user", "content": "Go on.", "metadata": {}})
+    # Without its summaries too, since a fork or a rewind may leave those behind.
+    own = [_as_own(entry, provider.origin(config)) for entry in branch]
+    unsummarized = [e for e in own if e.kind != "amendment" or e.meta["type"] != "summary"]
+    with _blaming("its history"):
+        for entries in (branch, own, *([unsummarized] if len(unsummarized) < len(own) else [])):
+            journal = Journal(None, row, entries)
+            history = journal.history
+            history.extend([*close_calls(history, converter), Entry("prompt", prompt)])
+            context_tokens(history, converter)
+            trace = trace_of(config, journal, converter, "import")
+            with suppress(ConfigError):  # The settings are at fault, and can be changed.
+                Exchange("import", journal, config, active, runtime, None, trace).prepare([])
+
+
+def _as_own(entry: Entry, origin: Json) -> Entry:
+    if entry.kind not in ("reply", "amendment"):
+        return entry
+    unbound = {key: value for key, value in entry.meta.items() if key != "signer"}
+    return replace(entry, meta=unbound | {"origin": origin})

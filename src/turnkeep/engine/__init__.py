@@ -1,0 +1,1 @@
+"""What runs a turn. Start at `turn.py`."""

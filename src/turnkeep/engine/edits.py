@@ -1,0 +1,111 @@
+"""Changes to a session between turns. They block, and serve the sync and the async API alike."""
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from turnkeep.core.config import Layer
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import History, new_id
+from turnkeep.core.inputs import checked_name
+from turnkeep.core.totals import Totals
+from turnkeep.engine.import_messages import adopt
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.opening import close_calls
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.tools.calls import OpenCalls, decision_entry
+from turnkeep.util.jsonio import Json, clean_text, copy
+
+
+def new_session_id() -> str:
+    return os.urandom(6).hex()
+
+
+def checked_id(session_id: object) -> str:
+    return checked_name(session_id, "A session id")
+
+
+def decide(
+    runtime: AgentSpec, journal: Journal, call_id: str, allow: bool, reason: str | None
+) -> None:
+    if not isinstance(allow, bool):
+        raise ConfigError("allow is True or False.")
+    with journal.claimed() as history:
+        kept: OpenCalls = journal.cache.setdefault("open_calls", OpenCalls())
+        calls = kept.of(history, runtime.converter(journal.row.overrides))
+        if not (
+            isinstance(call_id, str) and call_id in calls and calls[call_id].can_be_decided(allow)
+        ):
+            waiting = [key for key, each in calls.items() if each.can_be_decided(allow)]
+            raise ConfigError(
+                f"No call {call_id!r} waits for a decision. "
+                f"Waiting: {', '.join(waiting) or 'none'}."
+            )
+        journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
+
+
+def configure(runtime: AgentSpec, journal: Journal, changes: Json) -> None:
+    def revise(stored: Json) -> Json:
+        below = runtime.levels((stored | changes).get("preset"))
+        if changes.get("preset"):
+            stored = _without_what_the_preset_decides(runtime, stored, below)
+        revised = runtime.registry.schema.revise(below, stored, changes)
+        runtime.config(revised)
+        return dict(copy(revised))
+
+    journal.revise_overrides(revise)
+
+
+def _without_what_the_preset_decides(runtime: AgentSpec, stored: Json, below: list[Layer]) -> Json:
+    """A preset that is chosen now beats older overrides, above all those of another endpoint."""
+    decided = {key for level in below if level.source.startswith("preset") for key in level.values}
+    if decided & {"base_url", "local", "model"}:
+        settings = runtime.registry.schema.settings
+        decided |= {"model", *(key for key, setting in settings.items() if setting.trusted)}
+    return {key: value for key, value in stored.items() if key not in decided}
+
+
+def extend(runtime: AgentSpec, journal: Journal, messages: Iterable[Any]) -> None:
+    with journal.claimed() as history:
+        converter = runtime.converter(journal.row.overrides)
+        config = runtime.config(journal.row.overrides)
+        if entries := adopt(messages, history, converter, config):
+            added = [*close_calls(history, converter), *entries]
+            status = History([*history.entries[history.last_prompt :], *added]).status
+            totals = Totals(journal.totals.session)
+            journal.perform(journal.appending(added, status=status, totals=totals))
+
+
+def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
+    store, now = journal.store, time.time()
+    row = store.find(journal.row.id) if store and at is None else None
+    if row and row.key == journal.row.key and not row.aside:
+        # All of it needs no reading: the fork catches up from what is at hand, when it is used.
+        head, entries = row.head, journal.history.entries[:]
+        row = replace(row, status="interrupted") if row.status == "running" else row
+    else:
+        history = journal.refresh()
+        row, entries = journal.row, history.entries[: history.end_of_turns(at)]
+        head = entries[-1].id if entries else None
+        row = replace(row, status=History(entries).status, totals=None)
+    forked = replace(
+        row,
+        id=checked_id(session_id or new_session_id()) if store else "",
+        key=new_id(),
+        head=head,
+        aside=None,
+        title=row.title if head else None,
+        created=now,
+        updated=now,
+    )
+    if store and not store.fork(row, forked):
+        raise ConfigError(f"Session {forked.id!r} exists already. Choose another id.")
+    return Journal(store, forked, entries)
+
+
+def rewind(journal: Journal, to: int) -> None:
+    with journal.claimed() as history:
+        if (end := history.end_of_turns(to)) < len(history.entries):
+            journal.rewind(end)

@@ -1,0 +1,177 @@
+"""Turns in flight: each is a task on some event loop, which any thread can cancel or await."""
+
+import asyncio
+import atexit
+import contextlib
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent import futures
+from typing import Any
+
+from turnkeep.core.errors import ConfigError, ProviderRequestCancelled
+from turnkeep.util.forks import reset_after_fork
+from turnkeep.util.sync_loop import shut_down_loops
+from turnkeep.util.threads import running_loop, to_the_end
+
+_EXIT_SECONDS = 3
+
+
+class TurnTask:
+    """`outcome` is set only after the turn has stored what it must and let go of its session."""
+
+    def __init__(self, request_id: str, session_key: str, loop: asyncio.AbstractEventLoop) -> None:
+        self.request_id = request_id
+        self.session_key = session_key
+        self.loop = loop
+        self.cancelled = False
+        self.detached = False
+        self.outcome: futures.Future[Any] = futures.Future()
+        self.outcome.set_running_or_notify_cancel()  # A waiter that gives up must not settle it.
+        self._task: asyncio.Task[None] | None = None
+        self._begun = self._interrupted = False
+
+    def start(self, work: Callable[[], Awaitable[Any]], on_end: Callable[[], object]) -> None:
+        """Start it on its loop, with the caller's context variables."""
+
+        async def perform() -> None:
+            self._begun = True
+            if self.cancelled:  # It came first, but the turn still keeps its prompt.
+                self._interrupt()
+            try:
+                value = await work()
+            except BaseException as error:
+                end(None, error)
+            else:
+                end(value, None)
+
+        def end(value: Any, error: BaseException | None) -> None:
+            if self.outcome.done():
+                return
+            on_end()
+            if isinstance(error, asyncio.CancelledError):
+                error = ProviderRequestCancelled(f"Request {self.request_id} was cancelled.")
+            if error:
+                self.outcome.set_exception(error)
+            else:
+                self.outcome.set_result(value)
+
+        def spawn() -> None:
+            self._task = self.loop.create_task(perform(), name=f"turnkeep {self.request_id}")
+            # A loop that shuts down cancels tasks that have not taken their first step.
+            self._task.add_done_callback(lambda _: end(None, asyncio.CancelledError()))
+
+        if running_loop() is self.loop:
+            self.loop.call_soon(spawn)  # The other way costs three system calls.
+        else:
+            self.loop.call_soon_threadsafe(spawn)
+
+    def cancel(self) -> bool:
+        """From any thread. False if the turn was over already."""
+        if self.outcome.done():
+            return False
+        if not self.cancelled:
+            self.cancelled = True
+            with contextlib.suppress(RuntimeError):  # Its loop is closed, so nothing is running.
+                self.loop.call_soon_threadsafe(self._interrupt)
+        return True
+
+    def join(self) -> None:
+        """Block until it is over, unless that would block the very loop that it runs on."""
+        if self.can_end_while_blocking():
+            self.outcome.exception()
+
+    def can_end_while_blocking(self) -> bool:
+        """Whether it can end while this thread waits."""
+        return self.loop.is_running() and running_loop() is not self.loop
+
+    async def over(self) -> None:
+        """Wait until it is over, however it ends."""
+        waiter = asyncio.wrap_future(self.outcome)
+        waiter.add_done_callback(lambda done: done.exception())  # Its owner gets the error.
+        await asyncio.wait([waiter])
+
+    async def stop(self) -> None:
+        """Cancel it, and see it end even if the caller is cancelled too."""
+        if self.cancel():
+            await to_the_end(asyncio.ensure_future(self.over()))
+
+    def result(self) -> Any:
+        try:
+            return self.outcome.result()
+        except BaseException:  # Ctrl-C, or the turn's own error, for which these do nothing.
+            self.cancel()
+            self.join()
+            raise
+
+    async def aresult(self) -> Any:
+        try:
+            await self.over()
+        except asyncio.CancelledError:
+            await self.stop()
+            raise
+        return self.outcome.result()
+
+    def _interrupt(self) -> None:
+        if self._task and self._begun and not self._interrupted:
+            self._interrupted = True
+            self._task.cancel()
+
+
+class TurnTasks:
+    """The runs of one agent and of those derived from it."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+        _all.add(self)
+
+    def reset(self) -> None:
+        self._by_id: dict[str, TurnTask] = {}
+        self._by_session: dict[str, tuple[TurnTask, ...]] = {}
+        self._lock = threading.Lock()
+
+    def start(self, run: TurnTask, work: Callable[[], Awaitable[Any]]) -> None:
+        with self._lock:
+            if self._by_id.setdefault(run.request_id, run) is not run:
+                raise ConfigError(f"Request id {run.request_id!r} is in use. Give each its own.")
+            self._by_session[run.session_key] = (*self._by_session.get(run.session_key, ()), run)
+        run.start(work, lambda: self._forget(run))
+
+    def cancel(self, request_id: str) -> bool:
+        run = self._by_id.get(request_id)
+        return run is not None and run.cancel()
+
+    def active(self) -> list[TurnTask]:
+        return list(self._by_id.values())
+
+    def ending(self, session_key: str) -> list[TurnTask]:
+        """Cancelled runs that still hold the session, and that a new writer can simply outwait."""
+        return [run for run in self._by_session.get(session_key, ()) if run.cancelled]
+
+    async def outwait(self, session_key: str, own: TurnTask | None = None) -> None:
+        for run in self.ending(session_key):
+            if run is own:
+                return  # They are in the order of their start, so two never wait for each other.
+            await to_the_end(asyncio.ensure_future(run.over()))
+
+    def _forget(self, run: TurnTask) -> None:
+        key = run.session_key
+        with self._lock:
+            self._by_id.pop(run.request_id, None)
+            if others := tuple(each for each in self._by_session.get(key, ()) if each is not run):
+                self._by_session[key] = others
+            else:
+                self._by_session.pop(key, None)
+
+
+_all: "weakref.WeakSet[TurnTasks]" = weakref.WeakSet()
+
+
+@atexit.register
+def _finish_at_exit() -> None:
+    """Detached turns finish, and the rest stop in good order."""
+    live = [run for runs in list(_all) for run in runs.active() if run.loop.is_running()]
+    futures.wait([run.outcome for run in live if not run.detached and run.cancel()], _EXIT_SECONDS)
+    futures.wait([run.outcome for run in live if run.detached])
+    shut_down_loops()

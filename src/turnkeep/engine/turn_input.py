@@ -1,0 +1,172 @@
+"""What a caller asks of a turn, and how much of that a resume still knows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from turnkeep.core.attachments import AttachmentLike
+from turnkeep.core.config import Config, Schema
+from turnkeep.core.errors import ConfigError, StoreError
+from turnkeep.core.history import Entry, new_id
+from turnkeep.core.inputs import checked_name
+from turnkeep.core.secrets import Secret
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.questions import settings_digest
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.tools.output import Output
+from turnkeep.util.jsonio import Json, copy
+from turnkeep.util.limits import MAX_PROMPT_BYTES, MIB
+
+_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output", "renews")
+_MAX_UNSENT = 100_000
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class TurnInput:
+    """What the caller asked for. Without a prompt, it goes on with the last turn."""
+
+    prompt: str | None
+    config: Json
+    context: Any = None
+    idempotency_key: str | None = None
+    results: Mapping[str, Any] = field(default_factory=dict)
+    attachments: Sequence[AttachmentLike] = ()
+    output: Output | None = None
+    renews: bool = True
+    """Whether a resume renews the limits at which the turn stopped."""
+    id: str = field(default_factory=new_id)
+
+    @classmethod
+    def of(cls, prompt: str | None, options: Json, schema: Schema) -> "TurnInput":
+        """From the keywords of `send`, of which all but these few are settings."""
+        own = {name: given for name in _KEYWORDS if (given := options.pop(name, None)) is not None}
+        schema.check(options)
+        if "output" in own:
+            own["output"] = Output(own["output"])
+        return cls(prompt, options, **own)
+
+    @property
+    def schema(self) -> Json | None:
+        return self.output.schema if self.output else None
+
+    def __post_init__(self) -> None:
+        if self.idempotency_key is not None:
+            checked_name(self.idempotency_key, "idempotency_key")
+        if not isinstance(self.attachments, list | tuple):
+            raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
+        if not isinstance(self.results, Mapping):
+            raise ConfigError("results takes a mapping: write results={call_id: value}.")
+        if self.prompt is None:
+            if self.attachments:
+                raise ConfigError("Attachments go with a prompt.")
+            return
+        if self.results:
+            raise ConfigError("results go with resume(), not with a new prompt.")
+        if not isinstance(self.prompt, str):
+            raise ConfigError(f"A prompt is a string, not a {type(self.prompt).__name__}.")
+        if not self.prompt.strip() and not self.attachments:
+            raise ConfigError("The prompt is empty. To go on with a turn, resume it.")
+        if len(self.prompt) > MAX_PROMPT_BYTES:
+            raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
+
+
+Remembered = dict[str, TurnInput]
+"""By its id, the order of the last prompt that was stored, if part of it cannot be."""
+
+
+class Unsent:
+    """Prompts that failed before they were stored. A resume must not pass over one in silence."""
+
+    def __init__(self) -> None:
+        self._by_session: dict[str, tuple[float, bool]] = {}
+
+    def note(self, session_key: str, began: float, error: BaseException) -> None:
+        self._by_session[session_key] = began, isinstance(error, StoreError)
+        if len(self._by_session) > _MAX_UNSENT:
+            self._by_session.pop(next(iter(self._by_session)), None)
+
+    def forget(self, session_key: str) -> None:
+        self._by_session.pop(session_key, None)
+
+    def check(self, journal: Journal) -> None:
+        began, was_sound = self._by_session.get(journal.row.key, (0, False))
+        history = journal.history
+        last = history.entries[history.last_prompt] if history.last_prompt >= 0 else None
+        if not began or (last and last.created >= began):  # It was committed after all.
+            return
+        # A prompt that was refused as given leaves an unfinished turn as it was.
+        if was_sound or not (journal.row.aside or history.needs_reply):
+            raise ConfigError(
+                "The last prompt was never stored. Send it again, in place of resume."
+            )
+        self.forget(journal.row.key)
+
+
+unsent = Unsent()
+
+
+def remember(order: TurnInput, prompt: Entry, remembered: Remembered) -> None:
+    remembered.clear()
+    if "order" in prompt.meta:
+        remembered[order.id] = replace(order, prompt=None, attachments=())
+
+
+def notes_for_a_resume(
+    order: TurnInput, runtime: AgentSpec, journal: Journal, config: Config
+) -> Json:
+    """What the prompt's entry keeps of the order: its settings, and where its secrets went."""
+    secrets = [key for key, value in order.config.items() if isinstance(value, Secret)]
+    own = {
+        key: value
+        for key, value in order.config.items()
+        if key not in secrets and value != journal.row.overrides.get(key)
+    }
+    notes: Json = {}
+    if own:
+        below = [level for level in config.levels if level.source != "turn"]
+        notes["config"] = copy(runtime.registry.schema.revise(below, {}, own))
+    if secrets:
+        notes["secrets"] = {key: _endpoint_of(key, runtime, config) for key in secrets}
+    if secrets or order.output or order.context is not None:
+        notes["order"] = order.id
+    if needs := [name for name in ("context", "output") if getattr(order, name) is not None]:
+        notes["needs"] = needs
+    if order.idempotency_key is not None:
+        notes["settings"] = settings_digest(runtime, config, order.schema)
+    return notes
+
+
+def resumed(
+    order: TurnInput, remembered: Remembered, runtime: AgentSpec, journal: Journal
+) -> tuple[TurnInput, Json]:
+    """The order with what its turn began with, and those of that turn's settings that still hold.
+
+    What cannot be stored is known only to the Session object that sent the prompt.
+    """
+    history = journal.history
+    prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
+    notes = prompt.meta if prompt else {}
+    unset = {key for key, value in order.config.items() if value is None}
+    began_with = {key: value for key, value in notes.get("config", {}).items() if key not in unset}
+    if first := remembered.get(notes.get("order", "")):
+        context = first.context if order.context is None else order.context
+        order = replace(order, context=context, output=order.output or first.output)
+    for key, endpoint in notes.get("secrets", {}).items():
+        if key in order.config:
+            continue
+        config = runtime.config(journal.row.overrides, began_with, order.config)
+        if not first or endpoint != _endpoint_of(key, runtime, config):
+            raise ConfigError(f"This turn was sent with its own {key}. Give one again to resume.")
+        order = replace(order, config=order.config | {key: first.config[key]})
+    is_over = not (journal.row.aside or history.needs_reply)
+    for name in notes.get("needs", ()):
+        if getattr(order, name, True) is None and not (is_over and name == "context"):
+            raise ConfigError(
+                f"This turn was sent with {name}=, which is not stored. Give it again to resume."
+            )
+    return order, began_with
+
+
+def _endpoint_of(key: str, runtime: AgentSpec, config: Config) -> str | None:
+    url_key = runtime.registry.schema.settings[key].bound_to
+    return config[url_key] if url_key else None

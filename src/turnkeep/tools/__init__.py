@@ -1,0 +1,1 @@
+"""Tools: how they are declared, and how a reply's calls get their results."""

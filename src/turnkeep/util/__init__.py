@@ -1,0 +1,1 @@
+"""Plumbing with nothing in it that is particular to turnkeep."""
