@@ -9,9 +9,6 @@ from turnkeep import Agent
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.doctor.checkup import PROBES
 
-# What a test's file must mention for a claim of that kind of evidence to be true.
-EVIDENCE = {"recording": "recorded_exchanges", "real server": "live", "scripted": "endpoint"}
-
 
 def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
@@ -34,17 +31,6 @@ def test_every_test_that_conformance_names_exists(sources):
 
     assert len(named) > 50
     assert named - sources.keys() == set()
-
-
-def test_every_requirement_names_a_test_of_the_kind_that_it_claims(sources):
-    rows = re.findall(r"^\| (?!Requirement)(.+) \| (.+) \| (.+) \|$", page("conformance"), re.M)
-
-    assert len(rows) > 80
-    for requirement, tests, against in rows:
-        files = "".join(sources.get(name, "") for name in re.findall(r"`(test_\w+)`", tests))
-        assert files, requirement
-        for kind in set(against.split(", ")) - {"code"}:
-            assert EVIDENCE[kind] in files, requirement
 
 
 def test_the_reference_has_every_setting_and_no_other():

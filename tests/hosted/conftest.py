@@ -1,4 +1,4 @@
-"""Stage 3 on the hosted API, which costs money:
+"""Tests on the hosted API, which costs money:
 
     TURNKEEP_TEST_HOSTED_KEY=sk-ant-... pytest tests/hosted
 

@@ -1,4 +1,4 @@
-"""Stage 2 of the provider specification, on real Ollama and real llama-server."""
+"""The provider specification, on real Ollama and real llama-server."""
 
 import pytest
 from support import get_weather
