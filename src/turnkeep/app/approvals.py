@@ -18,9 +18,10 @@ from turnkeep.app.dialogs import Dialog, Question
 from turnkeep.app.transcript.blocks import Code
 from turnkeep.app.transcript.look import one_line
 from turnkeep.app.transcript.view import Transcript
+from turnkeep.app.window import Window
 
 if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
+    from turnkeep.toolsets import McpTools
 
 Answer = Literal["once", "session", "deny"]
 
@@ -85,10 +86,8 @@ class ApprovalDialog(Dialog[Answer]):
 
 
 class Approvals:
-    def __init__(self, app: "ChatApp", allows: Callable[[str], bool], *, read_only: bool) -> None:
-        self._app = app
-        self._allows = allows
-        self.read_only = read_only
+    def __init__(self, app: Window, allows: Callable[[str], bool], mcp: "McpTools | None") -> None:
+        self._app, self._allows, self._mcp = app, allows, mcp
         self.allowed: set[str] = set()
         """Tools that need no more asking, until another session is opened or the app ends."""
 
@@ -97,10 +96,10 @@ class Approvals:
 
     def is_refused(self, tool_name: str) -> bool:
         """An MCP tool refuses by itself, and a file that may hold secrets can still be read."""
-        asked = [*(self._app.mcp.tools if self._app.mcp else ())]
+        asked = [*(self._mcp.tools if self._mcp else ())]
         if workspace := self._app.workspace:
             asked += [tool for tool in workspace.tools if not tool.sequential]
-        return self.read_only and all(tool.name != tool_name for tool in asked)
+        return self._app.read_only and all(tool.name != tool_name for tool in asked)
 
     async def decide(self, call: ToolCall) -> bool:
         """Store the user's decision. False if they stopped the turn instead."""

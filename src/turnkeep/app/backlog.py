@@ -1,20 +1,16 @@
 """Drawing what the open session has stored: its end at once, and the rest on scrolling up."""
 
-from typing import TYPE_CHECKING
-
 from turnkeep import Message
 from turnkeep.app.file_names import short_path
 from turnkeep.app.transcript.blocks import Block, Notice, Welcome
 from turnkeep.app.transcript.writer import Writer
-
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
+from turnkeep.app.window import Window
 
 _MESSAGES_IN_A_PAGE = 60
 
 
 class Backlog:
-    def __init__(self, app: "ChatApp") -> None:
+    def __init__(self, app: Window) -> None:
         self._app = app
         self._first_drawn: str | None = None
         self._undrawn: list[Message] | None = []

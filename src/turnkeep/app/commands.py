@@ -4,10 +4,11 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from turnkeep import ConfigError, Usage
 from turnkeep.app import earlier_turns, editor, first_run
+from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
 from turnkeep.app.file_names import export_format, path_or_url
 from turnkeep.app.settings_screen import SettingsScreen
@@ -16,10 +17,7 @@ from turnkeep.app.transcript.syntax import code_blocks
 from turnkeep.core.messages import as_text
 from turnkeep.core.paths import expanded
 
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
-
-Run = Callable[["ChatApp", str], Awaitable[None]]
+Run = Callable[[Chat, str], Awaitable[None]]
 
 
 class Command(NamedTuple):
@@ -57,25 +55,25 @@ def _command(summary: str, argument: str = "", key: str = "") -> Callable[[Run],
     return register
 
 
-async def palette(app: "ChatApp") -> None:
+async def palette(app: Chat) -> None:
     choices = [Choice(each, name.title(), each.summary_with_key) for name, each in COMMANDS.items()]
     if choice := await app.push_screen_wait(Picker("Commands", among(choices))):
         await choice.value.run(app, "")
 
 
 @_command("Show the keys and the commands", key="f1")
-async def _help(app: "ChatApp", _: str) -> None:
+async def _help(app: Chat, _: str) -> None:
     rows = [(f"/{name} {each.argument}", each.summary_with_key) for name, each in COMMANDS.items()]
     await app.push_screen_wait(Page("Help", Listing("Keys", _KEYS), Listing("Commands", rows)))
 
 
 @_command("Start a new session with the same settings", key="ctrl+n")
-async def _new(app: "ChatApp", _: str) -> None:
-    await app.sessions.new()
+async def _new(app: Chat, _: str) -> None:
+    await app.new_session()
 
 
 @_command("Choose the model", "[ID]", key="ctrl+l")
-async def _model(app: "ChatApp", name: str) -> None:
+async def _model(app: Chat, name: str) -> None:
     if name:
         await app.controls.change("model", name)
         return
@@ -85,17 +83,17 @@ async def _model(app: "ChatApp", name: str) -> None:
 
 
 @_command("Change and pin this session's settings", key="ctrl+s")
-async def _settings(app: "ChatApp", _: str) -> None:
+async def _settings(app: Chat, _: str) -> None:
     await app.push_screen_wait(SettingsScreen())
 
 
 @_command("Search the sessions, and open one", "[WORDS]", key="ctrl+r")
-async def _sessions(app: "ChatApp", query: str) -> None:
-    await app.sessions.pick(query)
+async def _sessions(app: Chat, query: str) -> None:
+    await app.pick_session(query)
 
 
 @_command("Copy a reply or a code block", key="ctrl+y")
-async def _copy(app: "ChatApp", _: str) -> None:
+async def _copy(app: Chat, _: str) -> None:
     choices = []
     for message in reversed(await app.session.amessages(last=_MESSAGES_TO_COPY_FROM)):
         if message["role"] == "assistant" and (text := as_text(message["content"])).strip():
@@ -109,7 +107,7 @@ async def _copy(app: "ChatApp", _: str) -> None:
 
 
 @_command("Attach a file or a URL to the next prompt", "FILE")
-async def _attach(app: "ChatApp", name: str) -> None:
+async def _attach(app: Chat, name: str) -> None:
     if not name:
         app.composer.insert(" @" if app.composer.text else "@")
         return
@@ -121,37 +119,37 @@ async def _attach(app: "ChatApp", name: str) -> None:
 
 
 @_command("Edit an earlier prompt, and go on from there")
-async def _edit(app: "ChatApp", _: str) -> None:
+async def _edit(app: Chat, _: str) -> None:
     await earlier_turns.edit(app)
 
 
 @_command("Write the prompt in $EDITOR", key="ctrl+g")
-async def _editor(app: "ChatApp", _: str) -> None:
+async def _editor(app: Chat, _: str) -> None:
     app.composer.fill(await editor.edit(app, app.composer.text))
 
 
 @_command("Drop the last turns")
-async def _rewind(app: "ChatApp", _: str) -> None:
+async def _rewind(app: Chat, _: str) -> None:
     await earlier_turns.rewind(app)
 
 
 @_command("Go on in a copy, from now or from an earlier prompt")
-async def _fork(app: "ChatApp", _: str) -> None:
+async def _fork(app: Chat, _: str) -> None:
     await earlier_turns.fork(app)
 
 
 @_command("Go on with a turn that failed or was stopped")
-async def _retry(app: "ChatApp", _: str) -> None:
+async def _retry(app: Chat, _: str) -> None:
     app.turns.resume()
 
 
 @_command("Put a summary in place of the older turns")
-async def _compact(app: "ChatApp", _: str) -> None:
+async def _compact(app: Chat, _: str) -> None:
     app.turns.compact()
 
 
 @_command("Show tokens, cache use and cost")
-async def _usage(app: "ChatApp", _: str) -> None:
+async def _usage(app: Chat, _: str) -> None:
     total, last, fill = await app.usage()
     rows = [
         (name, str(usage))
@@ -169,7 +167,7 @@ async def _usage(app: "ChatApp", _: str) -> None:
 
 
 @_command("List the tools, and which of them ask first")
-async def _tools(app: "ChatApp", _: str) -> None:
+async def _tools(app: Chat, _: str) -> None:
     rows = []
     for tool in app.agent.tools:
         only_reads = app.workspace and tool in app.workspace.tools and not tool.sequential
@@ -185,8 +183,8 @@ async def _tools(app: "ChatApp", _: str) -> None:
 
 
 @_command("Switch read-only mode on or off")
-async def _readonly(app: "ChatApp", _: str) -> None:
-    app.approvals.read_only = is_on = not app.approvals.read_only
+async def _readonly(app: Chat, _: str) -> None:
+    app.read_only = is_on = not app.read_only
     for toolset in (app.workspace, app.mcp):
         if toolset:
             toolset.read_only = is_on
@@ -197,8 +195,8 @@ async def _readonly(app: "ChatApp", _: str) -> None:
 
 
 @_command("Save the session as .md, .html or .jsonl", "[FILE]")
-async def _export(app: "ChatApp", name: str) -> None:
-    session_id = app.sessions.stored_id()
+async def _export(app: Chat, name: str) -> None:
+    session_id = app.stored_id()
     name = name.strip("\"'") or f"turnkeep-{re.sub(r'[^A-Za-z0-9_-]', '_', session_id)}.md"
     path = app.folder / expanded(name)
     if (kind := export_format(path)) is None:
@@ -209,7 +207,7 @@ async def _export(app: "ChatApp", name: str) -> None:
 
 
 @_command("Give the session a title", "[TITLE]")
-async def _rename(app: "ChatApp", title: str) -> None:
+async def _rename(app: Chat, title: str) -> None:
     question = Question("Title", value=app.session.title or "")
     answer: str | None = title
     if not answer:
@@ -220,7 +218,7 @@ async def _rename(app: "ChatApp", title: str) -> None:
 
 
 @_command("Choose the colours")
-async def _theme(app: "ChatApp", _: str) -> None:
+async def _theme(app: Chat, _: str) -> None:
     names = sorted(app.available_themes, key=lambda name: (not name.startswith("turnkeep"), name))
     picker = Picker("Theme", among([Choice(name, name) for name in names]), current=app.theme)
     if choice := await app.push_screen_wait(picker):
@@ -229,12 +227,12 @@ async def _theme(app: "ChatApp", _: str) -> None:
 
 
 @_command("Set up a key, a server or the local model")
-async def _setup(app: "ChatApp", _: str) -> None:
+async def _setup(app: Chat, _: str) -> None:
     await first_run.set_up(app)
 
 
 @_command("Leave turnkeep", key="ctrl+q")
-async def _quit(app: "ChatApp", _: str) -> None:
+async def _quit(app: Chat, _: str) -> None:
     app.exit()
 
 

@@ -53,22 +53,16 @@ class Composer(TextArea):
     class Submitted(Message):
         text: str
 
-    def __init__(
-        self,
-        prompts: PromptHistory,
-        completions: Completions,
-        commands: Mapping[str, str],
-        folder: Path,
-    ) -> None:
+    def __init__(self, prompts: PromptHistory, folder: Path) -> None:
         placeholder = "Ask anything.  / commands   @ files   ! shell"
         super().__init__(placeholder=placeholder, highlight_cursor_line=False)
         self.cursor_blink = False
         self.prompts = prompts
-        self.completions = completions
+        self.completions = Completions(compact=True)
         self.inert_mentions: set[str] = set()
         """Those that came in a pasted passage. Somebody else's text must not attach a file."""
         self.last_typed = 0.0
-        self._commands = commands
+        self.commands: Mapping[str, str] = {}
         self._folder = folder
         self._recalled: str | None = None
 
@@ -176,7 +170,7 @@ class Composer(TextArea):
         elif re.fullmatch(r"/\w*", self.text) and column:
             offered = [
                 Completion(column, f"/{name} ", Content.assemble(f"/{name:<10} ", (what, "dim")))
-                for name, what in self._commands.items()
+                for name, what in self.commands.items()
                 if name.startswith(self.text[1:].lower())
             ]
         elif typed := mentions.unfinished(before):

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -16,13 +16,11 @@ from turnkeep import ConfigError
 from turnkeep.app.dialogs import Picker, Question
 from turnkeep.app.elements import Element
 from turnkeep.app.transcript.look import one_line
-
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
+from turnkeep.app.window import Window
 
 
 class Control(Static, can_focus=True):
-    app: "ChatApp"
+    app: Window
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space,down", "open", show=False)]
 
@@ -41,11 +39,11 @@ class Control(Static, can_focus=True):
 
     def action_open(self) -> None:
         self.app.composer.focus()
-        self.app.attempt(partial(self.app.controls.edit, self.element))
+        self.app.attempt(partial(self.query_ancestor(Controls).edit, self.element))
 
 
 class Controls(Horizontal):
-    app: "ChatApp"
+    app: Window
 
     def __init__(self) -> None:
         super().__init__()

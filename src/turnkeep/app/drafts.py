@@ -1,8 +1,10 @@
 """A prompt on its way, and what waits to go with the next one."""
 
 import re
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass
@@ -35,6 +37,13 @@ class Draft:
     @property
     def prompt(self) -> str:
         return "\n\n".join([self.text, *(_shared(*each) for each in self.extras.outputs)])
+
+
+@dataclass
+class Job:
+    draft: Draft
+    """What was typed. It goes back to the composer if the job fails to begin."""
+    run: Callable[[], Coroutine[Any, Any, None]]
 
 
 def file_name(attachment: Path | str) -> str:

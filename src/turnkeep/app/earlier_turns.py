@@ -1,18 +1,14 @@
 """Going back to an earlier prompt: to drop it, to edit it, or to fork there."""
 
-from typing import TYPE_CHECKING
-
 from turnkeep import ConfigError, Message
 from turnkeep.app import mentions
+from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Picker, among
 from turnkeep.app.transcript.writer import attachment_names, is_prompt
 from turnkeep.core.messages import as_text
 
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
 
-
-async def rewind(app: "ChatApp") -> None:
+async def rewind(app: Chat) -> None:
     if choice := await _pick_turn(app, "Rewind to before which prompt?"):
         await app.turns.halt()
         await app.session.arewind(choice.value[0])
@@ -22,7 +18,7 @@ async def rewind(app: "ChatApp") -> None:
         app.say("Rewound. `turnkeep sessions show --all` still has the rest.")
 
 
-async def edit(app: "ChatApp") -> None:
+async def edit(app: Chat) -> None:
     """Nothing changes until the edited prompt is sent."""
     if choice := await _pick_turn(app, "Edit which prompt?"):
         await app.turns.halt()
@@ -31,20 +27,20 @@ async def edit(app: "ChatApp") -> None:
         app.show_tray()
 
 
-async def fork(app: "ChatApp") -> None:
+async def fork(app: Chat) -> None:
     whole = Choice((None, None), "The whole conversation")
     if choice := await _pick_turn(app, "Fork before which prompt?", whole):
         await app.turns.halt()
         turn, message = choice.value
         fork = await app.session.afork(turn)
         await fork.arename(f"{fork.title or 'Untitled'} (fork)")
-        await app.sessions.open(fork)
+        await app.open_session(fork)
         if message:
             _take_up(app, message)
         app.say("This is a fork. The original is unchanged.")
 
 
-def _take_up(app: "ChatApp", prompt: Message) -> None:
+def _take_up(app: Chat, prompt: Message) -> None:
     """Put it in the composer. Only a mention that attached a file then may do so now."""
     text, names = as_text(prompt["content"]), attachment_names(prompt)
     kept = set()
@@ -58,7 +54,7 @@ def _take_up(app: "ChatApp", prompt: Message) -> None:
         app.say(f"To keep {', '.join(lost)}, attach again.", "warning")
 
 
-async def _pick_turn(app: "ChatApp", heading: str, *first: Choice) -> Choice | None:
+async def _pick_turn(app: Chat, heading: str, *first: Choice) -> Choice | None:
     prompts = list(filter(is_prompt, await app.session.amessages()))
     if not prompts:
         raise ConfigError("This session has no prompt yet.")

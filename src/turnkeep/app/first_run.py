@@ -2,15 +2,13 @@
 
 import asyncio
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from turnkeep import ConfigError, save_settings
+from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Picker, Question, among
 from turnkeep.app.elements import Element
-
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
 
 Preset = tuple[str, dict[str, Any]]
 
@@ -19,7 +17,7 @@ _UNSET = dict.fromkeys(("base_url", "api_key", "api_key_env", "profile", "local"
 _KEY_NOTE = "It is saved in config.toml, which only you can read."
 
 
-async def offer_if_needed(app: "ChatApp") -> None:
+async def offer_if_needed(app: Chat) -> None:
     try:
         app.session.check_ready()
     except ConfigError as error:
@@ -30,7 +28,7 @@ async def offer_if_needed(app: "ChatApp") -> None:
             app.say("No model is set up yet. /setup asks again.", "warning")
 
 
-async def set_up(app: "ChatApp") -> bool:
+async def set_up(app: Chat) -> bool:
     ways = [
         Choice(_with_a_key, "Claude", "with an Anthropic API key"),
         Choice(_with_a_server, "A server", "Ollama, llama-server or any compatible one"),
@@ -51,13 +49,13 @@ async def set_up(app: "ChatApp") -> bool:
     return True
 
 
-async def _with_a_key(app: "ChatApp") -> Preset | None:
+async def _with_a_key(app: Chat) -> Preset | None:
     key = await _ask(app, "api_key", "API key", f"Paste your key. {_KEY_NOTE}")
     official = app.agent.settings["base_url"].default
     return ("claude", {"base_url": official, "api_key": key}) if key else None
 
 
-async def _with_a_server(app: "ChatApp") -> Preset | None:
+async def _with_a_server(app: Chat) -> Preset | None:
     url = await _ask(app, "base_url", "Server", "Its address.", "http://localhost:11434")
     if not url:
         return None
@@ -78,11 +76,11 @@ async def _with_a_server(app: "ChatApp") -> Preset | None:
     return re.sub(r"\W+", "-", urlsplit(url).netloc).strip("-"), values | {"model": model.value}
 
 
-async def _on_this_machine(_: "ChatApp") -> Preset | None:
+async def _on_this_machine(_: Chat) -> Preset | None:
     return "local", {"local": True}
 
 
-async def _ask(app: "ChatApp", key: str, heading: str, note: str, value: str = "") -> str | None:
+async def _ask(app: Chat, key: str, heading: str, note: str, value: str = "") -> str | None:
     setting = app.agent.settings[key]
 
     def check(text: str) -> object:

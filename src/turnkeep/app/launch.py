@@ -41,7 +41,7 @@ async def _run(app: ChatApp, logged: SimpleQueue[logging.LogRecord]) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.exit)
     try:
         await app.run_async()
-        await app.sessions.leave()
+        await app.leave()
     finally:
         for chore in chores:
             chore.cancel()

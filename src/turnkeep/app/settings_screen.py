@@ -1,24 +1,22 @@
 """Session Settings: every UI element, with its icon, its value and its pin."""
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Static
 
+from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Dialog, Options
 from turnkeep.app.elements import Element
-
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
 
 _VALUE_WIDTH = 28
 
 
 class SettingsScreen(Dialog[None]):
-    app: "ChatApp"
+    app: Chat
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("p", "pin", show=False),
         Binding("backspace,delete", "reset", show=False),

@@ -1,21 +1,18 @@
 """Work that takes time, one job after another: turns, shell commands and compactions."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnkeep import Event, ProviderError, ProviderRequestCancelled
-from turnkeep.app.drafts import Draft, file_name
+from turnkeep.app.approvals import Approvals
+from turnkeep.app.backlog import Backlog
+from turnkeep.app.drafts import Draft, Job, file_name
 from turnkeep.app.transcript.blocks import Call, Prompt
 from turnkeep.app.transcript.writer import STOPPED, Writer
-
-if TYPE_CHECKING:
-    from turnkeep.app.chat_app import ChatApp
+from turnkeep.app.window import Window
 
 _SHELL_SECONDS = 600
 # Events that are already here never yield to the loop, and keys have to get a word in.
@@ -29,17 +26,9 @@ _DOING = {
 }
 
 
-@dataclass
-class Job:
-    draft: Draft
-    """What was typed. It goes back to the composer if the job fails to begin."""
-    run: Callable[[], Coroutine[Any, Any, None]]
-
-
 class Turns:
-    def __init__(self, app: "ChatApp") -> None:
-        self._app = app
-        self.queue: deque[Job] = deque()
+    def __init__(self, app: Window, backlog: Backlog, approvals: Approvals) -> None:
+        self._app, self._backlog, self._approvals = app, backlog, approvals
         self.idle = asyncio.Event()
         self.idle.set()
         self._running: asyncio.Task[None] | None = None
@@ -49,7 +38,7 @@ class Turns:
         self._enqueue(Job(draft, partial(self._send, draft)))
 
     def resume(self) -> None:
-        self._enqueue(Job(Draft("/retry"), self._resume))
+        self._enqueue(Job(Draft("/retry"), partial(self._converse, None)))
 
     def shell(self, command: str) -> None:
         self._enqueue(Job(Draft(f"!{command}"), partial(self._shell, command)))
@@ -68,7 +57,7 @@ class Turns:
         await self.idle.wait()
 
     def _enqueue(self, job: Job) -> None:
-        self.queue.append(job)
+        self._app.queue.append(job)
         if self.idle.is_set():
             self.idle.clear()
             self._app.attempt(self._work)
@@ -78,8 +67,8 @@ class Turns:
     async def _work(self) -> None:
         app = self._app
         try:
-            while self.queue:
-                job = self.queue.popleft()
+            while self._app.queue:
+                job = self._app.queue.popleft()
                 app.show_tray()
                 app.transcript.follow()
                 app.activity.begin("Working")
@@ -105,8 +94,8 @@ class Turns:
             self._give_back(self._unanswered)
 
     def _give_back(self, first: Draft | None = None) -> None:
-        drafts = [*([first] if first else []), *(job.draft for job in self.queue)]
-        self.queue.clear()
+        drafts = [*([first] if first else []), *(job.draft for job in self._app.queue)]
+        self._app.queue.clear()
         for draft in reversed(drafts):
             self._app.composer.give_back(draft.text)
             self._app.extras = draft.extras + self._app.extras
@@ -117,7 +106,7 @@ class Turns:
         if draft.extras.replaces is not None:
             await app.session.arewind(draft.extras.replaces)
             draft.extras.replaces = None
-            await app.backlog.show()
+            await self._backlog.show()
         # The output of a command that was queued before this prompt goes with it.
         draft.extras.outputs += app.extras.outputs
         app.extras.outputs = []
@@ -128,9 +117,6 @@ class Turns:
         )
         await self._converse(draft.prompt, attachments=draft.attachments)
 
-    async def _resume(self) -> None:
-        await self._converse(None)
-
     async def _converse(self, prompt: str | None, **options: Any) -> None:
         app = self._app
         writer = Writer(app.transcript.add)
@@ -139,9 +125,9 @@ class Turns:
                 app.activity.doing = "Waiting for you"
                 waiting = [c for c in await app.session.apending() if c.waits_for == "approval"]
                 # One question at a time, since each edit changes what the next one's diff would be.
-                unasked = takewhile(lambda c: app.approvals.is_allowed(c.name), waiting[1:])
+                unasked = takewhile(lambda c: self._approvals.is_allowed(c.name), waiting[1:])
                 for call in chain(waiting[:1], unasked):
-                    if not await app.approvals.decide(call):
+                    if not await self._approvals.decide(call):
                         self._give_back()
                         raise ProviderRequestCancelled(STOPPED)
                 prompt, options = None, {}

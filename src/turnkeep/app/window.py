@@ -1,0 +1,106 @@
+"""What all parts of the app share: the open session, and the widgets that show it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textual.app import App
+from textual.content import Content
+from textual.widgets import Static
+
+from turnkeep import Agent, Session, Usage, printable
+from turnkeep.app import themes
+from turnkeep.app.composer import Composer
+from turnkeep.app.drafts import Extras, Job, file_name
+from turnkeep.app.memory import Preferences, PromptHistory
+from turnkeep.app.status import Activity, StatusRow
+from turnkeep.app.transcript.blocks import Block, Notice, Tone
+from turnkeep.app.transcript.look import one_line
+from turnkeep.app.transcript.view import Transcript
+from turnkeep.app.wording import explained
+
+if TYPE_CHECKING:
+    from turnkeep.toolsets import Workspace
+
+_MESSAGES_WITH_A_REPLY = 30
+
+
+class Window(App[None]):
+    def __init__(self, agent: Agent, session: Session, workspace: "Workspace | None") -> None:
+        super().__init__()
+        self.agent, self.session, self.workspace = agent, session, workspace
+        self.folder = workspace.folder if workspace else Path.cwd()
+        self.preferences = Preferences.load()
+        self.read_only = False
+        self.extras, self.queue = Extras(), deque[Job]()
+        self.transcript, self.tray = Transcript(), Static(id="tray")
+        self.composer = Composer(PromptHistory(is_kept=session.id is not None), self.folder)
+        self.activity, self.status = Activity(), StatusRow()
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        chosen = self.preferences.theme
+        self.theme = chosen if chosen and chosen in self.available_themes else themes.DARK.name
+
+    def attempt(self, work: Callable[[], Awaitable[object]], *, only_one_of: str = "") -> None:
+        """Do it in the background. If it fails, the conversation says why, and the app goes on."""
+
+        async def guarded() -> None:
+            try:
+                await work()
+            except Exception as error:
+                self.report(error)
+
+        # Textual's annotation fits no real coroutine function.
+        group = only_one_of or "default"
+        self.run_worker(guarded, group=group, exclusive=bool(only_one_of))  # type: ignore[arg-type]
+
+    def show(self, *blocks: Block) -> None:
+        for block in blocks:
+            self.transcript.add(block)
+        self.transcript.follow()
+
+    def say(self, text: str, tone: Tone = "muted") -> None:
+        self.transcript.add(Notice(text, tone))
+
+    def report(self, error: Exception, advice: str = "") -> None:
+        words = explained(error)
+        self.show(Notice(words, "bad", advice))
+        if len(self.screen_stack) > 1:
+            self.notify(printable(words), severity="error", markup=False)
+
+    def show_tray(self) -> None:
+        """What waits: queued prompts, and what will go with the one being typed."""
+        extras = self.extras
+        lines = [f"Queued: {one_line(job.draft.text)}" for job in self.queue]
+        lines = lines if len(lines) < 4 else [*lines[:2], f"Queued: {len(lines) - 2} more"]
+        if extras.replaces is not None:
+            lines.append(
+                f"Sending replaces prompt {extras.replaces + 1} and all after it. Esc cancels."
+            )
+        names = [*map(file_name, extras.files), *(f"!{command}" for command, _ in extras.outputs)]
+        if names:
+            lines.append(f"With the next prompt: {one_line(', '.join(names))}")
+        if lines or self.tray.display:
+            self.tray.update(Content("\n".join(lines)))
+            self.tray.display = bool(lines)
+
+    async def usage(self) -> tuple[Usage, dict[str, Any], float | None]:
+        """The session's total, the metadata of its last reply, and how full the context is."""
+        session = self.session
+        messages = await session.amessages(last=_MESSAGES_WITH_A_REPLY)
+        counted = (each["metadata"] for each in reversed(messages) if "usage" in each["metadata"])
+        total, fill = await asyncio.to_thread(lambda: (session.usage, session.context_fill))
+        return total, next(counted, {}), fill
+
+    async def show_status(self) -> None:
+        total, last, fill = await self.usage()
+        modes = ["read-only"] * self.read_only
+        self.status.show(total, Usage.from_dict(last.get("usage")), fill, modes)
+        title = self.session.title
+        self.composer.border_subtitle = Content(one_line(title, 60)) if title else None
+
+    def copy_to_clipboard(self, text: str) -> None:
+        super().copy_to_clipboard(printable(text))
+        self.notify(f"Copied {len(text):,} characters.", timeout=2)
