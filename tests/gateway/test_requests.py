@@ -321,6 +321,12 @@ def test_tolerate_names_what_it_drops_and_passes_on_the_rest(tolerant, upstream)
     ]
 
 
+def test_output_format_under_its_older_name_is_passed_on(tolerant, upstream):
+    tolerant.post(output_format={"type": "json_schema", "schema": {"type": "object"}})
+
+    assert upstream.bodies[0]["response_format"]["json_schema"]["schema"] == {"type": "object"}
+
+
 def test_tool_data_named_like_a_hint_is_data(tolerant, upstream):
     asked = tool_use() | {"input": CACHED}
     tolerant.post(messages=[user("Hi"), assistant(asked), user(tool_result())])

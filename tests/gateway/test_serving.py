@@ -139,6 +139,27 @@ def test_silent_upstream_is_a_timeout(start, upstream):
     assert (response.status_code, response.json()["error"]["type"]) == (504, "timeout_error")
 
 
+def test_timeout_counts_silence_and_not_the_length_of_a_stream(start, upstream):
+    def drip():
+        for _ in range(14):
+            time.sleep(0.05)
+            yield delta(content="a")
+        yield HOLD
+
+    upstream.scripts.append(Script(drip()))
+
+    events = start(upstream=upstream.url, timeout=0.5).events()
+
+    assert "".join(event.get("delta", {}).get("text", "") for event in events) == "a" * 14
+    assert events[-1]["error"]["type"] == "timeout_error"
+
+
+def test_refusal_whose_body_never_comes_keeps_its_status(start, upstream):
+    upstream.stream(HOLD, status=429)
+
+    assert start(upstream=upstream.url, timeout=0.5).post().status_code == 429
+
+
 def test_upstream_that_is_down_is_named_without_its_address(start):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

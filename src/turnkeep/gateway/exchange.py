@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from turnkeep.gateway.errors import ApiError
@@ -63,22 +64,17 @@ class Exchange:
 
     async def while_connected(self, work: Coroutine[Any, Any, None], patience: float) -> None:
         """Run the work, and cancel it as soon as the client goes. Call it after `body`."""
-        working = asyncio.create_task(work)
-        leaving = asyncio.ensure_future(self._receive())
         try:
-            while True:
-                await asyncio.wait(
-                    (working, leaving), timeout=PING_SECONDS, return_when=asyncio.FIRST_COMPLETED
-                )
-                if working.done():
-                    return working.result()
-                if leaving.done():
-                    raise ClientGone
-                await self._ping(patience)
-        finally:
-            leaving.cancel()
-            if working.cancel():
-                await asyncio.gather(working, return_exceptions=True)
+            async with asyncio.timeout(None) as connected:
+                watching = asyncio.create_task(self._watch(connected, patience))
+                try:
+                    await work
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            if connected.expired():
+                raise ClientGone from None
+            raise
 
     async def respond(self, status: int, body: Json) -> None:
         await self.respond_with(status, dumps(body), "application/json")
@@ -117,12 +113,22 @@ class Exchange:
         headers = [(name.encode(), value.encode()) for name, value in self.headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
-    async def _ping(self, patience: float) -> None:
-        """Keeps proxies from closing a quiet stream. It also finds a reader that has stopped."""
-        if not self._is_streaming:
-            return
+    async def _watch(self, connected: asyncio.Timeout, patience: float) -> None:
+        """Pings keep proxies from closing a quiet stream, and find a reader that has stopped."""
+        with suppress(TimeoutError):
+            while not await self._hangs_up():
+                if self._is_streaming:
+                    async with asyncio.timeout(patience):
+                        await self._send(
+                            {"type": "http.response.body", "body": _PING, "more_body": True}
+                        )
+        connected.reschedule(0)
+
+    async def _hangs_up(self) -> bool:
+        """Waits for that until the next ping is due."""
         try:
-            async with asyncio.timeout(patience):
-                await self._send({"type": "http.response.body", "body": _PING, "more_body": True})
+            async with asyncio.timeout(PING_SECONDS):
+                await self._receive()
         except TimeoutError:
-            raise ClientGone from None
+            return False
+        return True

@@ -1,8 +1,9 @@
 """Requests to the upstreams. Their headers are made here, so nothing of a client's goes along."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,17 +29,33 @@ _PLACEHOLDER = httpx2.Request("POST", "/")
 class Answer:
     """A response whose body is still to be read."""
 
-    def __init__(self, response: aiohttp.ClientResponse, upstream: Upstream) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, upstream: Upstream, timeout: float
+    ) -> None:
         self._response = response
         self._keys = [*filter(None, [upstream.key]), *upstream.headers.values()]
         self._is_done = False
+        self._waiting_since: float | None = None
+        self._timeout = timeout
+        self._watch()
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _watch(self) -> None:
+        """Fails a read that waits too long. aiohttp's `sock_read` costs a timer for each chunk."""
+        waited = time.monotonic() - self._waiting_since if self._waiting_since else 0
+        if waited >= self._timeout:
+            self._response.content.set_exception(TimeoutError())
+        else:
+            self._timer = asyncio.get_running_loop().call_later(self._timeout - waited, self._watch)
 
     async def body(self, limit: int = MAX_EVENT_BYTES) -> bytes:
         return b"".join([piece async for piece in self._pieces(limit)])
 
     async def error(self) -> ApiError:
         said: Any = ""
-        with suppress(ValueError, ApiError, aiohttp.ClientError):
+        with suppress(ValueError, ApiError, TimeoutError, aiohttp.ClientError):
             said = (await self.body(_MAX_ERROR_BYTES)).decode(errors="replace")
             said = jsonio.loads(said)
         return from_upstream(self._response.status, said, self._response.headers, self._keys)
@@ -47,7 +64,8 @@ class Answer:
         self, feed: Callable[[Chunk], None], flush: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """Feed each chunk. `flush` is awaited before each read: that is the back-pressure."""
-        if self._response.content_type != _EVENT_STREAM:
+        # Not aiohttp's `content_type`, which keeps 1.5 kB more for each open stream.
+        if not self._response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM):
             feed(self._chunk(await self.body()))
             return
         body = httpx2.Response(
@@ -74,7 +92,10 @@ class Answer:
         while not self._is_done:
             if flush:
                 await flush()
-            if not (piece := await content.readany()):
+            self._waiting_since = time.monotonic()
+            piece = await content.readany()
+            self._waiting_since = None
+            if not piece:
                 return
             if content.total_bytes > limit:
                 raise upstream_fault(f"sent a reply over {limit // MIB} MiB")
@@ -108,7 +129,7 @@ class Upstreams:
         tracing.on_connection_reuseconn.append(_note_reuse)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=timeout),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),  # One client's cookie must not serve another.
             headers={"user-agent": "turnkeep-gateway", "accept-encoding": "identity"},
             read_bufsize=_READ_BUFFER_BYTES,
@@ -124,11 +145,13 @@ class Upstreams:
     ) -> AsyncIterator[Answer]:
         """A 200, or an ApiError. Leaving the block early closes the connection."""
         try:
-            async with await self._send(upstream, path, body) as response:
-                answer = Answer(response, upstream)
-                if response.status != 200:
-                    raise await answer.error()
-                yield answer
+            async with asyncio.timeout(self._timeout):
+                response = await self._send(upstream, path, body)
+            async with response:
+                with closing(Answer(response, upstream, self._timeout)) as answer:
+                    if response.status != 200:
+                        raise await answer.error()
+                    yield answer
         # aiohttp's own messages name the upstream's address, which is not the client's to know.
         except aiohttp.ClientSSLError:
             raise upstream_fault("cannot be reached: TLS failed") from None
