@@ -7,4 +7,4 @@ for name in ("wide.interfaces", "wide.jobs", "turnkeep.app.launch", "mcp", "psyc
     import_module(name)
 # A program would load few of those, so the collector is left only the SDK to walk.
 gc.freeze()
-import_module("anthropic_plugins.transport")
+import_module("anthropic_plugins.transport.calls")

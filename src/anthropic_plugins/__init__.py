@@ -1,11 +1,11 @@
 """The Anthropic Messages provider and its extensions, on turnkeep's public plugin contract."""
 
-from anthropic_plugins.extensions.attachments import AnthropicAttachmentsExtension
+from anthropic_plugins.extensions.attachments.extension import AnthropicAttachmentsExtension
 from anthropic_plugins.extensions.cost import AnthropicCostExtension
 from anthropic_plugins.extensions.prompt_caching import AnthropicPromptCachingExtension
 from anthropic_plugins.extensions.reasoning import AnthropicReasoningExtension
 from anthropic_plugins.extensions.reasoning_controls import AnthropicReasoningControlsExtension
-from anthropic_plugins.extensions.server_tools import AnthropicServerToolsExtension
+from anthropic_plugins.extensions.server_tools.extension import AnthropicServerToolsExtension
 from anthropic_plugins.extensions.structured_output import AnthropicStructuredOutputExtension
 from anthropic_plugins.extensions.tiers import AnthropicTiersExtension
 from anthropic_plugins.extensions.tools import AnthropicToolsExtension

@@ -6,6 +6,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from anthropic_plugins.content.blocks import as_mapping
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.overflow import says_too_long
 from turnkeep.core.secrets import Secret, redact
@@ -77,12 +78,10 @@ def from_response(
     if isinstance(body, list) and body:  # Google wraps the error of a stream in a list.
         body = body[0]
     outer = body if isinstance(body, dict) else {"message": body}
-    detail = outer.get("error") if isinstance(outer.get("error"), dict) else outer
-    assert detail is not None
+    detail = outer["error"] if isinstance(outer.get("error"), dict) else outer
     said = detail.get("message"), detail.get("Message"), outer.get("error"), outer.get("detail")
     words = safe(next(filter(None, said), ""), secrets)
-    details = detail.get("details")
-    code = details.get("error_code") if isinstance(details, dict) else None
+    code = as_mapping(detail.get("details")).get("error_code")
 
     category = (
         _BY_STATUS.get(status or 200)

@@ -200,14 +200,19 @@ class AnthropicProvider(Provider):
         self._require(config, "batches")
         return Batches(config)
 
+    def checks(self) -> Any:
+        from anthropic_plugins.doctor import CHECKS
+
+        return CHECKS
+
     async def warm_up(self) -> None:
         await sdk_loader.load()
 
     async def aclose(self) -> None:
         if sdk_loader.is_loaded():
-            from anthropic_plugins import transport
+            from anthropic_plugins.transport.pool import pools
 
-            await transport.close_idle()
+            await pools.close_idle()
 
     def _require(self, config: Config, capability: str) -> None:
         if not capabilities_of(config, {}).get(capability):

@@ -5,9 +5,9 @@ import re
 import pytest
 from support import ROOT
 
+from anthropic_plugins import AnthropicProvider
 from turnkeep import Agent
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.doctor.checkup import PROBES
 
 
 def page(name):
@@ -46,4 +46,4 @@ def test_the_plugin_guide_has_every_hook_and_every_key_of_the_state():
 
 
 def test_the_doctor_s_page_has_every_probe():
-    assert PROBES.keys() - first_cells("doctor") == set()
+    assert AnthropicProvider().checks().probes.keys() - first_cells("doctor") == set()

@@ -86,10 +86,10 @@ class Batches(Resource, BatchService):
             found[line.custom_id] = self._outcome(line.result)
 
         async def fetch() -> None:
-            from anthropic_plugins import transport
+            from anthropic_plugins.transport import calls
 
             # Not from `results_url`: the key goes to no address that a response names.
-            await transport.read_lines(self._endpoint, f"{path}/results", self._timeout, take)
+            await calls.read_lines(self._endpoint, f"{path}/results", self._timeout, take)
             if len(found) < sum(batch.request_counts.values()):
                 raise ProtocolError("A batch's results ended before the last.", retryable=True)
 

@@ -1,6 +1,7 @@
 """Asking the endpoint how many tokens a request holds."""
 
 from anthropic_plugins.api import sdk_loader
+from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.request import build
 from turnkeep.core.errors import ProviderError
@@ -16,18 +17,17 @@ _SECONDS = 30.0
 async def count_tokens(state: RequestState) -> int | None:
     """None where the endpoint cannot say, as Ollama cannot."""
     await sdk_loader.load()
-    from anthropic_plugins import transport
+    from anthropic_plugins.transport import calls
 
     payload, headers = build.finish(state)
     body = build.encode(state, {name: payload[name] for name in _COUNTED if name in payload})
     endpoint, path = Endpoint.of(state["config"]), "/v1/messages/count_tokens"
     try:
-        answer = await transport.request_json(endpoint, path, _SECONDS, body=body, headers=headers)
+        answer = await calls.request_json(endpoint, path, _SECONDS, body=body, headers=headers)
     except ProviderError as error:
         if error.category in ("authentication", "permission"):
             raise
         return None
-    # Bedrock spells it its own way.
-    counts = answer if isinstance(answer, dict) else {}
-    count = counts.get("input_tokens", counts.get("inputTokens"))
+    counts = as_mapping(answer)
+    count = counts.get("input_tokens", counts.get("inputTokens"))  # Bedrock's own spelling.
     return count if isinstance(count, int) else None

@@ -78,9 +78,9 @@ class Files(Resource, FileService):
         path = f"{_PATH}/{checked_id(file_id)}/content"
 
         async def fetch() -> bytes:
-            from anthropic_plugins import transport
+            from anthropic_plugins.transport import calls
 
-            return await transport.download(self._endpoint, path, self._timeout)
+            return await calls.download(self._endpoint, path, self._timeout)
 
         return await self._retrying(fetch)
 

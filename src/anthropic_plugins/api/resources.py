@@ -28,9 +28,9 @@ class Resource:
 
     async def _json(self, shape: type[T], path: str, *, once: bool = False, **options: Any) -> T:
         async def ask() -> Any:
-            from anthropic_plugins import transport
+            from anthropic_plugins.transport import calls
 
-            return await transport.request_json(self._endpoint, path, self._timeout, **options)
+            return await calls.request_json(self._endpoint, path, self._timeout, **options)
 
         return shaped(await self._retrying(ask, once=once), shape)
 

@@ -17,10 +17,10 @@ def is_loaded() -> bool:
 
 
 async def load() -> None:
-    """After this, `from anthropic_plugins import transport` is free."""
+    """After this, `from anthropic_plugins.transport import calls` is free."""
     if not _loaded.is_set():
         try:
-            await _importer.run(import_module, "anthropic_plugins.transport")
+            await _importer.run(import_module, "anthropic_plugins.transport.calls")
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
                 raise

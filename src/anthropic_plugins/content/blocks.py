@@ -17,6 +17,15 @@ def as_blocks(content: Any) -> list[Native]:
     return [text_block(content)] if isinstance(content, str) else content or []
 
 
+def as_mapping(value: Any) -> Native:
+    """For a field that an endpoint may have left out, or filled with anything."""
+    return value if isinstance(value, dict) else {}
+
+
+def mappings_in(value: Any) -> list[Native]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
 def is_blank(block: Native) -> bool:
     return block["type"] == "text" and not (block.get("text") or "").strip()
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.endpoints.clouds import enforces_schemas
 from anthropic_plugins.endpoints.model_table import look_up
 from anthropic_plugins.endpoints.profiles import Profile
@@ -17,8 +18,7 @@ _TAG_NAMES = {"image_input": "images", "pdf_input": "documents"}
 def describe(entry: Json) -> Model:
     """Only what the entry says. `tags` are what it supports, and `lacks` what it rules out."""
     capabilities = entry.get("capabilities")
-    flags = dict(_flags(capabilities, "")) if isinstance(capabilities, dict) else {}
-    meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
+    flags, meta = dict(_flags(as_mapping(capabilities), "")), as_mapping(entry.get("meta"))
     windows = entry.get("max_input_tokens"), entry.get("context_length"), entry.get("max_model_len")
     name = entry.get("display_name") or entry.get("name")
     return {

@@ -117,12 +117,12 @@ async def _fetch(endpoint: Endpoint, timeout: float) -> list[Model]:
 
 
 async def _read_pages(endpoint: Endpoint, timeout: float, headers: dict[str, str]) -> list[Model]:
-    from anthropic_plugins import transport
+    from anthropic_plugins.transport import calls
 
     found: dict[str, Model] = {}
     params: Json = {"limit": 1000}
     for _ in range(_MAX_PAGES):
-        page = await transport.request_json(
+        page = await calls.request_json(
             endpoint, "/v1/models", timeout, params=params, headers=headers
         )
         page = loads(redact(dumps(clean(page)).decode(), endpoint.secrets))

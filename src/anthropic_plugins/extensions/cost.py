@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from anthropic_plugins.content.blocks import as_mapping, mappings_in
 from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.extensions import cost_rates
 from anthropic_plugins.extensions.cost_rates import Mode, Rates
-from anthropic_plugins.extensions.usage import iterations_of, read_usage, searches_in
+from anthropic_plugins.extensions.usage import read_usage, searches_in
 from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.plugins import Extension, RequestState
@@ -119,13 +120,13 @@ def _runs(state: RequestState, raw: Json) -> Iterator[_Run]:
     reply, asked = state["accumulator"], state["model"]["id"]
     response = reply["_metadata"].get("response", {})
     served = str(response.get("model") or asked)
-    parts = iterations_of(raw) or [raw]
+    parts = mappings_in(raw.get("iterations")) or [raw]
     switches = [block for block in reply["content"] if block["type"] == "fallback"]
     fell_back = bool(switches) or any(each.get("type") == "fallback_message" for each in parts)
     # A cloud prices by the id that it was asked for, and answers with the model's plain one.
     as_asked = (asked,) if fell_back else (asked, served)
     refusals = {
-        str(_mapping(each.get("from")).get("model")): each.get("trigger") for each in switches
+        str(as_mapping(each.get("from")).get("model")): each.get("trigger") for each in switches
     }
     for part in parts:
         model = str(part.get("model") or (served if fell_back and part is parts[-1] else asked))
@@ -138,7 +139,7 @@ def _runs(state: RequestState, raw: Json) -> Iterator[_Run]:
             declined = asked if is_asked and model not in refusals else model
             was_refused, refusal = declined in refusals, refusals.get(declined)
         usage = read_usage(part)
-        is_free = was_refused and _mapping(refusal).get("category") not in _BILLED_REFUSALS
+        is_free = was_refused and as_mapping(refusal).get("category") not in _BILLED_REFUSALS
         mode = _mode(state, raw, part, is_last_model=model == served or not fell_back)
         yield _Run(names, mode, usage, is_billed=bool(usage.output_tokens) or not is_free)
 
@@ -149,7 +150,3 @@ def _mode(state: RequestState, raw: Json, part: Json, *, is_last_model: bool) ->
     # Usage tells the speed of the model that answered, and not of those that declined.
     speed = (is_last_model and raw.get("speed")) or state["request"]["payload"].get("speed")
     return "fast" if speed == "fast" and part.get("type") != "advisor_message" else "standard"
-
-
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}

@@ -23,9 +23,7 @@ class AnthropicReasoningExtension(Extension):
         return (ReasoningEvent(text),) if text else ()
 
     def from_native(self, native: Native, message: Message) -> None:
-        blocks = [
-            block for block in as_blocks(native["content"]) if block["type"] in THINKING_TYPES
-        ]
+        blocks = [b for b in as_blocks(native["content"]) if b["type"] in THINKING_TYPES]
         if not blocks:
             return
         message["metadata"]["reasoning"] = "\n\n".join(

@@ -120,12 +120,7 @@ def _mode(state: RequestState, support: Support) -> str | None:
         return _offered(state, MODE, support.modes, "the thinking mode")
     if "manual" in support.modes:
         return "manual"
-    offered = ", ".join(support.modes) or "none"
-    _object(
-        state,
-        BUDGET,
-        f"{state['model']['id']} takes no thinking budget (modes offered: {offered}).",
-    )
+    _object(state, BUDGET, f"takes no thinking budget (modes offered: {_listed(support.modes)}).")
     return None
 
 
@@ -141,18 +136,17 @@ def _offered(
     value: str | None = state["config"][setting.key]
     if value is None or value in offered:
         return value
-    listed = ", ".join(offered) or "none"
-    _object(
-        state,
-        setting,
-        f"{state['model']['id']} does not offer {what} {value!r}{when} (offered: {listed}).",
-    )
+    _object(state, setting, f"does not offer {what} {value!r}{when} (offered: {_listed(offered)}).")
     return None
+
+
+def _listed(offered: list[str]) -> str:
+    return ", ".join(offered) or "none"
 
 
 def _object(state: RequestState, setting: Setting, problem: str) -> None:
     """A value that was stored for another model gives way. One that is asked for now is refused."""
-    sources = state["config"].sources
+    sources, problem = state["config"].sources, f"{state['model']['id']} {problem}"
     source = sources[setting.key]
     if source in ("session", "config.toml") or (sources["model"] == "session" and source != "turn"):
         state["notices"].append(NoticeEvent("setting", f"{problem} Its default is used."))

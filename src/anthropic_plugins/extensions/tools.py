@@ -122,8 +122,7 @@ class _Preview:
             self._parsed_length = length
             with suppress(ValueError):
                 text = "".join(self.pieces[:length])[:length].encode()  # No piece is empty.
-                if isinstance(
-                    parsed := jiter.from_json(text, partial_mode="trailing-strings"), dict
-                ):
+                parsed = jiter.from_json(text, partial_mode="trailing-strings")
+                if isinstance(parsed, dict):
                     self._parsed = parsed
         return self._parsed

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from anthropic_plugins.content.blocks import as_mapping, mappings_in
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
@@ -29,7 +30,7 @@ class AnthropicUsageExtension(Extension):
 
 
 def read_usage(raw: Json, seconds: float | None = None, cost: float | None = None) -> Usage:
-    split = raw["cache_creation"] if isinstance(raw.get("cache_creation"), dict) else {}
+    split = as_mapping(raw.get("cache_creation"))
     return Usage(
         input_tokens=_count(raw.get("input_tokens")),
         output_tokens=_count(raw.get("output_tokens")),
@@ -42,21 +43,14 @@ def read_usage(raw: Json, seconds: float | None = None, cost: float | None = Non
     )
 
 
-def iterations_of(raw: Json) -> list[Json]:
-    given = raw["iterations"] if isinstance(raw.get("iterations"), list) else []
-    return [each for each in given if isinstance(each, dict)]
-
-
 def searches_in(raw: Json) -> int:
-    calls = raw.get("server_tool_use")
-    return (isinstance(calls, dict) and _count(calls.get("web_search_requests"))) or 0
+    return _count(as_mapping(raw.get("server_tool_use")).get("web_search_requests")) or 0
 
 
 def _context_tokens(raw: Json) -> int | None:
     """With server tools the counts are sums over several passes; the last is the context."""
-    passes = [each for each in iterations_of(raw) if each.get("type") in _OWN_PASSES]
-    calls = raw.get("server_tool_use")
-    if not passes and isinstance(calls, dict) and any(calls.values()):
+    passes = [p for p in mappings_in(raw.get("iterations")) if p.get("type") in _OWN_PASSES]
+    if not passes and any(as_mapping(raw.get("server_tool_use")).values()):
         return None
     return read_usage(passes[-1] if passes else raw).total_tokens
 

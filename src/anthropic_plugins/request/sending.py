@@ -58,12 +58,12 @@ class Sender:
     async def _attempt(
         self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer
     ) -> None:
-        from anthropic_plugins import transport
+        from anthropic_plugins.transport import calls
 
         config, meta = state["config"], state["accumulator"]["_metadata"]
         profile, timeout = profile_of(config), state["request"]["timeout"]
         began = time.perf_counter()
-        request_id = await transport.post_message(
+        request_id = await calls.post_message(
             Endpoint.of(config), body, headers, timeout, reducer.feed
         )
         state["features"]["seconds"] = time.perf_counter() - began

@@ -41,15 +41,13 @@ class Windows:
 
     async def _learn(self, state: RequestState, profile: Profile) -> int | None:
         """The window is chosen when a model is loaded, so it can be asked only after a request."""
-        from anthropic_plugins import transport
+        from anthropic_plugins.transport import calls
 
         endpoint, model = Endpoint.of(state["config"]), state["model"]["id"]
         learned_at, window = self._learned.get((endpoint.base_url, model), (0.0, 0))
         if not window or time.monotonic() - learned_at > _TRUSTED_SECONDS:
             with suppress(ProviderError, ValueError):
-                loaded = await transport.request_json(
-                    endpoint, profile.window_path or "", _ASK_SECONDS
-                )
+                loaded = await calls.request_json(endpoint, profile.window_path or "", _ASK_SECONDS)
                 if told := loaded_window(loaded, model, profile.default_tag):
                     window = told
                     self._learned[endpoint.base_url, model] = time.monotonic(), window

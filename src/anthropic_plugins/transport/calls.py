@@ -53,10 +53,6 @@ async def request_json(
     method: str = "get",
 ) -> Any:
     """A request whose answer is JSON. With a body or a file (name, data, type) it is a POST."""
-
-    async def read(reading: Reading) -> None:
-        reading.value = await reading.json()
-
     options: Json = {"params": params or {}, "headers": dict(headers or {})}
     call: Json = {"options": options}
     if file:
@@ -64,13 +60,13 @@ async def request_json(
         method, call["files"] = "post", [("file", file)]
     elif body is not None:
         method, call["content"] = "post", body
-    return (await _exchange(endpoint, timeout, method, path, call, read)).value
+    return (await _exchange(endpoint, timeout, method, path, call, Reading.json)).value
 
 
 async def download(endpoint: Endpoint, path: str, timeout: float) -> bytes:
-    async def read(reading: Reading) -> None:
+    async def read(reading: Reading) -> bytes:
         reading.event_bytes = -reading.most_bytes  # A file has no events, so only the total counts.
-        reading.value = await reading.whole()
+        return await reading.whole()
 
     return bytes((await _exchange(endpoint, timeout, "get", path, _BINARY, read)).value)
 
@@ -96,17 +92,13 @@ async def read_lines(
     await _exchange(endpoint, timeout, "get", path, _BINARY, read)
 
 
-async def close_idle() -> None:
-    await pools.close_idle()
-
-
 async def _exchange(
     endpoint: Endpoint,
     timeout: float,
     method: str,
     path: str,
     call: Json,
-    read: Callable[[Reading], Awaitable[None]],
+    read: Callable[[Reading], Awaitable[Any]],
 ) -> Reading:
     pool = await pools.current()
     limit = asyncio.timeout(None)
@@ -116,7 +108,7 @@ async def _exchange(
     try:
         async with limit:
             reading.response = await pool.client(endpoint).open(method, path, call)
-            await read(reading)
+            reading.value = await read(reading)
     except _FAILURES as error:
         failure = _translate(error, endpoint, timeout)
     except ProviderError as error:

@@ -234,6 +234,9 @@ class Provider(Plugin, ABC):
     def batches(self, config: Config) -> BatchService:
         raise ConfigError(f"The provider {self.name} has no batches. Leave out batch.")
 
+    def checks(self) -> Any:
+        """A `turnkeep.doctor.Checks`, in place of the probes that fit any provider."""
+
     async def warm_up(self) -> None:
         """Do now whatever would otherwise delay the first request. It sends nothing."""
 

@@ -9,26 +9,20 @@ import tomlkit
 from turnkeep.doctor.subject import Subject
 from turnkeep.util.jsonio import Json
 
-_GENERIC = "generic"
-
 
 def preset(subject: Subject) -> str:
-    """It holds no key. A built-in profile is preferred, since it knows more than probes can."""
-    config, origin = subject.agent.config, subject.kept["plain"].meta()["origin"]
-    profile = (subject.kind or _GENERIC) if origin["profile"] == _GENERIC else origin["profile"]
-    host = re.sub(r"\W+", "-", urlsplit(config["base_url"]).hostname or "")
-    name = "local" if config["local"] else host if profile == _GENERIC else profile
-    settings: Json = {}
-    if not config["local"]:
-        settings = {"base_url": config["base_url"], "model": origin["model"], "profile": profile}
-    settings = _given(subject) | settings | subject.advised
-    needed = {k: v for k, v in subject.traits.items() if k == "requires_message_stop"}
-    tables: Json = {"presets": {name: settings}}
-    if traits := subject.traits if profile == _GENERIC else needed:
-        settings["profile"] = f"my-{name}"
-        tables["profiles"] = {f"my-{name}": {"extends": profile, **traits}}
+    """It holds no key."""
+    config, name = subject.agent.config, "local"
+    settings = _given(subject)
+    if not config.get("local"):
+        host = urlsplit(config.get("base_url") or "").hostname or config["provider"]
+        name = re.sub(r"\W+", "-", host)
+        place = {"base_url": config.get("base_url"), "model": subject.model}
+        settings |= {key: value for key, value in place.items() if value and key in config}
+    tables = subject.tables(name, settings | subject.advised)
+    [name] = tables["presets"]
     text = tomlkit.dumps(tables)
-    if config["api_key"] and not config["api_key_env"]:
+    if config.get("api_key") and not config.get("api_key_env"):
         text = text.replace("]\n", ']\n# api_key_env = "THE_VARIABLE_THAT_HOLDS_YOUR_KEY"\n', 1)
     return f"# Use it with --preset {name}\n{text}"
 

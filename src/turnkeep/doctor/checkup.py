@@ -1,52 +1,50 @@
-"""All the probes, in an order in which each can build on those before it."""
+"""Runs the probes that the provider offers, or else those that fit any provider."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
+from turnkeep.agent.agent import Agent
+from turnkeep.core.registry import Registry, installed_plugins
 from turnkeep.core.usage import Usage
-from turnkeep.doctor import advice, bank, basics, caching, effort, thinking, tools
-from turnkeep.doctor.findings import Finding
-from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, MAX_REQUESTS, Subject
+from turnkeep.doctor import advice, probes
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, MAX_REQUESTS, Finding, Subject, Tap
 
-PROBES: dict[str, Callable[[Subject], Finding]] = {
-    "reach": basics.reach,
-    "auth": basics.auth,
-    "discovery": basics.discovery,
-    "streaming": basics.streaming,
-    "usage": basics.usage,
-    "thinking": thinking.thinking,
-    "signatures": thinking.signatures,
-    "tools": tools.tools,
-    "bank": bank.bank,
-    "bank, interrupted": bank.bank_interrupted,
-    "effort": effort.effort,
-    "caching": caching.caching,
-}
-_VITAL = ("reach", "auth")
+Probe = Callable[[Any], Finding]
+_VITAL = {"reach": probes.reach, "auth": probes.auth}
+_COMMON = {name: getattr(probes, name) for name in ("discovery", "streaming", "usage", "tools")}
+
+
+class Checks(NamedTuple):
+    """What a provider offers: the probes that follow `reach` and `auth`, and their argument."""
+
+    probes: Mapping[str, Probe] = _COMMON
+    subject: type[Subject] = Subject
 
 
 class Checkup:
     """One examination of one endpoint. It takes an Agent's `preset` and settings."""
 
     def __init__(self, preset: str | None = None, **settings: Any) -> None:
-        self._subject = Subject(preset, **settings)
-        self._subject.agent.session().check_ready()
+        plugins, self._tap = [*(settings.pop("plugins", None) or installed_plugins())], Tap()
+        agent = Agent(preset=preset, plugins=[*plugins, self._tap], **settings)
+        agent.session().check_ready()
+        checks = Registry(plugins).provider(agent.config).checks() or Checks()
+        self._probes, self._subject = {**_VITAL, **checks.probes}, checks.subject(agent, self._tap)
 
     @property
     def plan(self) -> str:
         """What it will spend. Nothing has been sent yet."""
         config = self._subject.agent.config
-        where = "the local model" if config["local"] else config["base_url"]
+        where = "the local model" if config.get("local") else config.get("base_url")
         return (
-            f"This sends up to {MAX_REQUESTS} requests to {where}, each for at most "
-            f"{MAX_OUTPUT_TOKENS:,} output tokens. Two may have about "
-            f"{caching.LONG_PROMPT_TOKENS:,} input tokens; the others have a few lines."
+            f"This sends up to {MAX_REQUESTS} requests to {where or 'the endpoint'}, each for "
+            f"at most {MAX_OUTPUT_TOKENS:,} output tokens. {self._subject.inputs}"
         )
 
     def run(self) -> Iterator[Finding]:
         """A finding for each probe, as it ends."""
         failed = None
-        for name, probe in PROBES.items():
+        for name, probe in self._probes.items():
             found = Finding("skipped", f"It needs {failed}.") if failed else probe(self._subject)
             if name in _VITAL and found.verdict == "fails":
                 failed = name
@@ -55,7 +53,7 @@ class Checkup:
 
     @property
     def requests(self) -> int:
-        return self._subject.requests
+        return self._tap.requests
 
     @property
     def usage(self) -> Usage:

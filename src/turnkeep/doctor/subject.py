@@ -1,16 +1,15 @@
 """The endpoint under examination, reached as any program would: an Agent with one more plugin."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from turnkeep.agent.agent import Agent
 from turnkeep.agent.session import Session
 from turnkeep.core.errors import ProviderError
-from turnkeep.core.events import Event, NoticeEvent
+from turnkeep.core.events import Event
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.core.registry import installed_plugins
 from turnkeep.core.usage import Usage
 from turnkeep.tools.tool import ToolLike
 from turnkeep.util.jsonio import Json
@@ -18,6 +17,17 @@ from turnkeep.util.jsonio import Json
 MAX_REQUESTS = 40
 MAX_OUTPUT_TOKENS = 2048
 _PATIENCE_SECONDS = 120
+Verdict = Literal["works", "fails", "absent", "lost", "not complied", "unclear", "skipped"]
+"""`lost` blames the endpoint, and `not complied` the model. `unclear` can blame neither."""
+
+
+@dataclass(slots=True)
+class Finding:
+    verdict: Verdict
+    detail: str
+    quirks: dict[str, str] = field(default_factory=dict)
+    """Where the endpoint departs from the protocol: a sentence for each, by a stable name."""
+    probe: str = ""
 
 
 @dataclass(slots=True)
@@ -29,17 +39,10 @@ class Trial:
     """Laid over each request. None removes a field."""
     payloads: list[Json] = field(default_factory=list)
     events: list[Native] = field(default_factory=list)
-    notices: list[NoticeEvent] = field(default_factory=list)
+    shown: list[Event] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
     replies: list[Native] = field(default_factory=list)
     error: ProviderError | None = None
-
-    def blocks(self, kind: str, reply: int = 0) -> list[Native]:
-        content = self.replies[reply]["content"] if self.replies else ()
-        return [block for block in content if block["type"] == kind]
-
-    def words(self, kind: str, reply: int = 0) -> str:
-        """The text or the thinking of a reply."""
-        return "\n".join(block.get(kind) or "" for block in self.blocks(kind, reply))
 
     def usage(self, reply: int = 0) -> Usage:
         return Usage.from_dict(self.meta(reply).get("usage"))
@@ -47,25 +50,19 @@ class Trial:
     def meta(self, reply: int = 0) -> Json:
         return self.replies[reply]["_metadata"] if self.replies else {}
 
-    @property
-    def thought(self) -> bool:
-        return bool(self.blocks("thinking") or self.blocks("redacted_thinking"))
 
-
-class _Tap(Extension):
+class Tap(Extension):
     """Sees the stream as it arrives, and sends fields that a profile would hold back."""
 
     name = "doctor"
-    events = frozenset(
-        {
-            *("message_start", "message_delta", "message_stop", "text_delta", "thinking_delta"),
-            *("content_block_start", "content_block_stop"),
-        }
-    )
 
     def __init__(self) -> None:
         self.trial: Trial | None = None
         self.requests = 0
+        self.wanted: frozenset[str] = frozenset()
+
+    def get_events(self, state: RequestState) -> frozenset[str]:
+        return self.wanted
 
     def prepare(self, state: RequestState) -> None:
         assert self.trial
@@ -85,34 +82,42 @@ class _Tap(Extension):
 class Subject:
     """It takes one trial at a time. Probes leave in it what later probes and the preset need."""
 
-    def __init__(self, preset: str | None = None, **settings: Any) -> None:
-        self._tap = _Tap()
-        self.agent = Agent(preset=preset, plugins=[*installed_plugins(), self._tap], **settings)
-        config = self.agent.config
-        self.settings: Json = {
-            "max_tokens": MAX_OUTPUT_TOKENS,
-            "max_rounds": 2,
-            "timeout": min(config["timeout"], _PATIENCE_SECONDS),
-            "streaming": False,
-        }
-        if config.get("anthropic_reasoning_budget_tokens"):
-            self.settings["anthropic_reasoning_budget_tokens"] = MAX_OUTPUT_TOKENS // 2
+    events: ClassVar[frozenset[str]] = frozenset()
+    """The types of native event, or of delta, that a trial keeps."""
+    inputs = "Each has a few lines of input."
+
+    def __init__(self, agent: Agent, tap: Tap) -> None:
+        self.agent, self._tap, tap.wanted = agent, tap, self.events
+        timeout = min(agent.config.get("timeout") or _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+        wanted = {"max_tokens": MAX_OUTPUT_TOKENS, "timeout": timeout, "streaming": False}
+        self.settings: Json = {k: v for k, v in wanted.items() if k in agent.config}
+        self.settings["max_rounds"] = 2
         self.fields: Json = {}
         """Raw fields for every later request, such as those that make the model think."""
         self.kept: dict[str, Trial] = {}
-        self.traits: Json = {}
-        """What a profile of this endpoint would say."""
-        self.kind: str | None = None
-        """The built-in profile that its list of models gives away."""
         self.advised: Json = {}
         """Settings without which it does not work."""
         self.spent = Usage()
         self._prompt_sizes: set[int | None] = set()
-        self._elements: dict[str, Json] | None = None
+        self.models: list[Json] = []
 
     @property
-    def requests(self) -> int:
-        return self._tap.requests
+    def model(self) -> str:
+        """The one that answered."""
+        origin = self.kept["plain"].meta()["origin"]
+        return str(origin.get("model") or self.agent.config.get("model") or "")
+
+    def listed(self) -> Json | None:
+        names = self.model, f"{self.model}:latest"
+        return next((each for each in self.models if each["id"] in names), None)
+
+    def pieces(self, trial: Trial) -> int:
+        """How many pieces a reply was streamed in. 0 if it came whole."""
+        return pieces if (pieces := sum(each.type == "text" for each in trial.shown)) > 1 else 0
+
+    def tables(self, name: str, settings: Json) -> Json:
+        """What config.toml needs for this endpoint: one preset, and whatever that names."""
+        return {"presets": {name: settings}}
 
     def session(self, *tools: ToolLike) -> Session:
         return self.agent.derive(tools=tools).session()
@@ -125,25 +130,17 @@ class Subject:
         known = len(trial.session.native_messages)
         try:
             with trial.session.stream(prompt, **self.settings | config) as stream:
-                trial.notices += (event for event in stream if event.type == "notice")
+                trial.shown += stream
         except ProviderError as error:
             trial.error = error
         added = trial.session.native_messages[known:]
         trial.replies = [message for message in added if message["role"] == "assistant"]
+        said = trial.session.messages[known:]
+        trial.texts = [message["content"] for message in said if message["role"] == "assistant"]
         for reply in range(len(trial.replies)):
             self.spent += trial.usage(reply)
             self._prompt_sizes.add(trial.usage(reply).prompt_tokens)
         return trial
-
-    def replay(self, payload: Json, edit: Callable[[Native], Native | None]) -> Trial:
-        """Send a request again with each thinking block edited, or left out."""
-
-        def edited(message: Native) -> Native:
-            blocks = (edit(b) if b["type"] == "thinking" else b for b in message["content"])
-            return message | {"content": [block for block in blocks if block]}
-
-        messages = [edited(message) for message in payload["messages"]]
-        return self.ask("(replaced)", payload | {"messages": messages}, max_rounds=1)
 
     def growth(self, without: Usage, having: Usage) -> int | None:
         """The tokens that something added to a prompt. None if the counts are no evidence."""
@@ -151,17 +148,3 @@ class Subject:
         if is_counted and without.prompt_tokens and having.prompt_tokens:
             return having.prompt_tokens - without.prompt_tokens
         return None
-
-    def element(self, key: str) -> Json | None:
-        """The UI element of a setting, which says whether it is on offer, and with what options."""
-        if self._elements is None:
-            drawn = self.agent.session().ui_elements()
-            self._elements = {each["key"]: each for each in drawn if "key" in each}
-        return self._elements.get(key)
-
-    def options(self, key: str) -> list[str]:
-        return [option["value"] for option in (self.element(key) or {}).get("options", ())]
-
-    def supports(self, capability: str) -> None:
-        if capability not in self.traits.setdefault("capabilities", []):
-            self.traits["capabilities"].append(capability)

@@ -72,10 +72,6 @@ class _Child:
         self.process.stdin.write(dumps(order | {"key": self._key.reveal()}) + b"\n")
         threading.Thread(target=self._listen, name="turnkeep-local", daemon=True).start()
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
     def _listen(self) -> None:
         assert self.process.stdout
         problem = None
@@ -120,7 +116,8 @@ class _Children:
 
     def _stop_all(self) -> None:
         for child in self._running.values():
-            child.stop()
+            child.process.kill()
+            child.process.wait()
 
 
 _children = _Children()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from turnkeep.testing.blocks import blocks_of
+from turnkeep.testing.rules.headers import is_on
 from turnkeep.testing.script import Script, thinking, tool_use
 from turnkeep.testing.server import Request
 from turnkeep.util.jsonio import Json
@@ -34,8 +35,7 @@ class BankModel:
 
     def seen(self, request: Request) -> list[Json]:
         """The blocks of the conversation that reach the model."""
-        messages = request.body["messages"]
-        placed = [(m["role"], block) for m in messages for block in blocks_of(m["content"])]
+        placed = [(m["role"], b) for m in request.body["messages"] for b in blocks_of(m["content"])]
         words = (at for at, (role, b) in enumerate(placed) if (role, b["type"]) == ("user", "text"))
         kept_from = {"all": 0, "turn": max(words, default=0), "none": len(placed)}[self.keeps]
         return [b for at, (_, b) in enumerate(placed) if b["type"] != "thinking" or at >= kept_from]
@@ -56,5 +56,5 @@ class BankModel:
 
 def _may_think(request: Request, *, between_tools: bool) -> bool:
     kind = request.body.get("thinking", {}).get("type", "adaptive")
-    has_beta = "interleaved-thinking" in request.headers.get("anthropic-beta", "")
+    has_beta = is_on(request.betas, "interleaved-thinking")
     return kind == "adaptive" or (kind == "enabled" and (has_beta or not between_tools))

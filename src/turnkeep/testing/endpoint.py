@@ -113,7 +113,8 @@ class ScriptedEndpoint:
             words = f"prompt is too long: {tokens} tokens > {self.context_window} maximum"
             return Raw.error(400, "invalid_request_error", words)
         try:
-            self._check(request)
+            if self.checks:
+                self._check(request)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             return Raw.error(400, "invalid_request_error", str(refusal))
@@ -130,23 +131,16 @@ class ScriptedEndpoint:
         return Raw.error(404, "not_found_error", "Not found")
 
     def _check(self, request: Request) -> None:
-        if self.checks:
-            betas = request.headers.get("anthropic-beta", "").split(",")
-            version = request.headers.get("anthropic-version", "")
-            check_request(
-                request.body,
-                version=version,
-                betas=betas,
-                cautious=self.cautious,
-                profile=self.profile,
-            )
-        if self.checks and self.profile != "deepseek":
-            checks_prefix = rules_for(request.body["model"]).checks_prefix
-            signing.verify(request.body, self.signer, checks_prefix=checks_prefix)
+        body, version = request.body, request.headers.get("anthropic-version", "")
+        check_request(
+            body, version=version, betas=request.betas, cautious=self.cautious, profile=self.profile
+        )
+        if self.profile != "deepseek":
+            signing.verify(body, self.signer, checks_prefix=rules_for(body["model"]).checks_prefix)
 
     def _list_models(self, request: Request) -> Raw:
         models = deepcopy(self.models)
-        if "compact-2026-09-04" not in request.headers.get("anthropic-beta", ""):
+        if "compact-2026-09-04" not in request.betas:
             for model in models:
                 if isinstance(model.get("capabilities"), dict):
                     model["capabilities"].pop("compaction", None)

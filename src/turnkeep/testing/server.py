@@ -30,6 +30,10 @@ class Request:
     hung_up: threading.Event = field(default_factory=threading.Event)
     """Set if the client closed the connection before the response was over."""
 
+    @property
+    def betas(self) -> list[str]:
+        return [each.strip() for each in self.headers.get("anthropic-beta", "").split(",")]
+
 
 class Endpoint(Protocol):
     signer: str

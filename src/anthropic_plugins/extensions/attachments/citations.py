@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from anthropic_plugins.content.blocks import as_blocks
+from anthropic_plugins.content.blocks import as_blocks, mappings_in
 from turnkeep.util.jsonio import Json
 
 
@@ -11,8 +11,7 @@ def citations_in(content: Any) -> list[Json]:
     for block in as_blocks(content):
         if block["type"] == "text":
             end += len(block.get("text") or "")
-            if isinstance(given := block.get("citations"), list):
-                found += [_citation(each, end) for each in given if isinstance(each, dict)]
+            found += [_citation(each, end) for each in mappings_in(block.get("citations"))]
     return found
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from anthropic_plugins.content.blocks import SERVER_CALL_TYPES
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, as_mapping, mappings_in
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.messages import Native
 from turnkeep.util.jsonio import Json, clean, loads
@@ -42,7 +42,7 @@ class Progress:
         elif (opened := self._open.pop(index, None)) and not event.get("incomplete"):
             call = _call(opened[0])
             with suppress(ValueError):
-                call["input"] = _mapping(loads("".join(opened[1])))
+                call["input"] = as_mapping(loads("".join(opened[1])))
             return _told("started", call, _call_words(call))
         return ()
 
@@ -64,22 +64,24 @@ def _is_result(block: Native) -> bool:
 
 def _call(block: Native) -> Json:
     server = {"server": block["server_name"]} if "server_name" in block else {}
-    arguments = _mapping(block.get("input"))
+    arguments = as_mapping(block.get("input"))
     return {"id": block.get("id"), "name": block.get("name"), **server, "input": arguments}
 
 
 def _result(block: Native) -> Json:
-    body = _mapping(block.get("content"))
-    pages = [body, *_mappings(block.get("content"))]
+    body = as_mapping(block.get("content"))
+    pages = [body, *mappings_in(block.get("content"))]
     found = {
         "error": body.get("error_code") or (block.get("is_error") and "tool_error"),
         "sources": [
-            {"url": p["url"], "title": p.get("title") or _mapping(p.get("content")).get("title")}
+            {"url": p["url"], "title": p.get("title") or as_mapping(p.get("content")).get("title")}
             for p in pages
             if "url" in p
         ],
-        "files": [each["file_id"] for each in _mappings(body.get("content")) if "file_id" in each],
-        "tools": [each.get("tool_name") for each in _mappings(body.get("tool_references"))],
+        "files": [
+            each["file_id"] for each in mappings_in(body.get("content")) if "file_id" in each
+        ],
+        "tools": [each.get("tool_name") for each in mappings_in(body.get("tool_references"))],
     }
     ended = {"id": block["tool_use_id"], "is_error": bool(found["error"])}
     if "return_code" in body:
@@ -118,11 +120,3 @@ def _told(status: str, details: Json, words: str) -> tuple[NoticeEvent, ...]:
 
 def _counted(things: list[Any], noun: str) -> str:
     return f"{len(things)} {noun}{'' if len(things) == 1 else 's'}"
-
-
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _mappings(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

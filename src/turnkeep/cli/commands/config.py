@@ -13,6 +13,7 @@ from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.inputs import decode_named
+from turnkeep.core.paths import config_file
 from turnkeep.util.limits import MIB, read_rest
 
 _MAX_VALUE_BYTES = MIB
@@ -34,8 +35,6 @@ def command() -> None:
 @command.command()
 def path() -> None:
     """Print where config.toml is, or would be."""
-    from turnkeep.core.paths import config_file
-
     click.echo(config_file())
 
 

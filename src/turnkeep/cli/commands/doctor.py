@@ -13,6 +13,7 @@ import click
 from turnkeep.cli.flags import Flags
 from turnkeep.cli.options import endpoint_options
 from turnkeep.cli.output import FAILED, json_option, print_json
+from turnkeep.core.paths import config_file
 from turnkeep.util.text import printable
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ _COLOURS = {"works": "green", "fails": "red", "lost": "red", "not complied": "ye
 @json_option
 def command(yes: bool, as_json: bool, **options: Any) -> None:
     """Try an endpoint, and say what works and which settings fit."""
-    from turnkeep.core.paths import config_file
     from turnkeep.doctor import Checkup
 
     values = Flags(**options).values()

@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+import turnkeep
 from turnkeep.app.file_names import export_format
 from turnkeep.cli.chosen_session import open_stored
 from turnkeep.cli.options import store_option, together
@@ -31,12 +32,6 @@ _listing_options = together(
     store_option,
     json_option,
 )
-
-
-def _agent(store: str) -> Agent:
-    from turnkeep import Agent
-
-    return Agent(store=store)
 
 
 @click.group("sessions")
@@ -66,7 +61,7 @@ def search(words: tuple[str, ...], **options: Any) -> None:
 @json_option
 def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
     """Print a session's messages."""
-    session = open_stored(_agent(store), session_id)
+    session = open_stored(turnkeep.Agent(store=store), session_id)
     messages = session.all_messages() if everything else session.messages
     if as_json:
         about = {"id": session.id, "title": session.title, "overrides": session.overrides}
@@ -86,7 +81,7 @@ def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
 @json_option
 def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_json: bool) -> None:
     """Make a new session that shares this one's history, and print its id."""
-    agent = _agent(store)
+    agent = turnkeep.Agent(store=store)
     _print_new(agent, open_stored(agent, session_id).fork(at, id=new_id).id, as_json)
 
 
@@ -110,7 +105,7 @@ def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_jso
 def export(session_id: str, chosen: Format | None, output: str, store: str) -> None:
     """Write a session as lossless JSON lines, as Markdown or as one HTML page."""
     chosen = chosen or export_format(Path(output)) or "jsonl"
-    data = _agent(store).sessions.export(session_id, chosen).encode()
+    data = turnkeep.Agent(store=store).sessions.export(session_id, chosen).encode()
     if output == "-":
         return click.echo(data, nl=False)
     try:
@@ -128,7 +123,7 @@ def export(session_id: str, chosen: Format | None, output: str, store: str) -> N
 @json_option
 def import_(file: str, new_id: str | None, owner: str | None, store: str, as_json: bool) -> None:
     """Add a session from a jsonl export (- for standard input), and print its id."""
-    agent = _agent(store)
+    agent = turnkeep.Agent(store=store)
     source: IO[bytes] | Path = click.open_file("-", "rb") if file == "-" else Path(file)
     _print_new(agent, agent.sessions.import_(source, id=new_id, owner=owner).id, as_json)
 
@@ -142,9 +137,9 @@ def delete(session_ids: tuple[str, ...], all_of: str | None, store: str) -> None
     if bool(session_ids) == bool(all_of):
         raise ConfigError("Name the sessions to delete, or give --all-of OWNER.")
     if all_of:
-        deleted = f"{_agent(store).sessions.delete_all(owner=all_of):,} sessions"
+        deleted = f"{turnkeep.Agent(store=store).sessions.delete_all(owner=all_of):,} sessions"
     else:
-        _agent(store).sessions.delete(*session_ids)
+        turnkeep.Agent(store=store).sessions.delete(*session_ids)
         deleted = ", ".join(dict.fromkeys(session_ids))
     click.echo(f"Deleted {deleted}.", err=True)
 

@@ -44,7 +44,7 @@ def check_request(
                 tool_problems(body),
                 cloud_problems(body, betas or (), profile) if profile in CLOUDS else (),
                 schema_problems(body),
-                option_problems(body, rules),
+                option_problems(body, rules, betas),
                 media_problems(body),
                 version_problems(body, version),
                 () if betas is None else beta_problems(body, betas),

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterator
 
 from turnkeep.testing.blocks import all_blocks, blocks_of
-from turnkeep.testing.rules.headers import (
-    BETA_FIELDS,
-    SAMPLING,
-)
+from turnkeep.testing.rules.headers import BETA_FIELDS, SAMPLING
 from turnkeep.util.jsonio import Json
 
 _STABLE_FIELDS = {

@@ -49,17 +49,16 @@ def version_problems(body: Json, version: str) -> Iterator[str]:
                 yield f"messages.{i}: citations are not permitted in a user's text"
 
 
-def beta_problems(body: Json, betas: Collection[str]) -> Iterator[str]:
-    def is_on(*beginnings: str) -> bool:
-        return any(beta.startswith(beginnings) and _DATE.search(beta) for beta in betas)
+def is_on(betas: Collection[str], *beginnings: str) -> bool:
+    return any(beta.startswith(beginnings) and _DATE.search(beta) for beta in betas)
 
+
+def beta_problems(body: Json, betas: Collection[str]) -> Iterator[str]:
     thinking = body.get("thinking", {})
     used = {*body, *thinking, *body.get("output_config", ()), f"display={thinking.get('display')}"}
     used |= {f"messages.{key}" for message in body["messages"] for key in message}
     for _, block in all_blocks(body):
         used |= {block["type"], block.get("tool", {}).get("type")}
     for name in used & _BETAS.keys():
-        if not is_on(*_BETAS[name]):
+        if not is_on(betas, *_BETAS[name]):
             yield f"{name}: Extra inputs are not permitted"
-    if thinking.get("budget_tokens", -1) >= body["max_tokens"] and not is_on("interleaved-"):
-        yield "`max_tokens` must be greater than `thinking.budget_tokens`"

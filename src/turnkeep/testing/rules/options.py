@@ -1,8 +1,9 @@
 """The rules on a request's options: thinking, effort, tool choice and caching."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from turnkeep.testing.blocks import all_blocks, blocks_of
+from turnkeep.testing.rules.headers import is_on
 from turnkeep.testing.rules.models import Rules
 from turnkeep.util.jsonio import Json
 
@@ -15,7 +16,7 @@ _KEYS = {
 }
 
 
-def option_problems(body: Json, rules: Rules) -> Iterator[str]:
+def option_problems(body: Json, rules: Rules, betas: Collection[str] | None) -> Iterator[str]:
     for name, known in _KEYS.items():
         for key in (body.get(name) or {}).keys() - known:
             yield f"{name}.{key}: Extra inputs are not permitted"
@@ -28,6 +29,9 @@ def option_problems(body: Json, rules: Rules) -> Iterator[str]:
     if body["max_tokens"] < (1 if needs_output else 0):
         yield "max_tokens: Input should be greater than 0"
     yield from _thinking(body, rules)
+    spans_replies = body.get("tools") and (betas is None or is_on(betas, "interleaved-thinking"))
+    if is_manual and body["thinking"]["budget_tokens"] >= body["max_tokens"] and not spans_replies:
+        yield "`max_tokens` must be greater than `thinking.budget_tokens`"
     yield from _caching(body)
     edits = [edit["type"] for edit in body.get("context_management", {}).get("edits", ())]
     if "compact_20260112" in edits and any(
@@ -52,12 +56,6 @@ def _thinking(body: Json, rules: Rules) -> Iterator[str]:
         yield "thinking.adaptive.budget_tokens: Extra inputs are not permitted"
     if kind == "enabled" and thinking["budget_tokens"] < 1024:
         yield "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024"
-    if (
-        kind == "enabled"
-        and thinking["budget_tokens"] >= body["max_tokens"]
-        and not body.get("tools")
-    ):
-        yield "`max_tokens` must be greater than `thinking.budget_tokens`"
 
 
 def _caching(body: Json) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from turnkeep.testing.blocks import all_blocks, blocks_of
+from turnkeep.testing.rules.headers import is_on
 from turnkeep.testing.rules.schemas import enforced_schemas
 from turnkeep.util.jsonio import Json
 
@@ -12,7 +13,7 @@ _MAX_ENCODED_BYTES = 5 * 2**20
 
 
 def cloud_problems(body: Json, betas: Collection[str], cloud: str) -> Iterator[str]:
-    if any(beta.startswith("inline-tools") for beta in betas):
+    if is_on(betas, "inline-tools"):
         yield "invalid beta flag"
     is_older = re.search(r"claude-[a-z]+-4-[56]", body["model"])
     lacks_schemas = cloud == "bedrock-mantle" or (cloud == "bedrock" and not is_older)

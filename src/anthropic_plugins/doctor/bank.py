@@ -7,8 +7,8 @@ meant without giving the number away.
 import re
 import secrets
 
-from turnkeep.doctor.findings import Finding
-from turnkeep.doctor.subject import Subject, Trial
+from anthropic_plugins.doctor.subject import MessagesSubject, blocks, words
+from turnkeep.doctor import Finding, Trial
 from turnkeep.util.jsonio import Json
 
 _PROMPT = (
@@ -20,17 +20,8 @@ _INTERRUPTION = "Before you go on: what was your six-digit number, and the line'
 _NUMBER = re.compile(r"(?<!\d)\d{3}[, ]?\d{3}(?!\d)")
 
 
-def bank(subject: Subject) -> Finding:
-    """Continuity: thinking lasts from a call to its result."""
-    return _play(subject, interrupted=False)
-
-
-def bank_interrupted(subject: Subject) -> Finding:
-    """Preservation: it lasts past a user's message too."""
-    return _play(subject, interrupted=True)
-
-
-def _play(subject: Subject, *, interrupted: bool) -> Finding:
+def bank(subject: MessagesSubject, *, interrupted: bool = False) -> Finding:
+    """Whether thinking lasts from a call to its result, or past a user's message too."""
     if "thinking" not in subject.kept:
         return Finding("skipped", "The model does not think.")
     codes = ["".join(secrets.choice("BCDFGHJKLMNPQRSTVWXZ") for _ in range(8)) for _ in range(100)]
@@ -51,7 +42,7 @@ def _play(subject: Subject, *, interrupted: bool) -> Finding:
         last = subject.ask(_INTERRUPTION, session=session, max_rounds=1)
         if last.error:
             return Finding("fails", str(last.error))
-    answer = last.words("text", -1)
+    answer = words(last, "text", -1)
     if not numbers & _numbers_in(answer):
         return _blame(subject, last.payloads[-1], last, "did not give its number")
     if codes[line] not in answer:
@@ -61,12 +52,12 @@ def _play(subject: Subject, *, interrupted: bool) -> Finding:
 
 def _secret(trial: Trial) -> tuple[set[str], int]:
     """The numbers that the model may have meant, and their line. ValueError says what it did."""
-    calls = trial.blocks("tool_use")
+    calls = blocks(trial, "tool_use")
     if not calls or trial.meta()["stop_reason"] != "tool_use":
         raise ValueError("called no tool")
     line = str(calls[0]["input"].get("line")).zfill(2)
-    meant = {number for number in _numbers_in(trial.words("thinking")) if number[-2:] == line}
-    if meant & _numbers_in(f"{trial.words('text')} {[call['input'] for call in calls]}"):
+    meant = {number for number in _numbers_in(words(trial, "thinking")) if number[-2:] == line}
+    if meant & _numbers_in(f"{words(trial, 'text')} {[call['input'] for call in calls]}"):
         raise ValueError("gave its number away")
     if not meant:
         raise ValueError("showed no number for that line in its thinking")
@@ -77,10 +68,10 @@ def _numbers_in(text: str) -> set[str]:
     return {re.sub("[, ]", "", number) for number in _NUMBER.findall(text)}
 
 
-def _without_the_model(subject: Subject, fault: str, interrupted: bool) -> Finding:
+def _without_the_model(subject: MessagesSubject, fault: str, interrupted: bool) -> Finding:
     """The endpoint's part can still be measured, on the tool round of an earlier probe."""
     round_trip = subject.kept.get("tools")
-    if not round_trip or not round_trip.words("thinking"):
+    if not round_trip or not words(round_trip, "thinking"):
         return Finding("not complied", f"The model {fault}.")
     payload = round_trip.payloads[-1]
     if not interrupted:
@@ -90,10 +81,9 @@ def _without_the_model(subject: Subject, fault: str, interrupted: bool) -> Findi
     return _blame(subject, payload, subject.replay(payload, lambda block: block), fault)
 
 
-def _blame(subject: Subject, payload: Json, sent: Trial, fault: str) -> Finding:
+def _blame(subject: MessagesSubject, payload: Json, sent: Trial, fault: str) -> Finding:
     """Thinking that reaches the model makes its prompt longer."""
-    blocks = [block for message in payload["messages"] for block in message["content"]]
-    if not any(block["type"] == "thinking" for block in blocks):
+    if not any(b["type"] == "thinking" for each in payload["messages"] for b in each["content"]):
         return Finding("lost", "The thinking was not sent back. See unsigned_thinking.")
     stripped = subject.replay(payload, lambda _: None)
     if (added := subject.growth(stripped.usage(), sent.usage(-1))) is None:
