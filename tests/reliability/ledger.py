@@ -1,10 +1,15 @@
 """What the state machine checks. It knows only what crossed the wire, and the public history."""
 
+import re
+
 
 class Ledger:
     def __init__(self, world, tally):
         self.stored = []
         self.approved = set()
+        self.asked_at = 0
+        """When the latest prompt was sent, whatever became of it."""
+        self._spent = {}
         self._world, self._tally = world, tally
         self._requests = {}
         self._causes = []
@@ -39,6 +44,39 @@ class Ledger:
             self._check_nothing_withheld(sent, earlier)
         self._check_runs()
 
+    def check_spend(self, agent, session):
+        """No total of the store, or of the session, is less than it ever was."""
+        usages = {("model", row.key): row.usage for row in agent.usage("model")}
+        usages["session", session.id] = session.usage
+        spent = {
+            (*key, name): getattr(usage, name) or 0
+            for key, usage in usages.items()
+            for name in ("input_tokens", "output_tokens", "cost")
+        }
+        for key, before in self._spent.items():
+            if key[0] == "model" or key in spent:
+                assert spent.get(key, 0) >= before - 1e-9, key
+                self._tally["totals that grew"] += spent.get(key, 0) > before + 1e-9
+        self._spent = spent
+
+    def check_limit(self, began, max_rounds, max_cost):
+        """No round of the turn began once those before it had reached a limit."""
+        costs = [
+            message["_metadata"]["usage"]["cost"]
+            for message in self.stored
+            if message["role"] == "assistant"
+            and int(message["_metadata"]["response"]["id"]) > began
+        ]
+        assert len(costs) <= max_rounds and sum(costs[:-1]) < max_cost, costs
+        self._tally["limits reached"] += len(costs) == max_rounds or sum(costs) >= max_cost
+
+    def check_resumed(self, reply):
+        """Each reply names its request, and so shows whether it is older than the prompt."""
+        said = [reply.text, reply.reasoning, str(reply.output)]
+        numbers = re.findall(r'(?:"value": |value=|Thought )(\d+)', " ".join(said))
+        assert all(int(number) > self.asked_at for number in numbers), (said, self.asked_at)
+        self._tally["resumed answers"] += bool(numbers)
+
     def _check_history(self, before):
         """Promises 1 and 4: each reply is stored as it came, only if it was whole, and for good."""
         replies = [
@@ -66,7 +104,7 @@ class Ledger:
         if not self._causes_since(last.number, sent):
             self._tally["prefixes compared"] += 1
             assert sent.blocks[: len(last.blocks)] == last.blocks
-            assert sent.setup == last.setup
+            assert sent.setup == last.setup, (last.setup, sent.setup)
 
     def _check_nothing_withheld(self, sent, earlier):
         on_the_wire = [block for _, block in sent.blocks if block["type"] == "thinking"]

@@ -15,10 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
+    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
 )
+from reliability.commits import failing_commit
 from reliability.ledger import Ledger
 from reliability.world import (
     DISLIKES,
@@ -39,6 +41,7 @@ from turnkeep import (
     OutputError,
     ProviderError,
     ProviderRequestCancelled,
+    StoreError,
     Tool,
     ToolContext,
 )
@@ -147,6 +150,14 @@ grudges = st.builds(
     st.sampled_from((None, 0, 1, -1, 2, -2, 100)),
 )
 ways = st.sampled_from(("send", "stream", "asend"))
+outages = st.tuples(st.integers(0, 8), st.booleans())
+limits = st.sampled_from(({"max_rounds": 2}, {"max_rounds": 4}, {"max_cost": 2e-4}))
+# Each of these calls ends a request's turn in its own way: a pause, a cancel or a crash.
+breaks = st.lists(
+    st.sampled_from(("plain", "guarded", "outside", "interrupted", "crashing")),
+    min_size=8,
+    max_size=8,
+)
 
 
 class Machine(RuleBasedStateMachine):
@@ -156,7 +167,7 @@ class Machine(RuleBasedStateMachine):
         self.world, self.store, self.runner = world, store, runner
         self.tally = tally
         self.ledger = Ledger(world, self.tally)
-        self.target, self.survivor = TARGETS[0], None
+        self.target, self.survivor, self.outage = TARGETS[0], None, None
         self.searches = self.has_image = self.has_output = False
         self.parts = {"system": None, "tools": [*TOOLS.values(), *remote_tools], "approve": None}
         self.agent = self.first_agent = self._new_agent()
@@ -168,6 +179,10 @@ class Machine(RuleBasedStateMachine):
     def cancel(self):
         self.world.faults.append((next(self.world.clock), "cancel"))
         self.agent.cancel(self.request_id)
+
+    @invariant()
+    def spend_never_falls(self):
+        self.ledger.check_spend(self.agent, self.session)
 
     # Turns
 
@@ -201,14 +216,38 @@ class Machine(RuleBasedStateMachine):
 
     @rule(moves=moves, way=ways, answers=st.sampled_from((True, True, False, None)))
     def decide_and_resume(self, moves, way, answers):
-        results = {}
-        for call in self.session.pending if answers is not None else ():
-            if call.waits_for == "result" and answers:
-                results[call.call_id] = "From outside"
-            else:
-                self.session.decide(call.call_id, answers and self._approve(call))
+        results = self._decide(answers)
         with self._output_tool() if self.has_output else nullcontext():
             self._turn("resume", None, moves, way, results=results)
+
+    @rule(moves=moves, way=ways, outage=outages, on_resume=st.booleans(), restarts=st.booleans())
+    def fail_a_commit(self, moves, way, outage, on_resume, restarts):
+        self.outage = outage
+        if on_resume:
+            self.decide_and_resume(moves, way, answers=True)
+        else:
+            self.prompt(moves, way)
+        if restarts:
+            self.restart()
+        self.decide_and_resume([], way, answers=True)
+
+    @rule(limit=limits, calls=breaks, way=ways, restarts=st.booleans(), outage=st.none() | outages)
+    def work_up_to_a_limit(self, limit, calls, way, restarts, outage):
+        """The model never stops calling, and the turn is taken up until it stops by itself."""
+        self.change_tools(TOOL_SETS[0])
+        self.change_approver("pause")
+        moves, began = [Move(calls=(name,)) for name in calls], next(self.world.clock)
+        options = {"max_rounds": 100, "max_cost": 1e6} | limit
+        reply = self._turn("limit", "Work.", moves, way, **options)
+        self.outage = outage
+        while self.world.moves and (reply is None or self.session.pending):
+            if restarts:
+                self.restart()
+            results = self._decide(answers=True)
+            reply = self._turn("resume", None, list(self.world.moves), way, results=results)
+            self.tally["limits taken up"] += 1
+        self.outage = None
+        self.ledger.check_limit(began, **options)
 
     @rule(fault=faults)
     def compact(self, fault):
@@ -314,7 +353,14 @@ class Machine(RuleBasedStateMachine):
             self.session = self.session.fork(at)
         after = self.session.native_messages
         assert after == (before if at is None else before[: len(after)])
-        self.ledger.stored = after
+        self.ledger.stored, self.ledger.asked_at = after, 0
+
+    @rule()
+    def delete_and_go_on_in_a_fork(self):
+        self.tally["step: delete"] += 1
+        deleted, self.session = self.session, self.session.fork()
+        self.agent.sessions.delete(deleted.id)
+        self.ledger.asked_at = 0
 
     def _new_agent(self):
         claude = self.world.settings(TARGETS[0]) | {"prices": PRICES}
@@ -340,6 +386,15 @@ class Machine(RuleBasedStateMachine):
         self.ledger.approved.add(call.input.get("n"))
         return True
 
+    def _decide(self, answers):
+        results = {}
+        for call in self.session.pending if answers is not None else ():
+            if call.waits_for == "result" and answers:
+                results[call.call_id] = "From outside"
+            else:
+                self.session.decide(call.call_id, answers and self._approve(call))
+        return results
+
     def _begin(self, step, moves):
         self.tally[f"step: {step}"] += 1
         self.request_id = f"r{next(self.world.clock)}"
@@ -356,33 +411,46 @@ class Machine(RuleBasedStateMachine):
         for tool in ("web_fetch", "code_execution"):
             options[tool] = tags[f"server_tools.{tool}"] = searches
         options |= {"web_search": searches, "capabilities": tags, "api_key": "sk-not-a-real-key"}
+        if prompt:
+            self.ledger.asked_at = next(self.world.clock)
+        commits = failing_commit(*self.outage) if self.outage else nullcontext([])
+        reply = self.outage = None
         try:
-            with suppress(OutputError):
-                self._ask_with_what_it_needs(prompt, way, options)
+            with commits as failed, suppress(OutputError):
+                reply = self._ask_with_what_it_needs(prompt, way, options)
+        except StoreError:
+            assert failed
         except (ProviderError, ProviderRequestCancelled):
             assert self.world.faults and not self.world.refusals, self.world.refusals
         except ConfigError as error:
-            assert prompt is None and re.search("no turn to resume|take images", str(error))
+            assert prompt is None and re.search(
+                "no turn to resume|take images|never stored", str(error)
+            )
         self.session, self.survivor = self.survivor or self.session, None
+        if failed:
+            self.tally[f"fault: commit {failed[0]}"] += 1
         self.ledger.check(self.session)
+        if reply and not prompt:
+            self.ledger.check_resumed(reply)
+        return reply
 
     def _ask_with_what_it_needs(self, prompt, way, options):
         try:
-            self._ask(prompt, way, options)
+            return self._ask(prompt, way, options)
         except ConfigError as error:
             if "sent with output=" not in str(error):
                 raise
-            self._ask(prompt, way, options | {"output": Answer})
+            return self._ask(prompt, way, options | {"output": Answer})
 
     def _ask(self, prompt, way, options):
         session = self.session
         if way == "send":
-            session.send(prompt, **options) if prompt else session.resume(**options)
-        elif way == "asend":
+            return session.send(prompt, **options) if prompt else session.resume(**options)
+        if way == "asend":
             turn = session.asend(prompt, **options) if prompt else session.aresume(**options)
-            self.runner.run(turn)
-        else:
-            assert [event.type for event in session.stream(prompt, **options)][-1] == "done"
+            return self.runner.run(turn)
+        *_, done = session.stream(prompt, **options)
+        return done.reply
 
 
 def explore(store, sessions, first_seed=0, shrink=False):

@@ -1,4 +1,9 @@
-from reliability.machine import explore
+from collections import Counter
+from itertools import count
+
+import pytest
+from reliability.machine import Machine, explore
+from reliability.world import TARGETS, Move, World
 
 
 def test_promises_hold_after_any_sequence_of_turns_faults_and_changes(store):
@@ -6,5 +11,24 @@ def test_promises_hold_after_any_sequence_of_turns_faults_and_changes(store):
 
     # A run in which these never came up would have shown nothing.
     checked = ("prefixes compared", "signed blocks found", "tool runs", "fault: cancel")
-    checked += ("fault: scrambled",)
+    checked += ("fault: scrambled", "totals that grew", "limits reached", "resumed answers")
     assert all(tally[name] for name in checked), tally
+
+
+@pytest.mark.parametrize("lasts", [False, True], ids=["once", "from then on"])
+@pytest.mark.parametrize("on_resume", [False, True], ids=["prompt", "resume"])
+def test_promises_hold_whichever_commit_of_a_turn_fails(store, on_resume, lasts):
+    rounds, tally = [Move(calls=("plain", "failing")), Move(calls=("plain",))], Counter()
+    with World() as world:
+        for at in count():
+            machine = Machine(world, store, None, tally)
+            machine.first_prompt(TARGETS[0], [Move(calls=("guarded",) * on_resume)])
+            machine.spend_never_falls()
+            machine.fail_a_commit(rounds, "send", (at, lasts), on_resume, restarts=at % 2)
+            machine.prompt(rounds, "send")
+            machine.spend_never_falls()
+            machine.teardown()
+            if not tally[f"fault: commit {at}"]:
+                break
+
+    assert at > 5

@@ -148,7 +148,7 @@ class World(ExitStack):
         else:
             target = next(each for each in TARGETS if each.model == body["model"])
             blocks, stop_reason = _reply(move, number, profile, body)
-            setup = body.get("system"), body.get("tools")
+            setup = _unmarked(body.get("system")), _unmarked(body.get("tools"))
             self.sent.append(Sent(number, target, setup, flat(body), move, blocks))
         if move.fault:
             self.faults.append((number, move.fault))
@@ -185,6 +185,13 @@ def _reply(move, number, profile, body):
     if move.calls and not is_claude:
         blocks.append(text("After the calls"))
     return blocks, None if move.kind == "pause" else _STOP_REASONS.get(move.kind)
+
+
+def _unmarked(blocks):
+    """A cache mark may move, since it is no part of the prefix."""
+    if not isinstance(blocks, list):
+        return blocks
+    return [{key: each[key] for key in each if key != "cache_control"} for each in blocks]
 
 
 def _open_searches(sent):

@@ -1,6 +1,6 @@
 """Stored sessions that all stream at the same moment. The scripted server shares the process.
 
-python benchmarks/reliability/at_once.py [SESSIONS]
+PYTHONPATH=tests python -m long_runs.at_once [SESSIONS]
 """
 
 import asyncio
@@ -8,7 +8,7 @@ import resource
 import sys
 import time
 
-from bench import scratch_folder
+from long_runs.scratch import scratch_folder
 from reliability.load import stream_all_at_once
 
 from turnkeep import Agent

@@ -1,6 +1,6 @@
 """The state machine of tests/reliability, on each core, seed after seed, for that many steps.
 
-python benchmarks/reliability/long_run.py [STEPS] [FIRST_SEED]
+PYTHONPATH=tests python -m long_runs.state_machine [STEPS] [FIRST_SEED]
 """
 
 import multiprocessing
@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections import Counter
 
-from bench import scratch_folder
+from long_runs.scratch import scratch_folder
 from reliability.machine import explore
 
 SESSIONS_A_SEED = 50

@@ -1,13 +1,13 @@
 """Each single damage to a stream, then random combinations, through the reducer and a session.
 
-python benchmarks/reliability/fuzz.py [COMBINATIONS]
+PYTHONPATH=tests python -m long_runs.fuzz [COMBINATIONS]
 """
 
 import sys
 from itertools import product
 
-from bench import scratch_folder
 from hypothesis import HealthCheck, given, seed, settings
+from long_runs.scratch import scratch_folder
 from reliability import damage
 
 from turnkeep import Agent

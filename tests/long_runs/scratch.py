@@ -1,12 +1,9 @@
-"""What the long runs share. Importing it makes the helpers of tests/ importable."""
+"""A folder for one long run."""
 
 import os
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Milliseconds from `agent.cancel` in another thread until the socket or the tool is let go of,
 and until `send` has raised with the cancel stored.
 
-python benchmarks/reliability/cancel.py [REPEATS]
+PYTHONPATH=tests python -m long_runs.cancel [REPEATS]
 """
 
 import statistics
@@ -9,7 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from bench import scratch_folder
+from long_runs.scratch import scratch_folder
 from reliability.phases import PHASES
 
 from turnkeep import Agent, ProviderRequestCancelled

@@ -1,13 +1,13 @@
 """Memory, descriptors and threads over many turns: answers, tool rounds, errors and cancels.
 
-python benchmarks/reliability/endurance.py [TURNS]
+PYTHONPATH=tests python -m long_runs.endurance [TURNS]
 """
 
 import sys
 import time
 
 import psutil
-from bench import scratch_folder
+from long_runs.scratch import scratch_folder
 from reliability.load import take_ten_turns
 
 from turnkeep import Agent
