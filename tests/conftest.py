@@ -1,10 +1,17 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import live_setting
+from support import ROOT, live_setting
 
 from turnkeep import Agent
+
+if sys.dont_write_bytecode:
+    # Then each process that a test starts would compile the SDK anew, for three seconds.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(ROOT / ".pytest_cache/bytecode")
 
 settings.register_profile(
     "seeded",

@@ -39,6 +39,12 @@ def get_weather(city: str) -> str:
     return f"18 °C in {city}"
 
 
+def connection_of(database):
+    """SQLite's one connection."""
+    with database.transaction(write=False) as connection:
+        return connection
+
+
 def said(session):
     return [message["content"] for message in session.messages]
 

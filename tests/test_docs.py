@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from support import ROOT
 
 import turnkeep
-from anthropic_plugins.endpoints.profiles import _choose, built_in
+from anthropic_plugins.endpoints.profiles import built_in, choose
 from turnkeep import doctor, testing, toolsets
 from turnkeep.agent.assets import Assets
 from turnkeep.agent.files import Files
@@ -45,8 +45,8 @@ def test_examples_run(page, endpoint, tmp_path, monkeypatch, request):
     # The examples name no endpoint, so this one has to be known for Claude by its port.
     port = int(endpoint.url.rpartition(":")[2])
     monkeypatch.setitem(built_in(), "anthropic", replace(built_in()["anthropic"], port=port))
-    request.addfinalizer(_choose.cache_clear)
-    _choose.cache_clear()
+    request.addfinalizer(choose.cache_clear)
+    choose.cache_clear()
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "example"}
 
@@ -110,7 +110,7 @@ REFERENCES = {
     "workspace#": "Workspace",
     "workspace#the-shell": "run_shell ShellResult",
     "mcp#from-python": "McpTools",
-    "doctor#from-python": "Checkup Finding",
+    "doctor#from-python": "Checkup Finding Checks",
     "plugins#settings": "Setting",
     "plugins#a-provider": "Provider",
     "testing#the-endpoint": "ScriptedEndpoint",

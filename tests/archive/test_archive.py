@@ -2,15 +2,16 @@ import copy
 import json
 import os
 import random
+import weakref
 from contextlib import suppress
 from html.parser import HTMLParser
 
 import pytest
 from support import get_weather, needs_recordings, recorded_exchanges, results_in
 
+from anthropic_plugins import AnthropicProvider
 from turnkeep import Agent, ConfigError, ProviderError, Tool, TurnkeepError
 from turnkeep.archive import jsonl
-from turnkeep.engine import views
 from turnkeep.store import entries
 from turnkeep.testing import Script, ScriptedEndpoint, thinking, tool_use
 
@@ -326,16 +327,20 @@ def test_whole_fork_reads_no_entry_and_is_as_the_store_has_it(agent, talk, monke
 @one_engine
 def test_page_does_not_hold_a_view_of_every_message(agent, talk, monkeypatch):
     talk("long", *(f"Message {number}" for number in range(100)))
-    held, view = [], views.view
+    held, alive, from_native = [], weakref.WeakValueDictionary(), AnthropicProvider.from_native
 
-    def noting(entry, converter, indices):
-        held.append(len(converter._seen))
-        return view(entry, converter, indices)
+    class View(dict):
+        pass
 
-    monkeypatch.setattr(views, "view", noting)
+    def noting(provider, native):
+        held.append(len(alive))
+        view = alive[len(held)] = View(from_native(provider, native))
+        return view
+
+    monkeypatch.setattr(AnthropicProvider, "from_native", noting)
 
     assert agent.sessions.export("long", "html").count("<section") == 100
-    assert max(held) < 2
+    assert 0 < max(held) < 5
 
 
 @one_engine

@@ -18,7 +18,7 @@ class City:
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    monkeypatch.setattr(batcher, "_FIRST_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(batcher, "FIRST_POLL_SECONDS", 0.005)
 
 
 @pytest.fixture(params=[None, "job"], ids=["unnamed", "named"])

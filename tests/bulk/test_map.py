@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pytest
 from support import results_in, types_in
 
+from anthropic_plugins import AnthropicProvider
 from turnkeep import Agent, ConfigError, OutputError, ProviderError, SessionBusy, ToolContext
 from turnkeep.bulk import rate_limiter
 from turnkeep.store import sessions
@@ -177,10 +178,16 @@ def test_error_of_the_callers_own_code_is_raised_as_it_is(endpoint, make_agent):
 
 def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_agent, monkeypatch):
     arrivals, both_out, slowed = [], threading.Barrier(2), threading.Event()
-    slow_down = rate_limiter.RateLimiter._slow_down
-    monkeypatch.setattr(
-        rate_limiter.RateLimiter, "_slow_down", lambda *a: slowed.set() or slow_down(*a)
-    )
+    send = AnthropicProvider.send
+
+    async def noting_a_refusal(*arguments):
+        try:
+            await send(*arguments)
+        except ProviderError:
+            slowed.set()  # The job hears of it before its loop runs anything else.
+            raise
+
+    monkeypatch.setattr(AnthropicProvider, "send", noting_a_refusal)
 
     def respond(request):
         arrivals.append(time.monotonic())
@@ -202,7 +209,7 @@ def test_one_429_holds_back_the_workers_that_were_not_refused(endpoint, make_age
 def test_endpoint_that_never_relents_is_not_asked_for_every_input(
     endpoint, make_agent, monkeypatch
 ):
-    monkeypatch.setattr(rate_limiter, "_FIRST_SECONDS", 0.001)
+    monkeypatch.setattr(rate_limiter, "FIRST_SECONDS", 0.001)
     endpoint.responder = lambda _: limited(0)
 
     results = dict(make_agent().map(PROMPTS * 10, concurrency=2))

@@ -1,11 +1,14 @@
 import shlex
+import sys
 from types import SimpleNamespace
 
 import pytest
 
+from turnkeep.cli.main import main
+
 
 @pytest.fixture
-def parting_command(cli, monkeypatch):
+def parting_command(capsys, monkeypatch):
     """Runs `chat` with an app that only gives its session a title."""
 
     def run_app(make_app):
@@ -13,9 +16,15 @@ def parting_command(cli, monkeypatch):
         session.rename("A talk")
         return SimpleNamespace(session=session, return_code=0)
 
-    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True, raising=False)
+    def run(*flags):
+        with monkeypatch.context() as patch:
+            for stream in (sys.stdin, sys.stdout):
+                patch.setattr(stream, "isatty", lambda: True)
+            main(["chat", *flags], standalone_mode=False)
+        return shlex.split(capsys.readouterr().err.removeprefix("To go on: "))
+
     monkeypatch.setattr("turnkeep.app.launch.run", run_app)
-    return lambda *flags: shlex.split(cli("chat", *flags).stderr.removeprefix("To go on: "))
+    return run
 
 
 def test_parting_command_reopens_the_same_session_in_the_same_store(parting_command, tmp_path):

@@ -1,5 +1,6 @@
 """Each verdict of the doctor, from an endpoint that has just that fault."""
 
+import io
 import json
 import socket
 import tomllib
@@ -246,10 +247,12 @@ def test_the_command_says_what_it_will_spend_then_prints_a_table_and_a_preset(se
     assert "[presets.anthropic]" in result.stdout
 
 
-def test_saying_no_spends_nothing(server, monkeypatch):
-    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True, raising=False)
+def test_saying_no_spends_nothing(server):
+    class Keyboard(io.BytesIO):
+        def isatty(self):
+            return True
 
-    result = CliRunner().invoke(main, ["doctor", "--base-url", server.url], input="n\n")
+    result = CliRunner().invoke(main, ["doctor", "--base-url", server.url], input=Keyboard(b"n\n"))
 
     assert (result.exit_code, server.requests, server.other_requests) == (1, [], [])
 

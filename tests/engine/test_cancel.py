@@ -6,6 +6,7 @@ import pytest
 from support import results_in
 
 from turnkeep import ProviderRequestCancelled, SessionBusy, Tool
+from turnkeep.store.database import Database
 from turnkeep.testing import tool_use
 
 PHASES = {
@@ -155,11 +156,16 @@ def test_detached_turn_finishes_without_its_reader(endpoint, make_agent):
     assert agent.session("s").messages[-1]["content"] == "All of it"
 
 
-async def test_reading_a_session_while_its_turn_is_cancelled_does_not_deadlock(endpoint, session):
+async def test_reading_a_session_while_its_turn_is_cancelled_does_not_deadlock(
+    endpoint, make_agent, monkeypatch
+):
     PHASES["silence"](endpoint)
-    stream, gate = session.astream("Hi"), threading.Event()
+    agent, gate, run = make_agent(), threading.Event(), Database.run
+    session = agent.session("s")
+    stream = session.astream("Hi")
     await anext(stream)
-    held = session._journal.store.workers.run(gate.wait)
+    monkeypatch.setattr(Database, "run", lambda *a, **k: gate.wait() and run(*a, **k))
+    held = asyncio.create_task(agent.asession("other"))  # It takes the store's one thread.
     reading = asyncio.create_task(session.amessages())
     await asyncio.sleep(0)
 

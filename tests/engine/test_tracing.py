@@ -182,7 +182,7 @@ def test_there_are_no_spans_unless_asked(spans, endpoint, make_session):
 
 def test_nothing_of_opentelemetry_is_imported_by_turnkeep_when_off():
     program = (
-        "import sys, turnkeep.agent.turn, turnkeep; turnkeep.Agent().session();"
+        "import sys, turnkeep.engine.turn, turnkeep; turnkeep.Agent().session();"
         "print([name for name in sys.modules if name.startswith('opentelemetry')])"
     )
 

@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 from reliability.phases import PATIENCE
 
+from turnkeep.store.database import Database
 from turnkeep.util.interrupts import Uninterrupted
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
@@ -65,18 +67,27 @@ def test_second_ctrl_c_does_not_wait():
     assert reached == [1]
 
 
-def test_child_forked_during_a_write_can_read_the_session(session):
+def test_child_forked_during_a_write_can_read_the_session(session, monkeypatch):
     session.extend([{"role": "user", "content": "Hi"}])
+    run, writing, forked = Database.run, threading.Event(), threading.Event()
+
+    def held(database, work, *, write, **options):
+        if write:
+            writing.set()
+            forked.wait()
+        return run(database, work, write=write, **options)
 
     def read():
         assert [each["content"] for each in session.messages] == ["Hi"]
 
+    monkeypatch.setattr(Database, "run", held)
     with ThreadPoolExecutor(1) as writer:
-        writer.submit(session._journal._lock.acquire).result()
+        writer.submit(session.extend, [{"role": "assistant", "content": "Hello"}])
+        assert writing.wait(PATIENCE)
         child = multiprocessing.get_context("fork").Process(target=read)
         child.start()
         child.join(PATIENCE)
         child.kill()
-        writer.submit(session._journal._lock.release).result()
+        forked.set()
 
     assert child.exitcode == 0

@@ -7,6 +7,10 @@ from contextlib import closing
 import pytest
 from support import live_setting
 
+from turnkeep.engine.journal import Journal
+from turnkeep.store.database import open_databases
+from turnkeep.store.store import open_store
+
 
 @pytest.fixture
 def postgres():
@@ -49,6 +53,38 @@ def query(store):
 @pytest.fixture
 def agent(make_agent):
     return make_agent()
+
+
+@pytest.fixture
+def agent_and_database(make_agent):
+    before = set(open_databases)
+    agent = make_agent()
+    [database] = set(open_databases) - before
+    return agent, database
+
+
+@pytest.fixture
+def opened(store):
+    """The store as the engine sees it."""
+    yield (made := open_store(store))
+    made.database.close()
+
+
+@pytest.fixture
+def journal_of(agent, opened):
+    def make(session_id):
+        agent.session(session_id)
+        journal = Journal(opened, opened.find(session_id))
+        journal.refresh()
+        return journal
+
+    return make
+
+
+@pytest.fixture
+def no_renewal(monkeypatch):
+    """A lease is renewed once a quarter of it has passed."""
+    monkeypatch.setattr("turnkeep.store.claims.LEASE_SECONDS", 3000)
 
 
 @pytest.fixture

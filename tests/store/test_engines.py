@@ -15,7 +15,6 @@ from turnkeep import (
     StoreError,
 )
 from turnkeep.core.history import Entry
-from turnkeep.store import claims
 from turnkeep.testing import thinking, tool_use
 
 TABLES = ("sessions", "entries", "claims", "blobs", "words")
@@ -141,10 +140,8 @@ def test_second_writer_is_refused_and_can_cancel_the_first(endpoint, make_agent)
 
 
 def test_worker_back_from_a_pause_cannot_write_over_its_successor(
-    endpoint, make_session, query, monkeypatch
+    endpoint, make_session, query, no_renewal
 ):
-    monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
-
     def pause() -> str:
         query("UPDATE turnkeep_claims SET holder = '1 0 another-machine'")
         with pytest.raises(SessionBusy):
@@ -224,8 +221,8 @@ def test_attachment_is_kept_once_until_its_last_holder_goes(agent, talk, make_ag
     assert query("SELECT * FROM turnkeep_blobs") == []
 
 
-def test_failed_write_leaves_no_part_of_itself(talk, query):
-    journal = talk("s", "Hi")._journal
+def test_failed_write_leaves_no_part_of_itself(talk, journal_of, query):
+    journal = journal_of(talk("s", "Hi").id)
     fresh = Entry("prompt", {"role": "user", "content": with_picture("New")})
 
     with journal.claimed() as history, pytest.raises(StoreError):

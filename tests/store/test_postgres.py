@@ -13,7 +13,7 @@ import pytest
 
 from turnkeep import Agent, SessionBusy, StoreError, Tool, TurnkeepError
 from turnkeep.store import claims
-from turnkeep.store.database import Interrupted
+from turnkeep.store.database import Interrupted, open_databases
 from turnkeep.testing import tool_use
 
 pytest.importorskip("psycopg")
@@ -43,7 +43,7 @@ def test_password_is_in_no_error_log_or_repr(store, caplog, tmp_path, monkeypatc
         ):
             with pytest.raises(TurnkeepError) as caught:
                 agent = Agent(store=location)
-                assert password not in repr(vars(agent._runtime.store.database))
+                assert password not in repr([vars(each) for each in open_databases])
                 agent.session("s")
             assert password not in "".join(traceback.format_exception(caught.value)) + caplog.text
 
@@ -62,8 +62,10 @@ def test_turn_goes_on_when_every_connection_is_cut(endpoint, make_session, query
     assert make_session().messages[-1]["content"] == "Still here"
 
 
-def test_commit_whose_answer_is_lost_is_not_made_twice(endpoint, agent, monkeypatch):
-    database, tries = agent._runtime.store.database, []
+def test_commit_whose_answer_is_lost_is_not_made_twice(
+    endpoint, agent_and_database, no_renewal, monkeypatch
+):
+    (agent, database), tries = agent_and_database, []
     transaction = database.transaction
 
     @contextmanager
@@ -74,7 +76,6 @@ def test_commit_whose_answer_is_lost_is_not_made_twice(endpoint, agent, monkeypa
         if write and len(tries) % 2:
             raise Interrupted("Lost")
 
-    monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
     monkeypatch.setattr(database, "transaction", losing_each_first_answer)
     endpoint.reply("Once")
     agent.session("s").send("Hi")
@@ -87,22 +88,23 @@ def test_commit_whose_answer_is_lost_is_not_made_twice(endpoint, agent, monkeypa
 
 
 def test_worker_paused_inside_a_transaction_does_not_hold_its_session(
-    talk, make_agent, query, monkeypatch
+    talk, opened, journal_of, make_agent, query, monkeypatch
 ):
-    journal = talk("s", "Hi")._journal
-    monkeypatch.setattr(claims.Claims, "_renew", lambda *_: None)
-    journal.perform(journal.claiming())
-    query("UPDATE turnkeep_claims SET holder = '1 0 another-machine', expires = 0")
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 1)
+    journal = journal_of(talk("s", "Hi").id)
+    with journal.claimed():
+        [(token,)] = query("SELECT token FROM turnkeep_claims")
+        claim = claims.Claim(journal.row.key, "s", token=token)
+        opened.claims.forget(claim)  # A paused worker renews nothing.
+        query("UPDATE turnkeep_claims SET holder = '1 0 another-machine', expires = 0")
+        monkeypatch.setattr(claims, "LEASE_SECONDS", 1)
 
-    with pytest.raises(Interrupted), journal.store.database.transaction(write=True) as sql:
-        journal.store.claims.verify(sql, journal._claim)
-        monkeypatch.setattr(claims, "LEASE_SECONDS", 15)
-        make_agent().session("s").extend([{"role": "user", "content": "Successor"}])
+        with pytest.raises(Interrupted), opened.database.transaction(write=True) as sql:
+            opened.claims.verify(sql, claim)
+            monkeypatch.setattr(claims, "LEASE_SECONDS", 15)
+            make_agent().session("s").extend([{"role": "user", "content": "Successor"}])
 
-    with pytest.raises(SessionBusy):
-        journal.rewind(0)
-    journal.perform(journal.releasing())
+        with pytest.raises(SessionBusy):
+            journal.rewind(0)
     assert len(make_agent().session("s").messages) == 2
 
 
@@ -118,13 +120,17 @@ def test_forked_child_and_its_parent_each_have_their_own_connections(agent, talk
     assert [each["id"] for each in agent.sessions.list()] == ["child", "parent"]
 
 
-def test_dropped_agent_closes_its_connections(store):
+def test_dropped_agent_closes_its_connections(store, query):
+    def connections():
+        own = "application_name = current_setting('application_name') AND pid <> pg_backend_pid()"
+        return query(f"SELECT pid FROM pg_stat_activity WHERE {own}")
+
     agent = Agent(store=store)
     agent.session("s")
-    pool = agent._runtime.store.database._pool
+    assert connections()
 
     del agent
-    while not pool.closed:
+    while connections():
         gc.collect()
         time.sleep(0.01)
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
-from support import said
+from support import connection_of, said
 
 from turnkeep import StoreError
 from turnkeep.core.history import Entry
@@ -70,9 +70,9 @@ def test_delete_leaves_neither_text_nor_indexed_words_on_disk(agent, talk, store
 
 
 def test_file_that_ends_in_the_middle_of_a_record_loses_only_that(
-    endpoint, talk, make_agent, store, tmp_path
+    endpoint, talk, journal_of, make_agent, store, tmp_path
 ):
-    journal, log = talk("s", "Hi", "Kept")._journal, Path(f"{store}-wal")
+    journal, log = journal_of(talk("s", "Hi", "Kept").id), Path(f"{store}-wal")
     prompt = {"role": "user", "content": [{"type": "text", "text": "Tö" * 3000}]}
     with journal.claimed():
         journal.append([Entry("prompt", prompt)])
@@ -87,9 +87,9 @@ def test_file_that_ends_in_the_middle_of_a_record_loses_only_that(
     assert said(make_agent(store=torn).session("s")) == ["Hi", "Kept", "Again", "Later"]
 
 
-def test_full_disk_is_named_and_loses_nothing_committed(endpoint, agent, talk):
-    session = talk("s", "Hi", "Kept")
-    connection = agent._runtime.store.database._connection
+def test_full_disk_is_named_and_loses_nothing_committed(endpoint, agent_and_database, talk):
+    agent, database = agent_and_database
+    session, connection = agent.session(talk("s", "Hi", "Kept").id), connection_of(database)
     pages = connection.execute("PRAGMA page_count").fetchone()[0]
     connection.execute(f"PRAGMA max_page_count = {pages}")
     endpoint.reply("Too long " * 9000, delta_size=9000).reply("Ok")

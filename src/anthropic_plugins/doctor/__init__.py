@@ -4,7 +4,7 @@ from functools import partial
 
 from anthropic_plugins.doctor import bank, basics, thinking, tools
 from anthropic_plugins.doctor.subject import MessagesSubject
-from turnkeep.doctor import Checks, Probe
+from turnkeep.doctor.checkup import Checks, Probe
 
 _PROBES: dict[str, Probe] = {
     "discovery": basics.discovery,

@@ -8,7 +8,7 @@ import re
 import secrets
 
 from anthropic_plugins.doctor.subject import MessagesSubject, blocks, words
-from turnkeep.doctor import Finding, Trial
+from turnkeep.doctor.subject import Finding, Trial
 from turnkeep.util.jsonio import Json
 
 _PROMPT = (

@@ -5,7 +5,8 @@ from itertools import accumulate
 
 from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.doctor.subject import MessagesSubject
-from turnkeep.doctor import Finding, Trial, probes
+from turnkeep.doctor import probes
+from turnkeep.doctor.subject import Finding, Trial
 from turnkeep.util.jsonio import Json
 
 _SWITCH = "enable_prompt_caching"

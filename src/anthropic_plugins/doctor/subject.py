@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from turnkeep.core.messages import Native
-from turnkeep.doctor import MAX_OUTPUT_TOKENS, Subject, Trial
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, Subject, Trial
 from turnkeep.util.jsonio import Json
 
 _GENERIC = "generic"

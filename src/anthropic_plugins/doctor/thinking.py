@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from anthropic_plugins.doctor.subject import MessagesSubject, blocks, thought, words
-from turnkeep.doctor import MAX_OUTPUT_TOKENS, Finding, Trial, probes
+from turnkeep.doctor import probes
+from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, Finding, Trial
 from turnkeep.util.jsonio import Json
 
 _MODE = "anthropic_reasoning_mode"

@@ -2,7 +2,8 @@
 
 from anthropic_plugins.doctor.subject import MessagesSubject, blocks, words
 from turnkeep.core.messages import Native
-from turnkeep.doctor import Finding, Trial, probes
+from turnkeep.doctor import probes
+from turnkeep.doctor.subject import Finding, Trial
 
 _TOKENS_TO_CUT = 3
 _WORDS_IN_A_LONG_RESULT = 60

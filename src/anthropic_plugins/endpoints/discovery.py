@@ -23,7 +23,7 @@ log = logging.getLogger("turnkeep")
 
 _MAX_PAGES = 20
 _MAX_REMEMBERED = 1024
-_PATIENT_SECONDS = 10.0
+PATIENT_SECONDS = 10.0
 _BEFORE_A_PROMPT_SECONDS = 1.0
 _SHORT_AGE = 60.0
 _FAILURE_AGE = 300.0
@@ -47,7 +47,7 @@ class Discovery:
         async with self._one_at_a_time(endpoint):
             listing = self._recall(endpoint)
             if not listing or listing.failed or _age(listing) > _SHORT_AGE:
-                listing = await self._refresh(endpoint, _PATIENT_SECONDS, logging.WARNING)
+                listing = await self._refresh(endpoint, PATIENT_SECONDS, logging.WARNING)
         return [] if listing.failed else listing.models
 
     async def before_a_prompt(
@@ -64,7 +64,7 @@ class Discovery:
 
         if not (listing := usable()):
             async with self._one_at_a_time(endpoint):
-                patience = _BEFORE_A_PROMPT_SECONDS if wanted else _PATIENT_SECONDS
+                patience = _BEFORE_A_PROMPT_SECONDS if wanted else PATIENT_SECONDS
                 # Some endpoints never list their models, and one warning of that is enough.
                 is_known = (last := self._recall(endpoint)) and last.failed
                 level = logging.INFO if is_known else logging.WARNING

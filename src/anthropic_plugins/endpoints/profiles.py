@@ -128,11 +128,11 @@ def check_capabilities(given: dict[str, bool]) -> dict[str, bool]:
 
 def profile_of(config: Config) -> Profile:
     defined = dumps(config["profiles"]) if config["profiles"] else None
-    return _choose(config["profile"], config["base_url"], defined)
+    return choose(config["profile"], config["base_url"], defined)
 
 
 @lru_cache(maxsize=256)
-def _choose(name: str | None, url: str, defined: bytes | None) -> Profile:
+def choose(name: str | None, url: str, defined: bytes | None) -> Profile:
     known = _with(loads(defined), built_in()) if defined else built_in()
     if name:
         if name not in known:

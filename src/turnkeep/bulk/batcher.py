@@ -21,7 +21,7 @@ from turnkeep.util.jsonio import Json, dumps
 
 log = logging.getLogger("turnkeep.batches")
 
-_FIRST_POLL_SECONDS = 0.25
+FIRST_POLL_SECONDS = 0.25
 _MAX_POLL_SECONDS = 60.0
 _MAX_FAILED_POLLS = 30
 _MAX_SUBMISSIONS = 3
@@ -95,7 +95,7 @@ class Batcher:
 
     async def wait(self) -> None:
         """Until one of the batches that turns wait for has ended."""
-        pause, failures = _FIRST_POLL_SECONDS, 0
+        pause, failures = FIRST_POLL_SECONDS, 0
         while self._awaited:
             try:
                 if any([await self._fetch(batch_id) for batch_id in sorted(self._awaited)]):

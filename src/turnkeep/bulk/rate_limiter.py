@@ -18,7 +18,7 @@ from turnkeep.core.events import Emit
 from turnkeep.core.plugins import Extension, Provider, RequestState
 from turnkeep.util.jsonio import Json
 
-_FIRST_SECONDS = 0.25
+FIRST_SECONDS = 0.25
 _MAX_ASKED_SECONDS = 600.0
 _MAX_TRIES = 9  # With no advice from the endpoint, that is about a minute.
 _MAX_FAILURES_IN_A_ROW = 3
@@ -115,7 +115,7 @@ class RateLimiter:
             self._failures, self._last_error = self._failures + 1, error
             return False
         # Advice is rounded, at times down to nothing, so the pause grows even where there is some.
-        first = _FIRST_SECONDS if error.retry_after is None else _FIRST_SECONDS / 10
+        first = FIRST_SECONDS if error.retry_after is None else FIRST_SECONDS / 10
         pause = max(error.retry_after or 0, first * 2 ** (tries - 1))
         self._closed_until = max(self._closed_until, time.monotonic() + pause)
         return True
