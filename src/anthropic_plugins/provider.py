@@ -1,6 +1,6 @@
 """The provider: the plugin contract on one side, and the modules of this package on the other."""
 
-import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,17 +16,19 @@ from anthropic_plugins.request import build, recovery
 from anthropic_plugins.request.schemas import check_room_for_output
 from anthropic_plugins.request.sending import Sender, origin
 from anthropic_plugins.request.system_cuts import SystemCuts
-from anthropic_plugins.settings import BY_KEY, MODEL_PATTERN, SETTINGS
+from anthropic_plugins.settings import BY_KEY, SETTINGS
 from turnkeep.core import ui
-from turnkeep.core.config import Config
+from turnkeep.core.endpoints import MODEL_PATTERN, complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
-from turnkeep.core.secrets import redact
 from turnkeep.core.services import BatchService, FileService
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json
 
+_ROUTE = re.compile(r"(?<!/)/v1(/messages)?$")
+_OWN_HEADERS = {"anthropic-beta": "betas", "anthropic-version": "anthropic_version"}
 _NO_KEY = """There is no API key for {host}. There are three ways on:
   a key:      {how}
   a server:   --base-url http://localhost:11434 --model NAME   (Ollama, or any compatible one)
@@ -36,6 +38,7 @@ _NO_KEY = """There is no API key for {host}. There are three ways on:
 class AnthropicProvider(Provider):
     name = "anthropic"
     settings = SETTINGS
+    applies_removals = True
     tags = frozenset({"anthropic", "streaming", "tools", "reasoning", "usage"})
 
     def __init__(self) -> None:
@@ -46,17 +49,17 @@ class AnthropicProvider(Provider):
     # Configuration
 
     def environment(self, variables: Mapping[str, str]) -> Json:
-        values = {}
-        if url := variables.get("ANTHROPIC_BASE_URL", "").strip():
-            try:
-                values["base_url"] = BY_KEY["base_url"].check(url)
-            except ConfigError as error:
-                raise ConfigError(f"{error} It comes from ANTHROPIC_BASE_URL.") from None
-        if variables.get("ANTHROPIC_API_KEY", "").strip():
-            values["api_key_env"] = "ANTHROPIC_API_KEY"
-        return values
+        return from_environment(variables, "ANTHROPIC")
 
     def complete_config(self, config: Config) -> None:
+        config["base_url"] = _ROUTE.sub("", config["base_url"])  # The SDK adds it.
+        for name in config["headers"] or ():
+            if setting := _OWN_HEADERS.get(name.lower()):
+                raise ConfigError(
+                    f"Bad value for headers: the provider sets {name}. Use {setting}."
+                )
+        if config["local"]:
+            config["profile"] = "llama-server"
         profile = profile_of(config)
         if profile.cloud:
             clouds.complete(config, profile)
@@ -66,14 +69,7 @@ class AnthropicProvider(Provider):
             # Otherwise another service's key would go to the official host.
             usual = f" It is usually {profile.base_url}." if profile.base_url else ""
             raise ConfigError(f"The profile {profile.name} needs a base_url.{usual}")
-        if not config["api_key"] and (variable := config["api_key_env"]):
-            config["api_key"] = BY_KEY["api_key"].check(os.environ.get(variable, ""))
-            config.sources["api_key"] = config.sources["api_key_env"]
-        if config["api_key"] and not config["api_key"].reveal():
-            config["api_key"] = None
-        for key in ("base_url", "headers"):
-            if config[key] and redact(str(config[key]), config.secrets) != str(config[key]):
-                raise ConfigError(f"{key} holds the API key, and would be stored. Take it out.")
+        complete_key(config)
         if not config["model"] and not config["local"]:
             config["model"] = profile.default_model or None
 
@@ -156,11 +152,14 @@ class AnthropicProvider(Provider):
     def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
         shapes.cut_texts(blocks, cut)
 
-    def to_native(self, message: Message) -> Native:
+    def to_native(self, message: Draft) -> Native:
         return convert.to_native(message)
 
-    def from_native(self, native: Native) -> Message:
+    def from_native(self, native: Native) -> Draft:
         return convert.from_native(native)
+
+    def can_end_with(self, reply: Native) -> bool:
+        return super().can_end_with(reply) and not reply["_metadata"].get("open_server_calls")
 
     def split_native(self, native: Native) -> list[Native]:
         return shapes.split_native(native)

@@ -1,18 +1,16 @@
 """What the Files and the Batches API share: requests with retries, and answers of a known shape."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from itertools import count
 from typing import Any, TypeVar
 
 import msgspec
 
 from anthropic_plugins.api import sdk_loader
 from anthropic_plugins.endpoints.endpoint import Endpoint
-from anthropic_plugins.retries import delay_before_retry
-from turnkeep.core.config import Config
-from turnkeep.core.errors import ConfigError, ProtocolError, ProviderError
+from turnkeep.core.endpoints import retrying
+from turnkeep.core.errors import ConfigError, ProtocolError
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import clean
 
 T = TypeVar("T")
@@ -37,15 +35,9 @@ class Resource:
     async def _retrying(self, attempt: Callable[[], Awaitable[T]], *, once: bool = False) -> T:
         """With `once`, it is tried again only if the endpoint surely did nothing."""
         await sdk_loader.load()
-        for retries_made in count():
-            try:
-                return await attempt()
-            except ProviderError as error:
-                delay = delay_before_retry(error, retries_made, self._config["max_retries"])
-                if delay is None or (once and error.status not in (429, 529)):
-                    raise
-            await asyncio.sleep(delay)
-        raise AssertionError
+        return await retrying(
+            attempt, self._config["max_retries"], lambda e: not once or e.status in (429, 529)
+        )
 
 
 def shaped(answer: Any, shape: type[T]) -> T:

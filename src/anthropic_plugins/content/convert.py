@@ -6,15 +6,14 @@ from typing import Any
 
 from anthropic_plugins.content.blocks import as_blocks, text_of
 from anthropic_plugins.content.shapes import check_content
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.util.jsonio import dumps, loads
 
-_SHOWN_OF_A_REPLY = ("stop_reason", "raw_stop_reason", "origin", "continues", "discarded")
 _SHOWN_OF_A_RESPONSE = ("model", "stop_sequence", "stop_details")
 _MAX_SHOWN_BYTES, _MAX_SHOWN_KEYS, _MAX_SHOWN_CHARS = 4096, 8, 500
 
 
-def to_native(message: Message) -> Native:
+def to_native(message: Draft) -> Native:
     """Raises ValueError, with the cause and the fix, for a message that is malformed."""
     role, content, metadata = message["role"], message["content"], message["metadata"]
     if not isinstance(metadata, Mapping):
@@ -72,17 +71,16 @@ def _bounded(value: Any) -> Any:
     return {key[:64]: text[:_MAX_SHOWN_CHARS] for key, text in texts[:_MAX_SHOWN_KEYS]}
 
 
-def from_native(native: Native) -> Message:
+def from_native(native: Native) -> Draft:
     role, blocks, meta = native["role"], as_blocks(native["content"]), native["_metadata"]
     if role == "assistant":
         response = meta.get("response", {})
-        shown = {key: meta[key] for key in _SHOWN_OF_A_REPLY if key in meta}
+        shown = {key: meta[key] for key in ["raw_stop_reason"] if key in meta}
         shown |= {key: _bounded(response[key]) for key in _SHOWN_OF_A_RESPONSE if key in response}
         return {"role": role, "content": text_of(blocks), "metadata": shown}
     if blocks and (result := blocks[0])["type"] == "tool_result":
         metadata = {
             "tool_call_id": result["tool_use_id"],
-            "name": meta.get("name"),
             "is_error": bool(result.get("is_error")),
         }
         return {"role": "tool", "content": result.get("content") or "", "metadata": metadata}

@@ -6,9 +6,10 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from anthropic_plugins.endpoints.profiles import Profile
-from anthropic_plugins.settings import BY_KEY, origin_of
-from turnkeep.core.config import Config
+from anthropic_plugins.settings import BY_KEY
+from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.settings import Config
 
 
 class _Conventions(NamedTuple):

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from anthropic_plugins.endpoints import clouds
 from anthropic_plugins.endpoints.profiles import Cloud, profile_of
-from turnkeep.core.config import Config
 from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Config
 
 _MAX_TOKENS = 256
 _IDENTITY_VARIABLES = (

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json, dumps, loads
 
 ThinkingPolicy = Literal["omit", "text", "empty_signature"]

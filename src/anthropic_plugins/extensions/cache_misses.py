@@ -50,7 +50,7 @@ def explain_miss(state: RequestState, raw_usage: Json) -> str | None:
     lost = cached_tokens(Usage.from_dict(reply.meta.get("usage"))) - usage.cache_read_tokens
     if lost < _MIN_MISSED_TOKENS:
         return None
-    stored = str(reply.meta["cache_prefix"]).split()
+    stored = str(reply.meta.get("cache_prefix")).split()
     sums = zip(_PARTS, stored, fingerprint(state).split(), strict=False)
     if changed := [name for name, before, now in sums if before != now]:
         cause = f"{' and '.join(changed)} changed"

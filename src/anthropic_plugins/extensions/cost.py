@@ -10,10 +10,10 @@ from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.extensions import cost_rates
 from anthropic_plugins.extensions.cost_rates import Mode, Rates
 from anthropic_plugins.extensions.usage import read_usage, searches_in
-from turnkeep.core.config import Config
+from turnkeep.core.settings import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.core.settings import Setting
+from turnkeep.core.settings import Config, Setting
 from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
 

@@ -11,7 +11,7 @@ from anthropic_plugins.extensions.usage import read_usage
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.raw_options import flatten
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
+from turnkeep.core.messages import OUTPUT_TOOL, Draft, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
 from turnkeep.util.jsonio import Json
@@ -78,7 +78,7 @@ class AnthropicPromptCachingExtension(Extension):
         if cache_misses.cached_tokens(read_usage(usage)):
             meta["cache_prefix"] = cache_misses.fingerprint(state)
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         if words := native["_metadata"].get("cache_miss"):
             message["metadata"]["cache_miss"] = str(words)
 
@@ -108,7 +108,7 @@ def _min_bytes(state: RequestState) -> int:
 def _goes_on(state: RequestState, payload: Json) -> bool:
     """Whether a later request may read all of this one. If not, to write it is a loss."""
     features, reply = state["features"], state["history"].reply
-    if features.get("aside"):
+    if features.get("internal"):
         return False
     if any(tool.get("name") != OUTPUT_TOOL for tool in payload.get("tools", ())):
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from anthropic_plugins.content.blocks import THINKING_TYPES, as_blocks
 from turnkeep.core.events import Event, ReasoningEvent
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.util.jsonio import clean_text
 
@@ -22,7 +22,7 @@ class AnthropicReasoningExtension(Extension):
             text = block["type"] == "thinking" and clean_text(block.get("thinking") or "")
         return (ReasoningEvent(text),) if text else ()
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         blocks = [b for b in as_blocks(native["content"]) if b["type"] in THINKING_TYPES]
         if not blocks:
             return

@@ -6,11 +6,10 @@ import msgspec
 
 from anthropic_plugins.extensions.reasoning_support import Support, declared, support_of
 from turnkeep.core import ui
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.plugins import Extension, Model, RequestState, is_forced
-from turnkeep.core.settings import Name, Setting
+from turnkeep.core.settings import Config, Name, Setting
 from turnkeep.util.jsonio import Json
 
 _MIN_BUDGET = 1024
@@ -97,7 +96,7 @@ class AnthropicReasoningControlsExtension(Extension):
     def prepare(self, state: RequestState) -> None:
         controls = state["model"]["anthropic_reasoning_controls"]
         support = Support(*map(controls.get, Support.__struct_fields__))
-        if state["features"].get("aside"):  # A summary's few tokens must not go on thinking.
+        if state["features"].get("internal"):  # A summary's few tokens must not go on thinking.
             mode, effort = "disabled" if "disabled" in support.modes else None, None
         else:
             mode = _mode(state, support)

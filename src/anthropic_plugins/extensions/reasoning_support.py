@@ -6,9 +6,9 @@ import msgspec
 
 from anthropic_plugins.endpoints.model_table import look_up
 from anthropic_plugins.endpoints.profiles import Profile, profile_of
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.plugins import Model
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json
 
 # Each mode, with the `thinking.type` values that can stand for it, the better first.

@@ -12,12 +12,11 @@ from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of
 from anthropic_plugins.request.betas import want_beta
 from anthropic_plugins.request.build import outgoing_of
 from turnkeep.core import ui
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
-from turnkeep.core.settings import Name, Setting
+from turnkeep.core.settings import Config, Name, Setting
 from turnkeep.util.jsonio import Json, clean_text
 from turnkeep.util.text import one_line
 
@@ -132,7 +131,7 @@ class AnthropicTiersExtension(Extension):
                 return (NoticeEvent("refusal", _refusal_words(refusal), refusal),)
         return ()
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         if native["role"] != "assistant":
             return
         meta, shown = native["_metadata"], message["metadata"]

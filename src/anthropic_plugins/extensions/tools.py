@@ -8,7 +8,7 @@ from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.request.build import outgoing_of
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.events import Event, ToolInputEvent
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.util.jsonio import Json, clean_text
 from turnkeep.util.text import one_line
@@ -60,7 +60,7 @@ class AnthropicToolsExtension(Extension):
                 reply["content"][int(position)]["input"] = repaired
                 meta.setdefault("repaired_inputs", []).append(position)
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         meta = native["_metadata"]
         if native["role"] != "assistant" or meta.get("discarded"):
             return
@@ -91,7 +91,7 @@ def _choice(state: RequestState) -> Json | None:
             {"type": given} if given in ("auto", "any", "none") else {"type": "tool", "name": given}
         )
     if choice["type"] in ("any", "tool"):
-        names = [tool["name"] for tool in (state["history"].setup or {}).get("tools", ())]
+        names = [tool["name"] for tool in state["history"].tools]
         if not names or choice.get("name", names[0]) not in names:
             name = str(choice.get("name", "any"))
             raise ConfigError(

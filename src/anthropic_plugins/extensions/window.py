@@ -7,11 +7,10 @@ from anthropic_plugins.content.blocks import as_blocks
 from anthropic_plugins.request.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.recovery import in_force
-from turnkeep.core.config import Config
 from turnkeep.core.events import Event, NoticeEvent
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
-from turnkeep.core.settings import Setting
+from turnkeep.core.settings import Config, Setting
 from turnkeep.util.jsonio import Json
 
 _EDITING_BETA = "context-management-2025-06-27"
@@ -78,7 +77,7 @@ class AnthropicWindowExtension(Extension):
             return ()
         return (NoticeEvent("compaction", "The endpoint is summarizing the earlier turns."),)
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         for block in as_blocks(native["content"]):
             if block["type"] == "compaction" and isinstance(block.get("content"), str):
                 message["metadata"]["summary"] = block["content"]

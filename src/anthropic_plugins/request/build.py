@@ -43,11 +43,11 @@ def amendments(state: RequestState) -> list[Json]:
     """A new prefix, once the changes of the system prompt have come to cost more than that."""
     history = state["history"]
     is_change = any(entry.kind == "setup" for entry in history.unanswered)
-    if not (is_change and history.reply and history.setup) or state["features"].get("aside"):
+    if not (is_change and history.reply and history.setup) or state["features"].get("internal"):
         return []
     outgoing = outgoing_copy(history, target_of(state), state["amendments"], state["cache"])
     if outgoing.appends and costs_more_than_replacing(
-        outgoing.declared, history.setup, outgoing.text_change_bytes(), outgoing.messages()
+        outgoing.declared, dict(history.setup), outgoing.text_change_bytes(), outgoing.messages()
     ):
         notice = "The system prompt is replaced, which now costs less than sending its changes."
         return [{"type": "replace_setup", "notice": notice}]

@@ -94,7 +94,7 @@ class _Search:
         self._messages, self._sources = outgoing.messages(), outgoing.sources()
         self._has_system_role = any(each["role"] == "system" for each in self._messages)
         self._has_strict = outgoing.enforces_tools and any(
-            tool.get("strict") for tool in (self._history.setup or {}).get("tools", ())
+            tool.get("strict") for tool in self._history.tools
         )
 
     def next_amendment(self) -> Json | None:

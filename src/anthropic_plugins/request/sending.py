@@ -1,9 +1,7 @@
 """Sending a prepared request, again if that may help, and taking in its reply."""
 
-import asyncio
 import time
 from collections.abc import Sequence
-from itertools import count
 
 from anthropic_plugins.api import sdk_loader
 from anthropic_plugins.endpoints.endpoint import Endpoint
@@ -12,11 +10,11 @@ from anthropic_plugins.request import build
 from anthropic_plugins.response import completion
 from anthropic_plugins.response.reducer import Observers, Reducer
 from anthropic_plugins.response.truncation import Windows
-from anthropic_plugins.retries import delay_before_retry
-from turnkeep.core.config import Config
+from turnkeep.core.endpoints import retrying
 from turnkeep.core.errors import ProviderError
-from turnkeep.core.events import Emit, NoticeEvent
+from turnkeep.core.events import Emit
 from turnkeep.core.plugins import BrokenTry, Extension, RequestState, may_be_billed
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json
 
 
@@ -32,28 +30,25 @@ class Sender:
         body = build.encode(state, payload | {"stream": True} if config["streaming"] else payload)
         observers = _observers(state, extensions) if emit else None
         await sdk_loader.load()
-        for retries_made in count():
+        reducer = Reducer()
+
+        async def attempt() -> None:
+            nonlocal reducer
             reducer = Reducer(emit, observers, state)
             try:
                 await self._attempt(state, body, headers, reducer)
-                return
             except BaseException as error:
                 state["accumulator"]["content"] = completion.partial_content(reducer)
                 if reducer.has_started or may_be_billed(error):
                     state["broken"].append(BrokenTry(reducer.usage, reducer.output_size))
-                if not isinstance(error, ProviderError) or reducer.has_output:
-                    raise
-                error.retryable &= error.status not in profile_of(config).permanent_statuses
-                delay = delay_before_retry(error, retries_made, config["max_retries"])
-                if delay is None or _is_left_to_others(error, state):
-                    raise
-                if emit:
-                    emit(
-                        NoticeEvent(
-                            "retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict()
-                        )
-                    )
-            await asyncio.sleep(delay)
+                if isinstance(error, ProviderError):
+                    error.retryable &= error.status not in profile_of(config).permanent_statuses
+                raise
+
+        def may_retry(error: ProviderError) -> bool:
+            return not (reducer.has_output or _is_left_to_others(error, state))
+
+        await retrying(attempt, config["max_retries"], may_retry, emit)
 
     async def _attempt(
         self, state: RequestState, body: bytes, headers: dict[str, str], reducer: Reducer

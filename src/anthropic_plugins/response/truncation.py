@@ -31,7 +31,7 @@ class Windows:
         meta |= {"context_window": window, "request_bytes": request_bytes}
         previous = state["history"].reply
         comparable = previous and previous.meta["origin"] == meta["origin"]
-        expected = _expected(previous.meta, request_bytes) if previous and comparable else 0
+        expected = _expected(dict(previous.meta), request_bytes) if previous and comparable else 0
         if was_cut(tokens, expected, window):
             raise ProviderError(
                 f"The prompt is too long: the server cut it to fit its window of {window:,} "

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from threading import Lock
+from urllib.parse import urlsplit
 
 import anthropic
 import httpx2
@@ -17,8 +18,9 @@ from anthropic.lib import credentials as sdk
 
 from anthropic_plugins import errors
 from anthropic_plugins.endpoints.endpoint import Endpoint, note_token
-from anthropic_plugins.settings import OFFICIAL_URL, origin_of
+from anthropic_plugins.settings import OFFICIAL_URL
 from anthropic_plugins.transport.connections import certificates, proxy_for
+from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
 from turnkeep.core.secrets import Secret
 from turnkeep.util.forks import reset_after_fork
@@ -106,9 +108,10 @@ class _Login:
             return None
         if not source:
             raise ConfigError(f"There is no credential for {endpoint.base_url}. {_HOW}")
+        host = urlsplit(home).netloc.rpartition("@")[2]
         raise ConfigError(
             f"The {'profile' if profile else 'workload identity'} is for "
-            f"{origin_of(home)[1]}, so its token is not sent to {endpoint.base_url}. "
+            f"{host}, so its token is not sent to {endpoint.base_url}. "
             "Change base_url, or name this endpoint in the profile or in ANTHROPIC_BASE_URL."
         )
 

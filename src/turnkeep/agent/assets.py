@@ -5,17 +5,18 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from turnkeep.agent.driver import Driver
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
-from turnkeep.engine.journal import Journal
-from turnkeep.engine.views import Converter
+from turnkeep.core.messages import Asset
+from turnkeep.engine.tasks import TurnTasks
+from turnkeep.store.journal import Journal
 from turnkeep.util.jsonio import Json
 
 
 class Assets:
-    def __init__(self, driver: Driver, journal: Journal, converter: Converter) -> None:
-        self._driver = driver
+    def __init__(self, tasks: TurnTasks, journal: Journal, converter: Converter) -> None:
+        self._tasks = tasks
         self._journal = journal
         self._converter = converter
 
@@ -26,9 +27,10 @@ class Assets:
         listed = {}
         for entry, asset in self._all(history):
             is_removed = any(
-                entry.id in each["entries"] and asset["id"] in each["assets"] for each in removals
+                entry.id in each.get("entries", ()) and asset["id"] in each.get("assets", ())
+                for each in removals
             )
-            listed[asset["id"]] = asset | {"removed": is_removed}
+            listed[asset["id"]] = {**asset, "removed": is_removed}
         return [*listed.values()]
 
     def read(self, asset_id: str) -> bytes:
@@ -47,7 +49,8 @@ class Assets:
 
     def remove(self, asset_id: str) -> None:
         """Leave it out of every later request. It stays stored."""
-        self._driver.blocking(self._remove, asset_id)
+        self._tasks.join_ending(self._journal.row.key)
+        self._remove(asset_id)
 
     async def alist(self) -> builtins.list[Json]:
         return await self._journal.run(self.list)
@@ -59,7 +62,8 @@ class Assets:
         await self._journal.run(self.save, asset_id, path)
 
     async def aremove(self, asset_id: str) -> None:
-        await self._driver.awaiting(self._remove, asset_id)
+        await self._tasks.outwait(self._journal.row.key)
+        await self._journal.run(self._remove, asset_id)
 
     def _remove(self, asset_id: str) -> None:
         with self._journal.claimed() as history:
@@ -70,12 +74,12 @@ class Assets:
                 "assets": [asset_id],
                 "made_at": history.head,
             }
-            self._journal.append([Entry("amendment", meta=removal)])
+            self._journal.perform(self._journal.append_steps([Entry("amendment", meta=removal)]))
 
-    def _all(self, history: History) -> Iterator[tuple[Entry, Json]]:
+    def _all(self, history: History) -> Iterator[tuple[Entry, Asset]]:
         for entry in history.entries:
             if entry.kind in ("prompt", "result"):
-                metadata = self._converter.from_native(entry.native)["metadata"]
+                metadata = self._converter.view(entry)["metadata"]
                 for asset in metadata.get("attachments", ()):
                     yield entry, asset
 

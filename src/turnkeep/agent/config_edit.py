@@ -1,7 +1,6 @@
 """Changing `config.toml`, with all else in it left as its owner wrote it."""
 
 import logging
-import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -11,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from turnkeep.core import config_file, paths
-from turnkeep.core.config import Config, Layer, Schema
+from turnkeep.core.config import Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.registry import Registry
 from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Config, Layer
 from turnkeep.util.decoding import NotText, decode
 from turnkeep.util.jsonio import Json
 
@@ -122,23 +122,22 @@ def _resolved(registry: Registry, tables: Json, preset: str | None) -> Config:
     name = str(tables.get("preset", preset)) if preset == config_file.DEFAULT_PRESET else preset
     # A copy, since it is checked in place; of one preset, since this runs for each of them.
     part = {**tables, "presets": {name: dict(known[name])} if name in known else known}
-    found = config_file.levels(registry.schema, preset, part)
-    config = registry.schema.resolve(found)
+    found = config_file.layers(registry.schema, preset, part)
+    config = registry.with_environment(found)
     registry.enabled(config)
-    environment = Layer("environment", registry.provider(config).environment(os.environ))
-    registry.provider(config).complete_config(registry.schema.resolve([environment, *found]))
-    return config
+    registry.provider(config["provider"]).complete_config(config)
+    return registry.schema.resolve(found)
 
 
 def _check_bound(schema: Schema, old: Config, new: Config, source: str, given: Json) -> None:
     """A key that was saved for one endpoint must not pass to another unasked."""
-    for key, setting in schema.settings.items():
+    for key, setting in new.settings.items():
         url_key = setting.bound_to
         if not url_key or key in given or new.sources[key] != source:
             continue
         moved = [
-            Layer("old", {url_key: old[url_key], key: True}),
-            Layer("new", {url_key: new[url_key]}),
+            Layer("old", {"provider": old["provider"], url_key: old[url_key], key: True}),
+            Layer("new", {"provider": new["provider"], url_key: new[url_key]}),
         ]
         if not schema.resolve(moved)[key]:
             raise ConfigError(

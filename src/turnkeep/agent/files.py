@@ -7,14 +7,14 @@ from dataclasses import replace
 from turnkeep.core.attachments import RemoteFile, load
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.services import FileInfo, FileService
-from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.layers import Layers
 from turnkeep.util.sync_loop import wait_for
 from turnkeep.util.threads import in_thread
 
 
 class Files:
-    def __init__(self, runtime: AgentSpec) -> None:
-        self._runtime = runtime
+    def __init__(self, layers: Layers) -> None:
+        self._layers = layers
 
     def upload(self, source: os.PathLike[str] | bytes, *, name: str | None = None) -> RemoteFile:
         """Something for `attachments=`. The same content gives the same file, and is sent once."""
@@ -49,10 +49,10 @@ class Files:
         await self._service().delete(_id_of(file))
 
     def _service(self) -> FileService:
-        config = self._runtime.config()
+        config = self._layers.config()
         if config["local"]:
             raise ConfigError("The local model keeps no files. Attach the path itself.")
-        return self._runtime.registry.provider(config).files(config)
+        return self._layers.registry.provider(config["provider"]).files(config)
 
 
 def _id_of(file: RemoteFile | str) -> str:

@@ -1,112 +1,148 @@
 """A conversation. Each method that does I/O has an async twin, over the same code."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from turnkeep.agent.assets import Assets
-from turnkeep.agent.driver import Driver
 from turnkeep.agent.streams import AsyncStream, Mailbox, Stream
 from turnkeep.core.attachments import AttachmentLike
-from turnkeep.core.config import Config
-from turnkeep.core.errors import ConfigError
-from turnkeep.core.events import Event
-from turnkeep.core.history import History
-from turnkeep.core.messages import Message, Native, Reply, ToolCall
+from turnkeep.core.converter import Converter
+from turnkeep.core.errors import ConfigError, SessionBusy
+from turnkeep.core.events import Emit, Event
+from turnkeep.core.history import History, new_id
+from turnkeep.core.inputs import checked_name
+from turnkeep.core.messages import Message, Native, Out, Reply, ToolCall
+from turnkeep.core.settings import Config
 from turnkeep.core.usage import Usage
-from turnkeep.engine import edits, upkeep, views
-from turnkeep.engine.journal import Journal
+from turnkeep.engine import compaction, edits, views
+from turnkeep.engine.preview import count_tokens
 from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.tokens import TokenCount, context_tokens
+from turnkeep.engine.turn import Turn
+from turnkeep.engine.turn_input import Remembered, TurnInput, unsent
+from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import Json, clean_text, copy
 from turnkeep.util.sync_loop import background_loop, wait_for
 from turnkeep.util.text import one_line
 
 if TYPE_CHECKING:
-    import typing_extensions
+    from typing_extensions import TypeForm
 
-    Out = typing_extensions.TypeVar("Out", default=Any)
+T = TypeVar("T")
+Results = Mapping[str, Any] | None
 
 
 class Session:
     """Get one from `Agent.session`."""
 
-    def __init__(self, runtime: AgentSpec, journal: Journal) -> None:
-        self._runtime = runtime
-        self._journal = journal
-        self._driver = Driver(runtime, journal)
+    def __init__(self, spec: AgentSpec, journal: Journal) -> None:
+        self._spec, self._layers, self._journal = spec, spec.layers, journal
+        self._streamed: TurnTask | None = None
+        self._remembered: Remembered = {}
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
     # Turns
 
+    @overload
+    def send(self, prompt: str, *, output: "TypeForm[Out]", **options: Any) -> Reply[Out]: ...
+    @overload
     def send(
         self,
         prompt: str,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
-        output: "type[Out] | Json | None" = None,
-        context: Any = None,
         idempotency_key: str | None = None,
-        **config: Any,
-    ) -> "Reply[Out]":
-        """Run one whole turn, tool rounds included. `config` holds for this turn alone."""
-        _add_options(config, request_id, attachments, output, context, idempotency_key)
-        return cast(
-            "Reply[Out]", self._driver.turn(background_loop(), prompt or "", config).result()
-        )
+        model: str | None = None,
+        max_tokens: int | None = None,
+        max_rounds: int | None = None,
+        max_cost: float | None = None,
+        **options: Any,
+    ) -> Reply[Any]: ...
+    def send(self, prompt: str, **options: Any) -> Any:
+        """Run one whole turn, tool rounds included. Its settings hold for this turn alone."""
+        return self._start(background_loop(), prompt or "", options).result()
 
+    @overload
+    async def asend(
+        self, prompt: str, *, output: "TypeForm[Out]", **options: Any
+    ) -> Reply[Out]: ...
+    @overload
     async def asend(
         self,
         prompt: str,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
-        output: "type[Out] | Json | None" = None,
-        context: Any = None,
         idempotency_key: str | None = None,
-        **config: Any,
-    ) -> "Reply[Out]":
-        _add_options(config, request_id, attachments, output, context, idempotency_key)
-        run = self._driver.turn(asyncio.get_running_loop(), prompt or "", config)
-        return cast("Reply[Out]", await run.aresult())
+        model: str | None = None,
+        max_tokens: int | None = None,
+        max_rounds: int | None = None,
+        max_cost: float | None = None,
+        **options: Any,
+    ) -> Reply[Any]: ...
+    async def asend(self, prompt: str, **options: Any) -> Any:
+        return await self._start(asyncio.get_running_loop(), prompt or "", options).aresult()
 
-    def stream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> Stream:
-        """The same turn as events, with the options of `send`. It starts at once.
-
-        With `detach`, it finishes without its reader.
-        """
+    @overload
+    def stream(
+        self, prompt: str | None, *, output: "TypeForm[Out]", **options: Any
+    ) -> Stream[Out]: ...
+    @overload
+    def stream(
+        self, prompt: str | None, *, detach: bool = False, **options: Any
+    ) -> Stream[Any]: ...
+    def stream(self, prompt: str | None, **options: Any) -> Any:
+        """The same turn as events. It starts at once. With `detach`, it outlives its reader."""
         queue: SimpleQueue[Event | None] = SimpleQueue()
-        return Stream(
-            self._driver.turn(background_loop(), prompt, options, queue.put, detach), queue
-        )
+        return Stream(self._start(background_loop(), prompt, options, queue.put), queue)
 
-    def astream(self, prompt: str | None, *, detach: bool = False, **options: Any) -> AsyncStream:
+    @overload
+    def astream(
+        self, prompt: str | None, *, output: "TypeForm[Out]", **options: Any
+    ) -> AsyncStream[Out]: ...
+    @overload
+    def astream(
+        self, prompt: str | None, *, detach: bool = False, **options: Any
+    ) -> AsyncStream[Any]: ...
+    def astream(self, prompt: str | None, **options: Any) -> Any:
         mailbox, loop = Mailbox(), asyncio.get_running_loop()
-        return AsyncStream(self._driver.turn(loop, prompt, options, mailbox.put, detach), mailbox)
+        return AsyncStream(self._start(loop, prompt, options, mailbox.put), mailbox)
 
-    def resume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
+    @overload
+    def resume(
+        self, results: Results = None, *, output: "TypeForm[Out]", **options: Any
+    ) -> Reply[Out]: ...
+    @overload
+    def resume(self, results: Results = None, **options: Any) -> Reply[Any]: ...
+    def resume(self, results: Results = None, **options: Any) -> Any:
         """Go on with a turn that failed, was interrupted or is paused."""
         options["results"] = results
-        return cast(Reply[Any], self._driver.turn(background_loop(), None, options).result())
+        return self._start(background_loop(), None, options).result()
 
-    async def aresume(self, results: Mapping[str, Any] | None = None, **options: Any) -> Reply[Any]:
+    @overload
+    async def aresume(
+        self, results: Results = None, *, output: "TypeForm[Out]", **options: Any
+    ) -> Reply[Out]: ...
+    @overload
+    async def aresume(self, results: Results = None, **options: Any) -> Reply[Any]: ...
+    async def aresume(self, results: Results = None, **options: Any) -> Any:
         options["results"] = results
-        run = self._driver.turn(asyncio.get_running_loop(), None, options)
-        return cast(Reply[Any], await run.aresult())
+        return await self._start(asyncio.get_running_loop(), None, options).aresult()
 
     def decide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
         """Allow or deny a pending call. The next `resume` acts on it."""
-        self._driver.blocking(edits.decide, self._runtime, self._journal, call_id, allow, reason)
+        self._blocking(edits.decide, self._converter(), self._journal, call_id, allow, reason)
 
     async def adecide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
-        await self._driver.awaiting(
-            edits.decide, self._runtime, self._journal, call_id, allow, reason
-        )
+        await self._awaiting(edits.decide, self._converter(), self._journal, call_id, allow, reason)
 
     # What it holds
 
@@ -149,7 +185,7 @@ class Session:
 
     @property
     def assets(self) -> Assets:
-        return Assets(self._driver, self._journal, self._converter())
+        return Assets(self._spec.tasks, self._journal, self._converter())
 
     @property
     def context_fill(self) -> float | None:
@@ -163,7 +199,7 @@ class Session:
         return wait_for(self.acount_tokens(prompt))
 
     async def acount_tokens(self, prompt: str | None = None) -> TokenCount:
-        return await upkeep.count_tokens(self._runtime, self._journal, prompt)
+        return await count_tokens(self._spec, self._journal, prompt)
 
     @property
     def overrides(self) -> Json:
@@ -173,19 +209,19 @@ class Session:
     @property
     def config(self) -> Config:
         """The settings in force, with the source of each."""
-        return self._runtime.config(self.overrides)
+        return self._layers.config(self.overrides)
 
     def last_messages(self, count: int) -> list[Message]:
         """The end of `messages`, at a cost that depends little on the rest."""
         return views.last_messages(self._history().entries, self._converter(), count)
 
     async def amessages(self, last: int | None = None) -> list[Message]:
-        return await self._driver.awaiting(
+        return await self._awaiting(
             lambda: self.messages if last is None else self.last_messages(last)
         )
 
     async def apending(self) -> list[ToolCall]:
-        return await self._driver.awaiting(lambda: self.pending)
+        return await self._awaiting(lambda: self.pending)
 
     def all_messages(self) -> list[Message]:
         """The messages, with failed and rewound ones (marked `set_aside`) among them."""
@@ -196,27 +232,27 @@ class Session:
     def check_ready(self) -> None:
         """Raise ConfigError if no request could be made with these settings, as without a key."""
         config = self.config
-        self._runtime.registry.provider(config).check_ready(config)
+        self._layers.registry.provider(config["provider"]).check_ready(config)
 
     # Changes
 
     def configure(self, **overrides: Any) -> None:
         """Store settings with the session. None removes one; a secret is refused."""
-        changes = self._runtime.registry.schema.check(overrides)
-        edits.configure(self._runtime, self._journal, changes)
+        changes = self._layers.registry.schema.check(overrides)
+        edits.configure(self._layers, self._journal, changes)
 
     async def aconfigure(self, **overrides: Any) -> None:
-        changes = self._runtime.registry.schema.check(overrides)
-        await self._journal.run(edits.configure, self._runtime, self._journal, changes)
+        changes = self._layers.registry.schema.check(overrides)
+        await self._journal.run(edits.configure, self._layers, self._journal, changes)
 
     def compact(self, *, request_id: str | None = None) -> str | None:
         """Put a summary in place of the old turns, and return it. None if there are none."""
-        summary: str | None = self._driver.compaction(background_loop(), request_id).result()
+        summary: str | None = self._compaction(background_loop(), request_id).result()
         return summary
 
     async def acompact(self, *, request_id: str | None = None) -> str | None:
-        run = self._driver.compaction(asyncio.get_running_loop(), request_id)
-        summary: str | None = await run.aresult()
+        task = self._compaction(asyncio.get_running_loop(), request_id)
+        summary: str | None = await task.aresult()
         return summary
 
     def rename(self, title: str) -> None:
@@ -229,26 +265,24 @@ class Session:
 
     def extend(self, messages: Iterable[Any]) -> None:
         """Append a history made elsewhere: core messages, native mappings or SDK objects."""
-        self._driver.blocking(edits.extend, self._runtime, self._journal, messages)
+        self._blocking(edits.extend, self._layers, self._journal, messages)
 
     async def aextend(self, messages: Iterable[Any]) -> None:
-        await self._driver.awaiting(edits.extend, self._runtime, self._journal, messages)
+        await self._awaiting(edits.extend, self._layers, self._journal, messages)
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
         """A new session that shares the first `at` turns (negative: all but the last few)."""
-        return Session(self._runtime, self._driver.blocking(edits.fork, self._journal, at, id))
+        return Session(self._spec, self._blocking(edits.fork, self._journal, at, id))
 
     async def afork(self, at: int | None = None, *, id: str | None = None) -> "Session":
-        return Session(
-            self._runtime, await self._driver.awaiting(edits.fork, self._journal, at, id)
-        )
+        return Session(self._spec, await self._awaiting(edits.fork, self._journal, at, id))
 
     def rewind(self, to: int = -1) -> None:
         """Keep the first `to` turns (negative: drop the last few). The rest stays in the store."""
-        self._driver.blocking(edits.rewind, self._journal, to)
+        self._blocking(edits.rewind, self._journal, to)
 
     async def arewind(self, to: int = -1) -> None:
-        await self._driver.awaiting(edits.rewind, self._journal, to)
+        await self._awaiting(edits.rewind, self._journal, to)
 
     def ui_elements(self) -> list[Json]:
         """An element for each setting in force, with its `value`."""
@@ -256,16 +290,61 @@ class Session:
 
     async def aui_elements(self) -> list[Json]:
         config = await self._journal.run(lambda: self.config)
-        return await self._runtime.registry.ui_elements(config)
+        return await self._layers.registry.ui_elements(config)
 
     def _history(self) -> History:
-        return self._driver.blocking(self._journal.refresh)
+        return self._blocking(self._journal.refresh)
 
-    def _converter(self) -> views.Converter:
-        return self._runtime.converter(self._journal.row.overrides)
+    def _converter(self) -> Converter:
+        return self._layers.converter(self._journal.row.overrides)
 
+    def _start(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        prompt: str | None,
+        options: Json,
+        reader: Emit | None = None,
+    ) -> TurnTask:
+        """The options are checked in place, so that no frame keeps a bare secret."""
+        spec, journal, began = self._spec, self._journal, time.time()
+        try:
+            request_id = options.pop("request_id", None) or f"turn_{new_id()}"
+            is_detached = bool(reader and options.pop("detach", False))
+            given = TurnInput.of(prompt, options, self._layers.registry.schema)
+            if self._streamed:
+                self._streamed.cancel()
+            ending = spec.tasks.ending(journal.row.key)
+            if any(each.loop is not loop and not each.can_end_while_blocking() for each in ending):
+                raise SessionBusy(
+                    "A cancelled async turn of this session has yet to end on its event loop. "
+                    "Await its stream's aclose() first, or use asend."
+                )
+            task = TurnTask(checked_name(request_id, "request_id"), journal.row.key, loop)
+            task.detached = is_detached
+            self._streamed = task if reader and not is_detached else None
+            spec.tasks.start(task, Turn(spec, journal, given, task, reader, self._remembered).run)
+        except BaseException as error:
+            if prompt is not None:
+                unsent.note(journal.row.key, began, error)
+            raise
+        return task
 
-def _add_options(config: Json, *values: Any) -> None:
-    """In place, since settings are checked in place, so that no frame keeps a bare secret."""
-    names = "request_id", "attachments", "output", "context", "idempotency_key"
-    config.update(zip(names, values, strict=True))
+    def _compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> TurnTask:
+        name = checked_name(request_id or f"compaction_{new_id()}", "request_id")
+        task = TurnTask(name, self._journal.row.key, loop)
+
+        async def work() -> str | None:
+            await self._spec.tasks.outwait(task.session_key, task)
+            return await compaction.compact(self._layers, self._journal, task)
+
+        self._spec.tasks.start(task, work)
+        return task
+
+    def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
+        """All but a turn waits until a cancelled turn is over."""
+        self._spec.tasks.join_ending(self._journal.row.key)
+        return function(*arguments)
+
+    async def _awaiting(self, function: Callable[..., T], *arguments: Any) -> T:
+        await self._spec.tasks.outwait(self._journal.row.key)
+        return await self._journal.run(function, *arguments)

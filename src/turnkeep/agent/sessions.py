@@ -5,12 +5,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from turnkeep.agent.session import Session
-from turnkeep.core.inputs import checked_name
-from turnkeep.engine.journal import Journal
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.store import listing, sessions
+from turnkeep.store.journal import Journal
 from turnkeep.store.listing import SessionInfo
-from turnkeep.store.sessions import Owner, SessionRow
+from turnkeep.store.sessions import Owner, SessionRow, checked_owner
 from turnkeep.store.store import Store
 from turnkeep.util.threads import in_thread, to_the_end
 
@@ -28,8 +27,8 @@ class Sessions:
     Long jobs run in threads of their own, so that no turn's write waits for the store's workers.
     """
 
-    def __init__(self, runtime: AgentSpec) -> None:
-        self._runtime = runtime
+    def __init__(self, spec: AgentSpec) -> None:
+        self._spec = spec
 
     def list(
         self,
@@ -45,7 +44,13 @@ class Sessions:
         With `query`, those that have all its words. No character in it has a special meaning.
         """
         return listing.recent(
-            self._store.database, owner=owner, folder=folder, query=query, limit=limit, after=after
+            self._store.database,
+            self._spec.layers.converter({}).text,
+            owner=owner,
+            folder=folder,
+            query=query,
+            limit=limit,
+            after=after,
         )
 
     async def alist(self, **filters: Any) -> builtins.list[SessionInfo]:
@@ -67,7 +72,7 @@ class Sessions:
 
     def delete_all(self, *, owner: str) -> int:
         """Remove all of one owner's sessions, such as a job's, and return how many there were."""
-        clause = "WHERE owner = ?", [checked_name(owner, "owner", 256)]
+        clause = "WHERE owner = ?", [checked_owner(owner or "")]
         database = self._store.database
         rows = database.read(lambda sql: sessions.select(sql, *clause)) if database.exists() else []
         if rows:
@@ -81,7 +86,7 @@ class Sessions:
         """`jsonl` is lossless, and can be imported. `markdown` and `html` are for reading."""
         from turnkeep.archive.exporting import export
 
-        return export(self._runtime, self._find(id, owner), format)
+        return export(self._store, self._spec.layers, self._find(id, owner), format)
 
     async def aexport(self, id: str, format: Format = "jsonl", *, owner: Owner = ...) -> str:
         return await in_thread(partial(self.export, id, format, owner=owner))
@@ -95,8 +100,8 @@ class Sessions:
         """
         from turnkeep.archive.importing import import_session
 
-        row = import_session(self._runtime, source, id, owner)
-        return Session(self._runtime, Journal(self._store, row))
+        row = import_session(self._store, self._spec.layers, source, id, owner)
+        return Session(self._spec, Journal(self._store, row))
 
     async def aimport_(
         self, source: "Source", *, id: str | None = None, owner: str | None = None
@@ -105,7 +110,7 @@ class Sessions:
 
     @property
     def _store(self) -> Store:
-        return self._runtime.required_store()
+        return self._spec.required_store()
 
     def _find(self, session_id: str, owner: Owner) -> SessionRow:
         return listing.require(self._store.database, session_id, owner)

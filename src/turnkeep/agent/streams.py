@@ -3,55 +3,56 @@
 import asyncio
 from collections import deque
 from queue import SimpleQueue
-from typing import Self
+from typing import Generic, Self
 
-from turnkeep.core.events import DoneEvent, Event
+from turnkeep.core.events import DoneEvent, Event, Partial
+from turnkeep.core.messages import Out
 from turnkeep.engine.tasks import TurnTask
 
 
-class _Reading:
+class _Reading(Generic[Out]):
     """What the sync and the async stream share. None in the queue marks the end of the turn."""
 
-    def __init__(self, run: TurnTask) -> None:
-        self._run = run
+    def __init__(self, task: TurnTask) -> None:
+        self._task = task
         self._ended = False
 
     @property
     def request_id(self) -> str:
-        return self._run.request_id
+        return self._task.request_id
 
     def cancel(self) -> bool:
         """Stop the turn, from any thread. False if it was over already."""
-        return self._run.cancel()
+        return self._task.cancel()
 
-    def _last_event(self) -> Event:
+    def _last_event(self) -> Partial | DoneEvent[Out]:
         self._ended = True
-        return DoneEvent(self._run.outcome.result())
+        return DoneEvent(self._task.outcome.result())
 
     def _leave(self) -> bool:
-        return not self._run.detached and self._run.cancel()
+        return not self._task.detached and self._task.cancel()
 
     def __del__(self) -> None:
         self._leave()
 
 
-class Stream(_Reading):
+class Stream(_Reading[Out]):
     """Iterate it, in a `with` block if you may stop early."""
 
-    def __init__(self, run: TurnTask, queue: "SimpleQueue[Event | None]") -> None:
-        super().__init__(run)
+    def __init__(self, task: TurnTask, queue: "SimpleQueue[Event | None]") -> None:
+        super().__init__(task)
         self._get = queue.get
-        run.outcome.add_done_callback(lambda _: queue.put(None))
+        task.outcome.add_done_callback(lambda _: queue.put(None))
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event:
+    def __next__(self) -> Partial | DoneEvent[Out]:
         if self._ended:
             raise StopIteration
         try:
             while (event := self._get()) is not None:
-                if not self._run.cancelled:
+                if not self._task.cancelled:
                     return event
         except BaseException:  # Ctrl-C
             self.close()
@@ -61,7 +62,7 @@ class Stream(_Reading):
     def close(self) -> None:
         """Cancel the turn, unless it is detached, and wait until the session is free."""
         if self._leave():
-            self._run.join()
+            self._task.join()
 
     def __enter__(self) -> Self:
         return self
@@ -85,22 +86,22 @@ class Mailbox:
                 waiter.set_result(None)
 
 
-class AsyncStream(_Reading):
+class AsyncStream(_Reading[Out]):
     """Iterate it with `async for`, in an `async with` block if you may stop early."""
 
-    def __init__(self, run: TurnTask, mailbox: Mailbox) -> None:
-        super().__init__(run)
+    def __init__(self, task: TurnTask, mailbox: Mailbox) -> None:
+        super().__init__(task)
         self._mailbox = mailbox
-        run.outcome.add_done_callback(lambda _: mailbox.put(None))
+        task.outcome.add_done_callback(lambda _: mailbox.put(None))
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
-        mailbox, run = self._mailbox, self._run
+    async def __anext__(self) -> Partial | DoneEvent[Out]:
+        mailbox, task = self._mailbox, self._task
         while not self._ended:
             if not mailbox.events:
-                mailbox.waiter = waiter = run.loop.create_future()
+                mailbox.waiter = waiter = task.loop.create_future()
                 try:
                     await waiter
                 except asyncio.CancelledError:
@@ -108,14 +109,14 @@ class AsyncStream(_Reading):
                     raise
             if (event := mailbox.events.popleft()) is None:
                 return self._last_event()
-            if not run.cancelled:
+            if not task.cancelled:
                 return event
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
         """Cancel the turn, unless it is detached, and wait until the session is free."""
         if self._leave():
-            await self._run.stop()
+            await self._task.stop()
 
     async def __aenter__(self) -> Self:
         return self

@@ -34,7 +34,7 @@ class Backlog:
             session, messages = self._app.session, await self._app.session.amessages()
             if self._undrawn is not None or session is not self._app.session:
                 return
-            entries = [each["metadata"]["entry"] for each in messages]
+            entries: list[str | None] = [each["metadata"]["entry"] for each in messages]
             is_there = self._first_drawn in entries
             self._undrawn = messages[: entries.index(self._first_drawn) if is_there else 0]
         start = max(len(self._undrawn) - _MESSAGES_IN_A_PAGE, 0)

@@ -6,39 +6,39 @@ from turnkeep.archive import jsonl, pages
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.history import Entry, History
 from turnkeep.core.totals import Totals
-from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.layers import Layers
 from turnkeep.engine.views import read_once
 from turnkeep.store.entries import Node
 from turnkeep.store.sessions import SessionRow
+from turnkeep.store.store import Store
 from turnkeep.util.jsonio import Json
 
 _PAGES = {"markdown": pages.markdown, "html": pages.html}
 
 
-def export(runtime: AgentSpec, row: SessionRow, format: str) -> str:
-    store = runtime.required_store()
+def export(store: Store, layers: Layers, row: SessionRow, format: str) -> str:
     if format == "jsonl":
         row, nodes = store.whole(row)
-        nodes = (Node(parent, _shareable_entry(runtime, entry)) for parent, entry in nodes)
-        return jsonl.write(replace(row, overrides=_shareable(runtime, row.overrides)), nodes)
+        nodes = (Node(parent, _shareable_entry(layers, entry)) for parent, entry in nodes)
+        return jsonl.write(replace(row, overrides=_shareable(layers, row.overrides)), nodes)
     if format not in _PAGES:
         advice = suggest(str(format), ["jsonl", *_PAGES])
         raise ConfigError(f"There is no export format {format!r}. {advice}")
     row, _, entries = store.read(row, None)
-    messages = read_once(entries, runtime.converter(row.overrides))
+    messages = read_once(entries, layers.converter(row.overrides))
     usage = (row.totals or Totals.of(History(entries))).session
     return _PAGES[format](row.title or row.id, messages, str(usage))
 
 
-def _shareable_entry(runtime: AgentSpec, entry: Entry) -> Entry:
+def _shareable_entry(layers: Layers, entry: Entry) -> Entry:
     if entry.kind != "prompt" or "config" not in entry.meta:
         return entry
-    return replace(entry, meta=entry.meta | {"config": _shareable(runtime, entry.meta["config"])})
+    return replace(entry, meta=entry.meta | {"config": _shareable(layers, entry.meta["config"])})
 
 
-def _shareable(runtime: AgentSpec, overrides: Json) -> Json:
+def _shareable(layers: Layers, overrides: Json) -> Json:
     """Headers and raw options may hold a credential, and no import would take them anyway."""
-    settings = runtime.registry.schema.settings
+    settings = layers.registry.schema.settings
     return {
         key: value
         for key, value in overrides.items()

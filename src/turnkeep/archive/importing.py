@@ -10,9 +10,10 @@ from turnkeep.archive.sanitize import Sanitizer
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History, new_id
 from turnkeep.engine.edits import checked_id
-from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.layers import Layers
 from turnkeep.store.entries import Node
 from turnkeep.store.sessions import SessionRow, checked_owner
+from turnkeep.store.store import Store
 from turnkeep.util.jsonio import Json
 from turnkeep.util.text import one_line
 
@@ -20,13 +21,13 @@ log = logging.getLogger("turnkeep")
 
 
 def import_session(
-    runtime: AgentSpec, source: jsonl.Source, session_id: str | None, owner: str | None
+    store: Store, layers: Layers, source: jsonl.Source, session_id: str | None, owner: str | None
 ) -> SessionRow:
-    store, distrust = runtime.required_store(), Sanitizer(runtime.registry.schema)
+    sanitizer = Sanitizer(layers.registry)
     try:
         header, nodes = jsonl.read(source)
-        row = _row(header, distrust.settings(header.overrides), session_id, owner)
-        converter = runtime.converter(row.overrides)
+        row = _row(header, sanitizer.settings(header.overrides), session_id, owner)
+        converter = layers.converter(row.overrides)
         for _, entry in nodes:
             # A converter keeps each view that it makes, so none serves more than one entry.
             validate.check_entry(entry, converter.fresh())
@@ -34,9 +35,9 @@ def import_session(
                 raise ValueError("what it has set aside is not a prompt")
         branch = _branch(nodes, row.head)
         validate.check_order(branch)
-        nodes = distrust.entries(nodes, branch)
+        nodes = sanitizer.entries(nodes, branch)
         row = replace(row, status="failed" if row.aside else History(branch).status)
-        validate.rehearse(runtime, row, _branch(nodes, row.head))
+        validate.rehearse(layers, row, _branch(nodes, row.head))
     except OSError as error:
         name = error.filename or "the export"
         raise ConfigError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -47,7 +48,7 @@ def import_session(
         row, nodes = _renumbered(row, nodes)
     if not store.create(row, nodes):
         raise ConfigError(f"Session {row.id!r} exists already. Import it under another id.")
-    if dropped := sorted(distrust.dropped):
+    if dropped := sorted(sanitizer.dropped):
         log.warning("These settings are not imported: %s.", one_line(", ".join(dropped), 200))
     return row
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from turnkeep.core.config import Schema
 from turnkeep.core.history import Entry
+from turnkeep.core.records import is_answer
+from turnkeep.core.registry import Registry
 from turnkeep.store.entries import Node
 from turnkeep.util.jsonio import Json, copy
 
@@ -13,8 +14,8 @@ _OF_THE_FIRST_CALLER = ("secrets", "order")
 
 
 class Sanitizer:
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, registry: Registry) -> None:
+        self._schema, self._extensions = registry.schema, registry.extensions
         self.dropped: set[str] = set()
         """The keys of the settings that were left out."""
 
@@ -34,10 +35,12 @@ class Sanitizer:
         changed: dict[str, Entry] = {}
         for turn in _runs(branch, "prompt"):
             rounds = list(_runs(turn, "reply"))
-            last = rounds[-1][0].meta if rounds else {}
-            is_unfinished = bool(last.get("call_ids") or last.get("continues"))
+            is_unfinished = rounds and not is_answer(rounds[-1][0].meta)
             for reply, *rest in rounds:
-                changed |= {e.id: e for e in _without_consent(reply, rest, is_unfinished)}
+                meta = dict(reply.meta)
+                for extension in self._extensions if is_unfinished else ():
+                    extension.sanitize(meta)
+                changed |= {e.id: e for e in _without_consent(replace(reply, meta=meta), rest)}
         for _, entry in nodes:
             if entry.kind == "prompt" and entry.meta:
                 meta = {k: v for k, v in entry.meta.items() if k not in _OF_THE_FIRST_CALLER}
@@ -57,19 +60,16 @@ def _runs(entries: Sequence[Entry], kind: str) -> Iterator[Sequence[Entry]]:
         yield entries[start:end]
 
 
-def _without_consent(reply: Entry, rest: list[Entry], is_unfinished: bool) -> Iterator[Entry]:
+def _without_consent(reply: Entry, rest: list[Entry]) -> Iterator[Entry]:
     """A call that a resume would run waits for approval, whatever the file says of it."""
-    meta = dict(reply.meta)
+    meta = reply.meta
     past = {each.meta["call_id"] for each in rest if each.kind in ("result", "started")}
     if waiting := meta.get("waiting"):
         meta["waiting"] = {
             call_id: "approval" if hold == "order" and call_id not in past else hold
             for call_id, hold in waiting.items()
         }
-    if is_unfinished:
-        meta.pop("server_tools", None)  # A resume would offer these again, whatever the settings.
-    if meta != reply.meta:
-        yield replace(reply, meta=meta)
+    yield reply
     for each in rest:
         if each.kind == "decision" and each.meta["allow"] and each.meta["call_id"] not in past:
             void = {"type": "void_decision", "call_id": each.meta["call_id"]}

@@ -21,7 +21,7 @@ def heading(message: Message) -> str:
         metadata.get("partial") and metadata["stop_reason"],
         metadata.get("set_aside") and "set aside",
     ]
-    return one_line(" · ".join([message["role"], *filter(None, marks)]), 200)
+    return one_line(" · ".join([message["role"], *map(str, filter(None, marks))]), 200)
 
 
 def parts(message: Message) -> Iterator[Part]:

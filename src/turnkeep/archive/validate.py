@@ -10,19 +10,17 @@ from dataclasses import replace
 
 import msgspec
 
-from turnkeep.archive import shapes, transcript
+from turnkeep.archive import transcript
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry
+from turnkeep.core.messages import Metadata
+from turnkeep.core.records import META, Summary, ToolSpec
 from turnkeep.engine import views
-from turnkeep.engine.journal import Journal
-from turnkeep.engine.model import Exchange
-from turnkeep.engine.opening import close_calls
-from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.layers import Layers
+from turnkeep.engine.preview import continued, next_request
 from turnkeep.engine.tokens import context_tokens, tokens_of
-from turnkeep.engine.tracing import trace_of
-from turnkeep.engine.views import Converter
 from turnkeep.store.sessions import SessionRow
-from turnkeep.tools.calls import calls_of
 from turnkeep.util.jsonio import Json, copy
 
 _ROLES = {
@@ -49,7 +47,11 @@ def _blaming(what: str) -> Iterator[None]:
 
 def check_entry(entry: Entry, converter: Converter) -> None:
     with _blaming(f"the {entry.kind} entry {entry.id}"):
-        msgspec.convert(entry.meta, shapes.META[entry.kind])
+        msgspec.convert(entry.meta, META[entry.kind])
+        # No other key, so that a file cannot declare a tool that the endpoint itself would run.
+        for tool in entry.meta["tools"] if entry.kind == "setup" else ():
+            if unknown := tool.keys() - ToolSpec.__annotations__.keys():
+                raise ValueError(f"a tool has the unknown field {min(unknown)}")
         if entry.kind not in _ROLES:
             if entry.message:
                 raise ValueError("it cannot have a message")
@@ -57,7 +59,7 @@ def check_entry(entry: Entry, converter: Converter) -> None:
         if entry.kind != "failure" or entry.message:
             _check_message(entry, converter)
         shown = views.set_aside(entry, converter)
-        msgspec.convert(shown["metadata"], shapes.Shown)
+        msgspec.convert(shown["metadata"], Metadata)
         if shown["role"] != _ROLES[entry.kind]:
             raise ValueError(f"its role must be {_ROLES[entry.kind]}")
         list(transcript.parts(shown))
@@ -65,15 +67,13 @@ def check_entry(entry: Entry, converter: Converter) -> None:
 
 
 def _check_message(entry: Entry, converter: Converter) -> None:
-    if entry.message.keys() != {"role", "content"}:
-        raise ValueError("a message has a role and content, and no more")
     # A reply is kept as it arrived, which need not be how an endpoint would take it.
-    if entry.kind in ("reply", "failure"):
-        msgspec.convert(entry.message["content"], list[Json])
-    elif len(converter.provider.split_native(copy(entry.message))) != 1:
-        raise ValueError("a tool result must be a message by itself")
+    if entry.kind not in ("reply", "failure"):
+        parts = converter.plugins_of(entry)[0].split_native(copy(entry.message))
+        if len(parts) != 1 or entry.message.keys() - parts[0].keys():
+            raise ValueError("it must be one message, and a tool result one by itself")
     if entry.kind == "reply":
-        ids = [each.call.call_id for each in calls_of(entry, converter)]
+        ids = [call["id"] for call in converter.of(entry)["metadata"].get("tool_calls", ())]
         if ids and ids != entry.meta.get("call_ids"):
             raise ValueError("its call_ids are not those of its calls")
 
@@ -99,31 +99,27 @@ def check_order(branch: Sequence[Entry]) -> None:
                     raise ValueError("it answers no open call")
                 unanswered.remove(meta["call_id"])
             elif entry.kind == "amendment" and meta["type"] == "summary":
-                summary = msgspec.convert(meta, shapes.Summary)
-                if not {summary.through, summary.made_at} <= earlier:
+                summary = msgspec.convert(meta, Summary)
+                if not {summary["through"], summary.get("made_at")} <= earlier:
                     raise ValueError("it stands for entries that do not come before it")
         earlier.add(entry.id)
 
 
-def rehearse(runtime: AgentSpec, row: SessionRow, branch: Sequence[Entry]) -> None:
+def rehearse(layers: Layers, row: SessionRow, branch: Sequence[Entry]) -> None:
     """Prepare the next request, for the endpoint that made the replies and for another."""
-    registry, converter = runtime.registry, runtime.converter(row.overrides)
-    config = runtime.config(row.overrides)
+    registry, converter = layers.registry, layers.converter(row.overrides)
+    config = layers.config(row.overrides)
     provider = converter.provider
     active = registry.activate(config, provider.select_model(config, []))
-    prompt = converter.to_native({"role": "user", "content": "Go on.", "metadata": {}})
+    prompt = converter.entry("prompt", "user", "Go on.")
     # Without its summaries too, since a fork or a rewind may leave those behind.
     own = [_as_own(entry, provider.origin(config)) for entry in branch]
     unsummarized = [e for e in own if e.kind != "amendment" or e.meta["type"] != "summary"]
     with _blaming("its history"):
         for entries in (branch, own, *([unsummarized] if len(unsummarized) < len(own) else [])):
-            journal = Journal(None, row, entries)
-            history = journal.history
-            history.extend([*close_calls(history, converter), Entry("prompt", prompt)])
-            context_tokens(history, converter)
-            trace = trace_of(config, journal, converter, "import")
+            context_tokens(history := continued(entries, converter, [prompt]), converter)
             with suppress(ConfigError):  # The settings are at fault, and can be changed.
-                Exchange("import", journal, config, active, runtime, None, trace).prepare([])
+                next_request(history, converter, active)
 
 
 def _as_own(entry: Entry, origin: Json) -> Entry:

@@ -2,34 +2,46 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Callable, Generator
+from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from turnkeep.bulk.batcher import Batcher, Deferred
-from turnkeep.bulk.inputs import Inputs, read_items
+from turnkeep.bulk.inputs import Inputs, Item, read_items
 from turnkeep.bulk.job import Job
 from turnkeep.bulk.rate_limiter import RateLimiter
-from turnkeep.bulk.turns import Task, take_turn
 from turnkeep.core.attachments import load
 from turnkeep.core.errors import ConfigError, TurnkeepError
 from turnkeep.core.events import Emit
 from turnkeep.core.history import new_id
-from turnkeep.core.messages import Reply
-from turnkeep.core.plugins import Extension, Provider, RequestState
-from turnkeep.engine.journal import Journal
+from turnkeep.core.messages import Out, Reply
+from turnkeep.core.plugins import RequestState
+from turnkeep.core.registry import Active
 from turnkeep.engine.questions import digest, settings_digest, what_differs
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tasks import TurnTask
+from turnkeep.engine.turn import Turn
+from turnkeep.engine.turn_input import TurnInput
+from turnkeep.store.journal import Journal
 from turnkeep.tools.output import Output
 from turnkeep.util.sync_loop import background_loop
 from turnkeep.util.threads import in_thread
 
 log = logging.getLogger("turnkeep")
 
-Result = tuple[Any, Reply[Any] | TurnkeepError]
+Result = tuple[Any, Reply[Out] | TurnkeepError]
+
+
+@dataclass(slots=True, repr=False)
+class Task:
+    item: Item
+    part: str | None = None
+    """Its session's name within the job, once known."""
+    journal: Journal | None = None
+    """Kept between batches only where no store has it."""
+    waits_for: str = ""
 
 
 class Bulk:
@@ -37,28 +49,28 @@ class Bulk:
 
     def __init__(
         self,
-        runtime: AgentSpec,
+        spec: AgentSpec,
         inputs: Inputs,
-        output: Any,
-        concurrency: int,
-        job: str | None,
-        batch: bool,
+        output: Any = None,
+        concurrency: int = 8,
+        job: str | None = None,
+        batch: bool = False,
     ) -> None:
         if type(concurrency) is not int or concurrency < 1:
             raise ConfigError("concurrency is a whole number, 1 or more.")
-        config = runtime.config()
-        provider = runtime.registry.provider(config)
+        config = spec.layers.config()
+        provider = spec.layers.registry.provider(config["provider"])
         provider.check_ready(config)
         if batch and config["local"]:
             raise ConfigError("The local model has no batches. Leave out batch.")
-        self._runtime, self._config = runtime, config
+        self._spec, self._config = spec, config
         self._asked_anew = 0
-        self._job = Job(runtime, job)
+        self._job = Job(spec.store, job)
         self._batcher = Batcher(provider.batches(config), self._job) if batch else None
-        self._output = output
-        self._schema = None if output is None else Output(output).schema
+        self._output = None if output is None else Output(output)
+        self._schema = self._output.schema if self._output else None
         self._tasks = [Task(item) for item in read_items(inputs, durable=bool(job))]
-        self._pacer = RateLimiter(concurrency)
+        self._rate_limiter = RateLimiter(concurrency)
         # Taken when a turn starts, and given back when its result is read. So a reader that stops
         # has paid for few results that it never saw.
         self._room = asyncio.Semaphore(concurrency)
@@ -92,7 +104,7 @@ class Bulk:
         self._deliver = deliver
         run = TurnTask(f"map_{new_id()}", new_id(), loop)
         run.outcome.add_done_callback(lambda _: deliver(None))
-        self._runtime.runs.start(run, self._work)
+        self._spec.tasks.start(run, self._work)
         return run
 
     async def _work(self) -> None:
@@ -138,8 +150,7 @@ class Bulk:
         outcome: Reply[Any] | TurnkeepError
         try:
             journal = task.journal or await self._open(task)
-            runtime = replace(self._runtime, courier=partial(self._carry, journal.row.key))
-            outcome = await take_turn(runtime, journal, task.item, self._output)
+            outcome = await self._take_turn(journal, task.item)
         except Deferred as deferred:
             task.waits_for, task.journal = deferred.request_id, None if journal.store else journal
             self._room.release()
@@ -158,27 +169,34 @@ class Bulk:
 
             task.part = (await in_thread(fingerprint) if item.attachments else fingerprint())[:32]
         journal = await self._job.journal(task.part or "")
-        history, runtime, config = journal.history, self._runtime, self._config
+        history, spec, config = journal.history, self._spec, self._config
         if history.last_prompt >= 0 and what_differs(
-            history, history.last_prompt, runtime, config, self._schema
+            history, history.last_prompt, spec, config, self._schema
         ):
             # The first answers stay, for when the job is run as it first was.
-            setup = [runtime.system, runtime.tools.specs]
-            variant = digest([setup, settings_digest(runtime, config, self._schema)])
+            setup = [spec.system, spec.tools.specs]
+            variant = digest([setup, settings_digest(config, self._schema)])
             journal = await self._job.journal(f"{task.part}-{variant}")
             self._asked_anew += journal.history.last_prompt < 0
         return journal
 
-    async def _carry(
-        self,
-        session_key: str,
-        provider: Provider,
-        state: RequestState,
-        extensions: Sequence[Extension],
-        emit: Emit | None,
+    async def _take_turn(self, journal: Journal, item: Item) -> Any:
+        """Taken up wherever an earlier try left it. That must not renew a limit."""
+        given = TurnInput(None, {}, item.context, output=self._output, renews=False)
+        if not journal.history.prompt:
+            given = replace(
+                given, prompt=item.prompt, attachments=item.attachments, idempotency_key="input"
+            )
+        spec = replace(self._spec, send=partial(self._send, journal.row.key))
+        task = TurnTask(f"turn_{new_id()}", journal.row.key, asyncio.get_running_loop())
+        spec.tasks.start(task, Turn(spec, journal, given, task).run)
+        return await task.aresult()
+
+    async def _send(
+        self, session_key: str, active: Active, state: RequestState, emit: Emit | None
     ) -> None:
         # A request of turnkeep's own, such as for a summary, is not stored and cannot be resumed.
-        if self._batcher and not state["features"].get("aside"):
+        if self._batcher and not state["features"].get("internal"):
             self._batcher.answer(session_key, state)
         else:
-            await self._pacer.send(provider, state, extensions, emit)
+            await self._rate_limiter.send(active, state, emit)

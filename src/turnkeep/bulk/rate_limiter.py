@@ -10,12 +10,12 @@ import asyncio
 import heapq
 import itertools
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit
-from turnkeep.core.plugins import Extension, Provider, RequestState
+from turnkeep.core.plugins import RequestState
+from turnkeep.core.registry import Active
 from turnkeep.util.jsonio import Json
 
 FIRST_SECONDS = 0.25
@@ -44,27 +44,21 @@ class RateLimiter:
         self._timer: asyncio.TimerHandle | None = None
         self._first: _First | None = None
 
-    async def send(
-        self,
-        provider: Provider,
-        state: RequestState,
-        extensions: Sequence[Extension],
-        emit: Emit | None,
-    ) -> None:
+    async def send(self, active: Active, state: RequestState, emit: Emit | None) -> None:
         features = state["features"]
         features["paced"] = True
         if not (cacheable := features.get("cacheable")):
-            return await self._send(provider, state, extensions, emit)
+            return await self._send(active, state, emit)
         while self._first and self._shared(cacheable) and not self._first.begun.is_set():
             await self._first.begun.wait()
         if self._first:
             features["shared"] = self._shared(cacheable)
-            return await self._send(provider, state, extensions, emit)
+            return await self._send(active, state, emit)
         self._first = first = _First(cacheable, asyncio.Event())
         features |= {"shared": list(cacheable), "on_cached": first.begun.set}
         timer = asyncio.get_running_loop().call_later(_MAX_HEAD_START_SECONDS, first.begun.set)
         try:  # A reply's events are observed only where they have a reader.
-            return await self._send(provider, state, extensions, emit or (lambda _: None))
+            return await self._send(active, state, emit or (lambda _: None))
         except ProviderError as error:
             if not first.begun.is_set() and not error.retryable:
                 self._first = None  # The fault may be this input's, so the next goes ahead.
@@ -77,13 +71,7 @@ class RateLimiter:
         theirs = self._first.cacheable if self._first else {}
         return [name for name, part in cacheable.items() if theirs.get(name) == part]
 
-    async def _send(
-        self,
-        provider: Provider,
-        state: RequestState,
-        extensions: Sequence[Extension],
-        emit: Emit | None,
-    ) -> None:
+    async def _send(self, active: Active, state: RequestState, emit: Emit | None) -> None:
         ticket = next(self._tickets)  # Kept through refusals, so the longest wait ends first.
         for tries in itertools.count(1):
             await self._enter(ticket)
@@ -91,7 +79,7 @@ class RateLimiter:
             try:
                 if self._last_error and self._failures >= _MAX_FAILURES_IN_A_ROW:
                     raise _unsent(self._last_error)
-                await provider.send(state, extensions, emit)
+                await active.provider.send(state, active.extensions, emit)
             except ProviderError as error:
                 is_limit = error.category == "rate_limit" and error.retryable
                 has_way_out = error.category in state["features"].get("recoverable", ())

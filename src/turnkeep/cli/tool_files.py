@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
-from turnkeep.tools.results import describe
 from turnkeep.tools.tool import Tool, ToolLike
+from turnkeep.tools.values import describe
 
 
 def load_tools(path: Path) -> list[ToolLike]:

@@ -1,21 +1,21 @@
-"""Levels of settings, and the one place where they become the configuration in force."""
+"""The host's settings, and the one place where layers become the configuration in force."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
-from itertools import chain
-from typing import Annotated, Any, NamedTuple
-from urllib.parse import urlsplit
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
 
 from msgspec import Meta
 
+from turnkeep.core.endpoints import SHARED, origin_of
 from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.history import DEFAULT_PROVIDER
 from turnkeep.core.secrets import Secret
-from turnkeep.core.settings import Amount, Count, Name, Positive, Setting
+from turnkeep.core.settings import Amount, Config, Count, Layer, Name, Positive, Setting
 from turnkeep.util.jsonio import Json
 
 HOST_SETTINGS = (
-    Setting("provider", Name, "The provider plugin.", "anthropic", trusted=True),
+    Setting("provider", Name, "The provider plugin.", DEFAULT_PROVIDER, trusted=True),
     Setting(
         "preset",
         Name,
@@ -96,42 +96,39 @@ HOST_SETTINGS = (
 )
 
 
-class Layer(NamedTuple):
-    """Checked values from one source, such as `environment`, `agent`, `session` or `turn`."""
-
-    source: str
-    values: Mapping[str, Any]
-    unused: Sequence[Mapping[str, Any]] = ()
-    """Unchecked tables of the same source that are not in force. Their keys are secret too."""
+# Of the settings that every provider has, those that mean the same at any endpoint.
+_PORTABLE = {"timeout", "max_retries", "streaming"}
 
 
-class Config(dict[str, Any]):
-    """Every key with its value in force. `sources` names the level that each came from."""
-
-    sources: dict[str, str]
-    levels: Sequence[Layer] = ()
-    other_secrets: Sequence[Secret] = ()
-    """Those that the levels hold for other endpoints. A tool could still come upon one."""
-
-    @cached_property
-    def secrets(self) -> list[Secret]:
-        """One by one, since a secret setting may be a mapping of them."""
-        given = [*self.values(), *self.other_secrets]
-        held = [value.reveal() for value in given if isinstance(value, Secret)]
-        parts = (each.values() if isinstance(each, dict) else [each] for each in held)
-        return [Secret(value) for value in dict.fromkeys(chain.from_iterable(parts))]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self.__dict__.pop("secrets", None)
-        super().__setitem__(key, value)
+def provider_of(layers: Sequence[Layer]) -> str:
+    named = (each.values.get("provider") for each in reversed(layers))
+    return next(filter(None, named), DEFAULT_PROVIDER)
 
 
 class Schema:
     """All the settings of the host and its plugins."""
 
-    def __init__(self, settings: Iterable[Setting]) -> None:
-        self.settings = {setting.key: setting for setting in (*HOST_SETTINGS, *settings)}
-        self._defaults = {key: setting.default for key, setting in self.settings.items()}
+    def __init__(self, by_provider: Mapping[str, Sequence[Setting]]) -> None:
+        self._by_provider = {
+            name: {each.key: each for each in (*HOST_SETTINGS, *SHARED.values(), *declared)}
+            for name, declared in by_provider.items()
+        }
+        self.settings = {each.key: each for each in HOST_SETTINGS}
+        self.scoped = SHARED.keys() - _PORTABLE
+        """Keys that several providers have. A value holds for the one in force where it is set."""
+        self._checked_late: set[str] = set()
+        for name in sorted(by_provider, key=lambda name: name != DEFAULT_PROVIDER):
+            for key, own in self._by_provider[name].items():
+                first = self.settings.setdefault(key, own)
+                if first is not own and key not in _PORTABLE:
+                    self.scoped.add(key)
+                if (first.type, first.normalize) != (own.type, own.normalize):
+                    self._checked_late.add(key)
+                    self.settings[key] = replace(first, secret=first.secret or own.secret)
+        self._defaults = {
+            name: dict.fromkeys(self.settings) | {key: each.default for key, each in own.items()}
+            for name, own in self._by_provider.items()
+        }
 
     def setting(self, key: str) -> Setting:
         if key not in self.settings:
@@ -143,30 +140,39 @@ class Schema:
         try:
             for key in values:
                 setting = self.setting(key)
+                if key in self._checked_late:  # By the provider that turns out to be in force.
+                    setting = replace(setting, type=Any, normalize=None)
                 values[key] = None if values[key] is None else setting.check(values[key])
         except ConfigError:
             values.clear()
             raise
         return values
 
-    def resolve(self, levels: Sequence[Layer]) -> Config:
-        """Lay the levels over the defaults, lowest first."""
-        config = Config(self._defaults)
-        config.sources, config.levels = dict.fromkeys(config, "default"), levels
-        given = [(level, settings) for level in levels if (settings := self._given(level))]
-        bound = []
-        for level, settings in given:
-            self._apply(config, level, [s for s in settings if not s.bound_to])
-            bound.append(
-                (level, [(s, s.bound_to, config[s.bound_to]) for s in settings if s.bound_to])
-            )
-        for level, settings_with_urls in bound:
-            at_home = [
-                s for s, key, url in settings_with_urls if _origin(url) == _origin(config[key])
-            ]
-            self._apply(config, level, at_home)
-        tables = [table for level in levels for table in (level.values, *level.unused)]
+    def resolve(self, layers: Sequence[Layer]) -> Config:
+        """Lay the layers over the defaults, lowest first."""
+        provider = provider_of(layers)
+        config = Config(self._defaults[provider])
+        config.sources, config.layers = dict.fromkeys(config, "default"), layers
+        config.settings = own = self._by_provider[provider]
+        bound, in_force, foreign = [], DEFAULT_PROVIDER, []
+        for layer in layers:
+            in_force = layer.values.get("provider") or in_force
+            keys = [key for key, value in layer.values.items() if value is not None]
+            if in_force != provider and layer.source != "environment":
+                keys = [key for key in keys if key not in self.scoped]
+            else:  # A stored key may also outlive the plugin that owned it.
+                foreign += [key for key in keys if key not in own and key in self.settings]
+            if given := [own[key] for key in keys if key in own]:
+                self._apply(config, layer, [each for each in given if not each.bound_to])
+                bound.append(
+                    (layer, [(s, s.bound_to, config[s.bound_to]) for s in given if s.bound_to])
+                )
+        for layer, with_urls in bound:
+            at_home = [s for s, key, url in with_urls if origin_of(url) == origin_of(config[key])]
+            self._apply(config, layer, at_home)
+        tables = [table for layer in layers for table in (layer.values, *layer.unused)]
         config.other_secrets = [secret for table in tables for secret in self._secrets_in(table)]
+        config.foreign = foreign
         return config
 
     def _secrets_in(self, table: Mapping[str, Any]) -> Iterator[Secret]:
@@ -179,7 +185,13 @@ class Schema:
             ):
                 yield Secret(os.environ.get(value, "").strip())
 
-    def revise(self, below: Sequence[Layer], stored: Json, changes: Json) -> Json:
+    def revise(
+        self,
+        below: Sequence[Layer],
+        stored: Json,
+        changes: Json,
+        resolve: Callable[[list[Layer]], Config],
+    ) -> Json:
         """A session's overrides after `changes`, in which None removes one."""
         if secret := next((k for k, v in changes.items() if isinstance(v, Secret)), None):
             raise ConfigError(
@@ -192,34 +204,25 @@ class Schema:
             if value and value != stored.get(key)
             for other in self.settings[key].displaces
         }
+        was, now = (provider_of([*below, Layer("", each)]) for each in (stored, stored | changes))
+        displaced |= self.scoped if was != now else set()
         kept = {key: value for key, value in stored.items() if key not in displaced}
         revised = {key: value for key, value in (kept | changes).items() if value is not None}
-        level = Layer("session", revised)
-        after = self.resolve([*below, level])
-        for setting in self._given(level):
-            if not (url_key := setting.bound_to):
+        after = resolve([*below, Layer("session", revised)])
+        for key in [key for key in revised if key in after.settings]:
+            if not (url_key := after.settings[key].bound_to):
                 continue
-            if setting.key in changes or _origin(stored.get(url_key)) == _origin(after[url_key]):
-                revised[url_key] = after[url_key]  # The levels below may name another next time.
+            if key in changes or origin_of(stored.get(url_key)) == origin_of(after[url_key]):
+                revised[url_key] = after[url_key]  # The layers below may name another next time.
             else:
-                del revised[setting.key]
+                del revised[key]
         return revised
 
-    def _given(self, level: Layer) -> list[Setting]:
-        # A stored key may outlive the plugin that owned it.
-        values = level.values
-        return [self.settings[k] for k in values if values[k] is not None and k in self.settings]
-
-    def _apply(self, config: Config, level: Layer, settings: list[Setting]) -> None:
+    def _apply(self, config: Config, layer: Layer, settings: list[Setting]) -> None:
         for setting in settings:
-            for other in setting.displaces if level.values[setting.key] else ():
-                config[other], config.sources[other] = self._defaults.get(other), "default"
+            for other in setting.displaces if layer.values[setting.key] else ():
+                config[other], config.sources[other] = config.settings[other].default, "default"
         for setting in settings:
-            config[setting.key] = level.values[setting.key]
-            config.sources[setting.key] = level.source
-
-
-@lru_cache(maxsize=256)
-def _origin(url: str | None) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url or "")
-    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+            key, value = setting.key, layer.values[setting.key]
+            config[key] = setting.check(value) if key in self._checked_late else value
+            config.sources[key] = layer.source

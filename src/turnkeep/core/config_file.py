@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from turnkeep.core import paths
-from turnkeep.core.config import Layer, Schema
+from turnkeep.core.config import Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.inputs import decode_named
 from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Layer
 from turnkeep.util.decoding import Decoded
 from turnkeep.util.jsonio import Json
 from turnkeep.util.limits import MIB, read_within
@@ -65,12 +66,12 @@ def presets(tables: Json) -> dict[str, Json]:
     return found
 
 
-def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> list[Layer]:
+def layers(schema: Schema, preset: str | None, tables: Json | None = None) -> list[Layer]:
     """The file's top level, then the preset, if any. The values are checked in place."""
     top = parse() if tables is None else tables
     known = presets(top)
     unused = [*_credentials({name: top.pop(name, None) for name in ("presets", *_OTHER_TABLES)})]
-    found = [_level(schema, "config.toml", top)._replace(unused=unused)]
+    found = [_layer(schema, "config.toml", top)._replace(unused=unused)]
     usual = top.pop("preset", DEFAULT_PRESET)
     name = usual if preset == DEFAULT_PRESET else preset
     if name in known:
@@ -79,7 +80,7 @@ def levels(schema: Schema, preset: str | None, tables: Json | None = None) -> li
                 f"In {paths.config_file()}, the line `preset = ...` is inside [presets.{name}]. "
                 "Move it to the top of the file."
             )
-        found.append(_level(schema, f"preset {name}", known[name]))
+        found.append(_layer(schema, f"preset {name}", known[name]))
     elif name not in (None, DEFAULT_PRESET):
         raise ConfigError(f"{paths.config_file()} has no preset {name!r}. {suggest(name, known)}")
     return found
@@ -98,7 +99,7 @@ def _credentials(table: Json, is_secret: bool = False) -> Iterator[Json]:
                 yield {name: Secret(each.strip())}
 
 
-def _level(schema: Schema, source: str, values: Json) -> Layer:
+def _layer(schema: Schema, source: str, values: Json) -> Layer:
     try:
         return Layer(source, schema.check(values))
     except ConfigError as error:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal
 
-from turnkeep.core.messages import Reply
+from turnkeep.core.messages import Out, Reply
 from turnkeep.util.jsonio import Json
 
 
@@ -94,17 +94,17 @@ class DiscardEvent(_Event):
 
 
 @dataclass(slots=True)
-class DoneEvent(_Event):
+class DoneEvent(_Event, Generic[Out]):
     """The last event of a turn that did not raise."""
 
     type: ClassVar[Literal["done"]] = "done"
-    reply: Reply[Any]
+    reply: Reply[Out]
 
     def to_dict(self) -> Json:
         return {"type": self.type, "reply": self.reply.to_dict()}
 
 
-Event = (
+Partial = (
     TextEvent
     | ReasoningEvent
     | ToolInputEvent
@@ -112,6 +112,6 @@ Event = (
     | ToolResultEvent
     | NoticeEvent
     | DiscardEvent
-    | DoneEvent
 )
+Event = Partial | DoneEvent
 Emit = Callable[[Event], object]

@@ -1,27 +1,24 @@
-"""A conversation as a chain of immutable entries.
-
-| Kind        | `message`       | `meta`                                                        |
-|-------------|-----------------|---------------------------------------------------------------|
-| `setup`     |                 | `system` fragments and `tools`, in force from here on         |
-| `prompt`    | a user message  | its `idempotency_key`, `assets` and own `config`, if any      |
-| `nudge`     | a user message that turnkeep wrote, inside a turn |                         |
-| `system`    | a system message, from a history made elsewhere |                               |
-| `reply`     | as it arrived   | `stop_reason`, `origin`, `call_ids`, `waiting`, usage         |
-| `result`    | one tool result | `call_id`, `name`, and `position` among the reply's calls     |
-| `decision`  |                 | `call_id`, `allow`, `reason`                                  |
-| `started`   |                 | the `call_id` of an approved call that may have run           |
-| `amendment` |                 | a lasting change to what is sent; its `type` is a plugin's    |
-| `failure`   | partial output  | `stop_reason` (`cancelled` or `error`) and `error`; never sent |
-"""
+"""A conversation as a chain of immutable entries. `records.py` has what each kind holds."""
 
 import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Generic, Literal, cast
+
+from typing_extensions import TypeVar
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.messages import Native
+from turnkeep.core.records import (
+    Amendment,
+    PromptMeta,
+    ReplyMeta,
+    SetupMeta,
+    Summary,
+    ToolSpec,
+    awaits_results,
+)
 from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
 
@@ -37,8 +34,9 @@ Kind = Literal[
     "amendment",
     "failure",
 ]
-
-
+M = TypeVar("M", default=Any)
+DEFAULT_PROVIDER = "anthropic"
+SENT_KINDS = frozenset({"prompt", "nudge", "system", "reply", "result"})
 Status = Literal["idle", "queued", "running", "waiting", "interrupted", "stopped", "failed"]
 
 
@@ -48,10 +46,10 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Generic[M]):
     kind: Kind
     message: Native = field(default_factory=dict)
-    meta: Json = field(default_factory=dict)
+    meta: M = field(default_factory=cast(Any, dict))
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
 
@@ -60,21 +58,32 @@ class Entry:
         """The message with its `_metadata`. It shares the entry's data: do not change it."""
         return {**self.message, "_metadata": self.meta}
 
+    @property
+    def is_sent(self) -> bool:
+        return self.kind in SENT_KINDS
+
+    @property
+    def provider(self) -> str:
+        return str(cast(Json, self.meta).get("provider", DEFAULT_PROVIDER))
+
 
 class History:
     """One branch, oldest entry first, with the facts about it that each round needs."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries: list[Entry] = []
-        self.setup: Json | None = None
-        self.amendments: list[Json] = []
+        self.setup: SetupMeta | None = None
+        self.amendments: list[Amendment] = []
+        self.removed_assets: dict[str, set[str]] = {}
+        """By entry, what was removed for every endpoint."""
+        self.providers: set[str] = set()
         self.call_ids: set[str] = set()
         self.turn_by_key: dict[str, int] = {}
-        self.summary: Json | None = None
+        self.summary: Summary | None = None
         self.tool_state: Json = {}
         self.last_prompt = -1
         self.last_reply = -1
-        self._positions: dict[str, int] = {}
+        self._positions: dict[str | None, int] = {}
         self.extend(entries)
 
     @property
@@ -82,7 +91,16 @@ class History:
         return self.entries[-1].id if self.entries else None
 
     @property
-    def reply(self) -> Entry | None:
+    def tools(self) -> list[ToolSpec]:
+        return self.setup["tools"] if self.setup else []
+
+    @property
+    def prompt(self) -> Entry[PromptMeta] | None:
+        """The latest prompt."""
+        return self.entries[self.last_prompt] if self.last_prompt >= 0 else None
+
+    @property
+    def reply(self) -> Entry[ReplyMeta] | None:
         """The latest reply."""
         return self.entries[self.last_reply] if self.last_reply >= 0 else None
 
@@ -96,8 +114,7 @@ class History:
         """Whether the model has yet to answer something."""
         if self.reply is None or any(each.kind in ("prompt", "nudge") for each in self.unanswered):
             return True
-        meta = self.reply.meta
-        return bool((meta.get("call_ids") and not meta.get("final")) or meta.get("continues"))
+        return awaits_results(self.reply.meta) or bool(self.reply.meta.get("continues"))
 
     @property
     def status(self) -> Status:
@@ -112,7 +129,7 @@ class History:
         is_paused = self.last_reply > self.last_prompt and not begun.issuperset(held)
         return "waiting" if is_paused else "interrupted"
 
-    def position(self, entry_id: str) -> int:
+    def position(self, entry_id: str | None) -> int:
         """-1 for an entry that is not on this branch."""
         for at in range(len(self._positions), len(self.entries)):
             self._positions[self.entries[at].id] = at
@@ -139,13 +156,13 @@ class History:
         for entry in entries:
             position = len(self.entries)
             self.entries.append(entry)
+            if entry.message:
+                self.providers.add(entry.provider)
             match entry.kind:
                 case "setup":
                     self.setup = entry.meta
                 case "amendment":
-                    self.amendments.append(entry.meta)
-                    if entry.meta["type"] == "summary":
-                        self.summary = entry.meta
+                    self._amend(entry.meta)
                 case "reply":
                     self.last_reply = position
                     self.call_ids.update(entry.meta.get("call_ids", ()))
@@ -155,3 +172,11 @@ class History:
                     self.last_prompt = position
                     if "idempotency_key" in entry.meta:
                         self.turn_by_key[entry.meta["idempotency_key"]] = position
+
+    def _amend(self, amendment: Amendment) -> None:
+        self.amendments.append(amendment)
+        if amendment["type"] == "summary":
+            self.summary = cast(Summary, amendment)
+        elif amendment["type"] == "withhold_media" and "signer" not in amendment:
+            for entry_id in amendment.get("entries", ()):
+                self.removed_assets.setdefault(entry_id, set()).update(amendment.get("assets", ()))

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
+from typing import Any, Generic, Literal, NotRequired, Required, TypedDict, cast
+
+from typing_extensions import TypeVar
 
 from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
@@ -25,8 +27,64 @@ StopReason = Literal[
 ]
 
 
+class CallView(TypedDict):
+    id: str
+    name: str
+    input: Json
+    error: NotRequired[str]
+    """Why its arguments could not be read."""
+
+
+class Asset(TypedDict):
+    id: str
+    type: str
+    name: str | None
+    media_type: str | None
+    size: int | None
+    url: NotRequired[str | None]
+
+
+class Metadata(TypedDict, total=False):
+    """The manual says what each key means. Plugins add keys of their own."""
+
+    entry: Required[str]
+    native_indices: Required[list[int]]
+    set_aside: bool
+    stop_reason: str
+    raw_stop_reason: str
+    model: Any
+    origin: Json
+    context_window: int | None
+    reasoning: str
+    tool_calls: list[CallView]
+    citations: list[Json]
+    server_calls: list[Json]
+    usage: Json
+    turn_usage: Json
+    session_usage: Json
+    usage_line: str
+    partial: bool
+    error: Json
+    continues: bool
+    discarded: bool
+    summary: str
+    nudge: bool
+    tool_call_id: str
+    name: str | None
+    is_error: bool
+    attachments: list[Asset]
+
+
 class Message(TypedDict):
-    """`content` is text, except that a tool's result may be a list of native blocks."""
+    """`content` is text. A tool's may be a list of parts, each with a `type` and perhaps `text`."""
+
+    role: Literal["user", "assistant", "tool", "system"]
+    content: Any
+    metadata: Metadata
+
+
+class Draft(TypedDict):
+    """A core message in a plugin's hands, where any key may be added."""
 
     role: str
     content: Any
@@ -43,11 +101,12 @@ class ToolCall:
     waits_for: Literal["approval", "result"] | None = None
 
 
-T = TypeVar("T")
+Out = TypeVar("Out", default=Any)
+"""The type of a turn's structured output."""
 
 
 @dataclass(frozen=True, slots=True)
-class Reply(Generic[T]):
+class Reply(Generic[Out]):
     """A whole turn: `text` is its final answer, and `messages` is all that it added."""
 
     text: str
@@ -55,7 +114,7 @@ class Reply(Generic[T]):
     stop_reason: StopReason
     usage: Usage
     messages: list[Message] = field(repr=False)
-    output: T = cast(Any, None)  # noqa: RUF009
+    output: Out = cast(Any, None)  # noqa: RUF009
 
     @property
     def citations(self) -> list[Json]:
@@ -88,13 +147,14 @@ def unique_call_ids(given: Iterable[str], taken: Collection[str]) -> list[str]:
     return list(chosen)
 
 
-def as_text(content: Any) -> str:
-    """A message's content. What is not text, such as an image, is shown by its type."""
+def as_text(content: Any, *, named: bool = True) -> str:
+    """A message's content. A part with no text, such as an image, is `named` by its type."""
     if isinstance(content, str):
         return content
-    return "\n".join(map(_part_as_text, content))
+    return "\n".join(filter(None, (_part_as_text(part, named) for part in content)))
 
 
-def _part_as_text(part: Json) -> str:
-    inner = part.get("text") or part.get("content")
-    return as_text(inner) if inner and isinstance(inner, str | list) else f"[{part.get('type')}]"
+def _part_as_text(part: Json, named: bool) -> str:
+    if (inner := part.get("text") or part.get("content")) and isinstance(inner, str | list):
+        return as_text(inner, named=named)
+    return f"[{part.get('type')}]" if named else ""

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from turnkeep.core import ui
-from turnkeep.core.config import Config
+from turnkeep.core.endpoints import complete_key
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, Event, NoticeEvent
 from turnkeep.core.history import History
 from turnkeep.core.interop import ArgumentRepair, ToolInterop
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.services import BatchService, FileService
-from turnkeep.core.settings import Setting
+from turnkeep.core.settings import Config, Setting
 from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
 
@@ -55,6 +55,7 @@ class RequestState(TypedDict):
     capabilities: dict[str, bool]
     """The tags in force."""
     history: History
+    """Every entry in it is in this provider's format."""
     inherited: int
     """How many of the history's entries were there before this turn began or resumed."""
     amendments: list[Json]
@@ -63,13 +64,13 @@ class RequestState(TypedDict):
     tool_interop: ToolInterop
     request: Request
     accumulator: Native
-    """The reply. What is left in `content` and `_metadata` after `finalize` is stored."""
+    """The reply. All that it holds after `finalize` is stored."""
     raw_usage: Json | None
     broken: list[BrokenTry]
     """The provider adds each try that may be billed, though it gave no reply."""
     notices: list[NoticeEvent]
     features: Json
-    """Normalized state of each feature, by name, for this request."""
+    """What the host says of this request (`records.Features`), and each plugin's own state."""
     cache: Json
     """Whatever a plugin derives from this session's history. It may be emptied at any time."""
 
@@ -111,6 +112,13 @@ class Plugin:
     def prepare(self, state: RequestState) -> None:
         """Shape the request. Raise ConfigError for one that the model would refuse."""
 
+    def can_enforce(self, schema: Json, tags: frozenset[str]) -> bool:
+        """Whether `prepare` would hold the answer to `features["output_schema"]`, were it this."""
+        return False
+
+    def sanitize(self, meta: Json) -> None:
+        """Take from an imported reply of an unfinished turn whatever a resume must not trust."""
+
     def account(self, state: RequestState, usage: Usage) -> Usage:
         """Add what this plugin knows of one try's usage, from `raw_usage` if there is any.
 
@@ -142,7 +150,7 @@ class Extension(Plugin):
     async def load(self, config: Config) -> None:
         """Load, off the event loop, what the other hooks need. Awaited once a turn."""
 
-    def to_native(self, message: Message, native: Native) -> None:
+    def to_native(self, message: Draft, native: Native) -> None:
         """Add to the provider's conversion of a core message. With media, it runs in a thread."""
 
     def get_events(self, state: RequestState) -> frozenset[str]:
@@ -156,20 +164,22 @@ class Extension(Plugin):
     def finalize(self, state: RequestState) -> None:
         """Complete the accumulator, once the whole reply has arrived."""
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         """Add to the core view of a stored message."""
 
     def read_asset(self, native: Native, wanted: str) -> bytes | None:
         """The bytes of one of the `attachments` that `from_native` lists for this message."""
         return None
 
-    def can_enforce(self, schema: Json, tags: frozenset[str]) -> bool:
-        """Whether `prepare` would hold the answer to `features["output_schema"]`, were it this."""
-        return False
-
 
 class Provider(Plugin, ABC):
     """Speaks to one kind of endpoint. It must work with no extension at all."""
+
+    applies_removals: ClassVar[bool] = False
+    """Whether it leaves removed assets out itself. If not, the host rewrites their entries."""
+
+    def complete_config(self, config: Config) -> None:
+        complete_key(config)
 
     def environment(self, variables: Mapping[str, str]) -> Json:
         """The settings that environment variables give."""
@@ -203,10 +213,14 @@ class Provider(Plugin, ABC):
         """Pass each text in a tool's native content through `cut`, in place."""
 
     @abstractmethod
-    def to_native(self, message: Message) -> Native: ...
+    def to_native(self, message: Draft) -> Native: ...
 
     @abstractmethod
-    def from_native(self, native: Native) -> Message: ...
+    def from_native(self, native: Native) -> Draft: ...
+
+    def can_end_with(self, reply: Native) -> bool:
+        """Whether a history that is cut after this reply leaves nothing of it hanging."""
+        return not reply["_metadata"].get("continues")
 
     @abstractmethod
     def split_native(self, native: Native) -> list[Native]:
@@ -218,10 +232,7 @@ class Provider(Plugin, ABC):
     ) -> None:
         """Make the request and fill the accumulator, with partial output if it raises.
 
-        Its `_metadata` gets `stop_reason` and `origin`; `call_ids`, unique on the branch, if the
-        model called tools; `continues` if it only paused; and `discarded` if the output must be
-        neither acted on nor sent back. With `features["paced"]`, the host waits out rate limits
-        itself, so they are raised at once.
+        Its `_metadata` gets the provider's keys of `records.ReplyMeta`, and perhaps `usage`.
         """
 
     async def count_tokens(self, state: RequestState) -> int | None:

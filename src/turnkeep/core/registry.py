@@ -2,17 +2,21 @@
 
 import inspect
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from turnkeep.core import ui
-from turnkeep.core.config import HOST_SETTINGS, Config, Schema
+from turnkeep.core.config import HOST_SETTINGS, Schema, provider_of
 from turnkeep.core.errors import ConfigError, suggest
+from turnkeep.core.history import DEFAULT_PROVIDER
 from turnkeep.core.interop import ToolInterop
 from turnkeep.core.plugins import Extension, Model, Plugin, Provider
+from turnkeep.core.settings import Config, Layer
 from turnkeep.util.jsonio import Json
 
 log = logging.getLogger("turnkeep")
@@ -48,17 +52,26 @@ def installed_plugins() -> tuple[type[Plugin], ...]:
 
 @dataclass(frozen=True, slots=True)
 class Active:
-    """The outcome of tag resolution."""
+    """Who takes part in a request: the outcome of tag resolution."""
 
+    config: Config
     provider: Provider
     extensions: tuple[Extension, ...]
     model: Model
     tags: frozenset[str]
     idle: tuple[Extension, ...]
     """Enabled, but lacking a tag."""
+    tool_interop: ToolInterop
 
-    def ignored_settings(self, config: Config) -> Iterator[str]:
+    @property
+    def plugins(self) -> tuple[Plugin, ...]:
+        return self.provider, *self.extensions
+
+    def ignored_settings(self) -> Iterator[str]:
         """A sentence for each setting that was given to no effect."""
+        config = self.config
+        for key in config.foreign:
+            yield f"{key} has no effect here: the provider {self.provider.name} lacks it."
         for extension in self.idle:
             for setting in extension.settings:
                 if config[setting.key] and config[setting.key] != setting.default:
@@ -74,22 +87,50 @@ class Registry:
         made = [plugin() if isinstance(plugin, type) else plugin for plugin in given]
         self.providers = {each.name: each for each in made if isinstance(each, Provider)}
         self.extensions = [each for each in made if isinstance(each, Extension)]
-        self.schema = Schema(setting for each in made for setting in each.settings)
-        self.tool_interop = ToolInterop(repair for each in made for repair in each.argument_repairs)
+        names = {DEFAULT_PROVIDER, *self.providers}
+        self.extensions_of = {
+            name: [e for e in self.extensions if e.required_tags & names <= {name, *provider.tags}]
+            for name, provider in self.providers.items()
+        }
+        """One that requires a provider's name as a tag serves no other."""
+        self.schema = Schema(
+            {
+                name: [s for each in (provider, *self.extensions_of[name]) for s in each.settings]
+                for name, provider in self.providers.items()
+            }
+        )
+        self._interop = ToolInterop(repair for each in made for repair in each.argument_repairs)
 
-    def provider(self, config: Mapping[str, Any] | None) -> Provider:
-        name = config["provider"] if config else self.schema.settings["provider"].default
+    def provider(self, name: str) -> Provider:
         if name not in self.providers:
             raise ConfigError(f"No provider {name!r} is installed. {suggest(name, self.providers)}")
         return self.providers[name]
 
+    def with_environment(self, layers: Sequence[Layer]) -> Config:
+        """The layers over the environment, of which only the provider in force has a say."""
+        provider, others = self.provider(provider_of(layers)), []
+        for other in self.providers.values():
+            with suppress(ConfigError):
+                others += [] if other is provider else [other.environment(os.environ)]
+        environment = Layer("environment", provider.environment(os.environ), others)
+        return self.schema.resolve([environment, *(x for x in layers if x.source != "environment")])
+
+    def resolve(self, layers: Sequence[Layer]) -> Config:
+        """The configuration in force, checked and completed by the plugins."""
+        config = self.with_environment(layers)
+        for plugin in (self.providers[config["provider"]], *self.enabled(config)):
+            plugin.complete_config(config)
+        return config
+
+    def revise(self, below: Sequence[Layer], stored: Json, changes: Json) -> Json:
+        return self.schema.revise(below, stored, changes, self.with_environment)
+
     def enabled(self, config: Config) -> list[Extension]:
-        if not config["disabled_extensions"]:
-            return list(self.extensions)
-        names = {extension.name for extension in self.extensions}
-        for name in set(config["disabled_extensions"]) - names:
+        own, disabled = self.extensions_of[config["provider"]], config["disabled_extensions"]
+        names = {extension.name for extension in self.extensions} if disabled else set()
+        for name in set(disabled) - names:
             raise ConfigError(f"No extension {name!r} is installed. {suggest(name, names)}")
-        return [each for each in self.extensions if each.name not in config["disabled_extensions"]]
+        return [each for each in own if each.name not in disabled]
 
     def describe(self, config: Config, models: list[Model]) -> list[Model]:
         for extension in self.enabled(config):
@@ -98,7 +139,7 @@ class Registry:
 
     def activate(self, config: Config, model: Model) -> Active:
         """An active extension's tags may activate others, which then run after it."""
-        provider = self.provider(config)
+        provider = self.provider(config["provider"])
         [model] = self.describe(config, [model])
         tags = set(provider.get_tags(config, model))
         active: list[Extension] = []
@@ -107,11 +148,13 @@ class Registry:
             active += ready
             waiting = [each for each in waiting if each not in ready]
             tags.update(tag for each in ready for tag in each.get_tags(config, model))
-        return Active(provider, tuple(active), model, frozenset(tags), tuple(waiting))
+        return Active(
+            config, provider, tuple(active), model, frozenset(tags), tuple(waiting), self._interop
+        )
 
     async def ui_elements(self, config: Config) -> list[Json]:
         """An element for each setting in force, with its `value`."""
-        provider = self.provider(config)
+        provider = self.provider(config["provider"])
         models = [] if config["local"] else await provider.get_models(config)
         active = self.activate(config, provider.select_model(config, models))
         drawn = [

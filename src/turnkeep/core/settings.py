@@ -1,8 +1,10 @@
-"""Typed settings: what a plugin declares, and how one value is checked."""
+"""Typed settings: what a plugin declares, how one value is checked, and the values in force."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import cached_property
+from itertools import chain
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import inspect
@@ -43,7 +45,7 @@ class Setting:
     bound_to: str | None = None
     """The key of a URL. The value holds only for the origin in force where it was set."""
     displaces: tuple[str, ...] = ()
-    """Keys whose values from lower levels no longer count once this one is set."""
+    """Keys whose values from lower layers no longer count once this one is set."""
     normalize: Callable[[Any], Any] | None = None
     """Further checks. Returns the value to keep, or raises ValueError with the fix."""
 
@@ -92,3 +94,42 @@ class Setting:
                 f"{one_line(str(value), 40)!r} is not one of {', '.join(map(str, self.choices))}."
             )
         return f"{str(error).rstrip('.')}. ({self.description})"
+
+
+class Layer(NamedTuple):
+    """Checked values from one source, such as `environment`, `agent`, `session` or `turn`."""
+
+    source: str
+    values: Mapping[str, Any]
+    unused: Sequence[Mapping[str, Any]] = ()
+    """Unchecked tables of the same source that are not in force. Their keys are secret too."""
+
+
+class Config(dict[str, Any]):
+    """Every key with its value in force. `sources` names the layer that each came from."""
+
+    sources: dict[str, str]
+    layers: Sequence[Layer] = ()
+    settings: Mapping[str, Setting]
+    """Those of the host, the provider in force and its extensions."""
+    foreign: Sequence[str] = ()
+    """Keys that were given for this provider, though only another has them."""
+    other_secrets: Sequence[Secret] = ()
+    """Those that the layers hold for other endpoints. A tool could still come upon one."""
+
+    @cached_property
+    def secrets(self) -> list[Secret]:
+        """One by one, since a secret setting may be a mapping of them."""
+        given = [*self.values(), *self.other_secrets]
+        held = [value.reveal() for value in given if isinstance(value, Secret)]
+        parts = (each.values() if isinstance(each, dict) else [each] for each in held)
+        return [Secret(value) for value in dict.fromkeys(chain.from_iterable(parts))]
+
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        changed = Config({**self, **values})
+        vars(changed).update(vars(self))
+        return changed
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.__dict__.pop("secrets", None)
+        super().__setitem__(key, value)

@@ -25,7 +25,7 @@ class Charge(NamedTuple):
     def of(cls, entry: Entry) -> Self | None:
         """The charge that an entry from an export or an older store records, if any."""
         meta = entry.meta
-        if meta.get("usage") is None:
+        if entry.kind not in ("reply", "amendment") or meta.get("usage") is None:
             return None
         model = meta.get("response", {}).get("model") or meta.get("origin", {}).get("model")
         return cls(entry.created, model and str(model), Usage.from_dict(meta["usage"]))

@@ -1,5 +1,6 @@
 """Token counts, time and cost, of one reply or of many."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Self
@@ -40,7 +41,7 @@ class Usage:
         return self.prompt_tokens and self.prompt_tokens + (self.output_tokens or 0)
 
     @classmethod
-    def from_dict(cls, values: Json | None) -> Self:
+    def from_dict(cls, values: Mapping[str, Any] | None) -> Self:
         given = values or {}
         numbers: list[Any] = [*map(given.get, _FIELDS), bool(given.get("estimated"))]
         return cls(*numbers)

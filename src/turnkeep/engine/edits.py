@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from turnkeep.core.config import Layer
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import History, new_id
 from turnkeep.core.inputs import checked_name
+from turnkeep.core.settings import Layer
 from turnkeep.core.totals import Totals
-from turnkeep.engine.import_messages import adopt
-from turnkeep.engine.journal import Journal
-from turnkeep.engine.opening import close_calls
-from turnkeep.engine.spec import AgentSpec
-from turnkeep.tools.calls import OpenCalls, decision_entry
+from turnkeep.engine.import_messages import import_messages
+from turnkeep.engine.layers import Layers
+from turnkeep.store.journal import Journal
+from turnkeep.tools.calls import OpenCalls, close_calls, decision_entry
 from turnkeep.util.jsonio import Json, clean_text, copy
 
 
@@ -28,13 +28,13 @@ def checked_id(session_id: object) -> str:
 
 
 def decide(
-    runtime: AgentSpec, journal: Journal, call_id: str, allow: bool, reason: str | None
+    converter: Converter, journal: Journal, call_id: str, allow: bool, reason: str | None
 ) -> None:
     if not isinstance(allow, bool):
         raise ConfigError("allow is True or False.")
     with journal.claimed() as history:
         kept: OpenCalls = journal.cache.setdefault("open_calls", OpenCalls())
-        calls = kept.of(history, runtime.converter(journal.row.overrides))
+        calls = kept.of(history, converter)
         if not (
             isinstance(call_id, str) and call_id in calls and calls[call_id].can_be_decided(allow)
         ):
@@ -43,39 +43,40 @@ def decide(
                 f"No call {call_id!r} waits for a decision. "
                 f"Waiting: {', '.join(waiting) or 'none'}."
             )
-        journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
+        entry = decision_entry(call_id, allow, reason and clean_text(reason))
+        journal.perform(journal.append_steps([entry]))
 
 
-def configure(runtime: AgentSpec, journal: Journal, changes: Json) -> None:
+def configure(layers: Layers, journal: Journal, changes: Json) -> None:
     def revise(stored: Json) -> Json:
-        below = runtime.levels((stored | changes).get("preset"))
+        below = layers.below_a_session((stored | changes).get("preset"))
         if changes.get("preset"):
-            stored = _without_what_the_preset_decides(runtime, stored, below)
-        revised = runtime.registry.schema.revise(below, stored, changes)
-        runtime.config(revised)
+            stored = _without_what_the_preset_decides(layers, stored, below)
+        revised = layers.registry.revise(below, stored, changes)
+        layers.config(revised)
         return dict(copy(revised))
 
     journal.revise_overrides(revise)
 
 
-def _without_what_the_preset_decides(runtime: AgentSpec, stored: Json, below: list[Layer]) -> Json:
+def _without_what_the_preset_decides(layers: Layers, stored: Json, below: list[Layer]) -> Json:
     """A preset that is chosen now beats older overrides, above all those of another endpoint."""
-    decided = {key for level in below if level.source.startswith("preset") for key in level.values}
-    if decided & {"base_url", "local", "model"}:
-        settings = runtime.registry.schema.settings
+    decided = {key for layer in below if layer.source.startswith("preset") for key in layer.values}
+    if decided & {"provider", "base_url", "local", "model"}:
+        settings = layers.registry.schema.settings
         decided |= {"model", *(key for key, setting in settings.items() if setting.trusted)}
     return {key: value for key, value in stored.items() if key not in decided}
 
 
-def extend(runtime: AgentSpec, journal: Journal, messages: Iterable[Any]) -> None:
+def extend(layers: Layers, journal: Journal, messages: Iterable[Any]) -> None:
     with journal.claimed() as history:
-        converter = runtime.converter(journal.row.overrides)
-        config = runtime.config(journal.row.overrides)
-        if entries := adopt(messages, history, converter, config):
+        converter = layers.converter(journal.row.overrides)
+        config = layers.config(journal.row.overrides)
+        if entries := import_messages(messages, history, converter, config):
             added = [*close_calls(history, converter), *entries]
             status = History([*history.entries[history.last_prompt :], *added]).status
             totals = Totals(journal.totals.session)
-            journal.perform(journal.appending(added, status=status, totals=totals))
+            journal.perform(journal.append_steps(added, status=status, totals=totals))
 
 
 def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
@@ -108,4 +109,4 @@ def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
 def rewind(journal: Journal, to: int) -> None:
     with journal.claimed() as history:
         if (end := history.end_of_turns(to)) < len(history.entries):
-            journal.rewind(end)
+            journal.perform(journal.rewind_steps(end))

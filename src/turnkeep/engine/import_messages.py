@@ -3,39 +3,38 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from turnkeep.core.config import Config
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
-from turnkeep.core.messages import Native, unique_call_ids
+from turnkeep.core.messages import CallView, Metadata, Native, unique_call_ids
 from turnkeep.core.secrets import redact_content
-from turnkeep.engine.views import Converter
-from turnkeep.tools import results
+from turnkeep.core.settings import Config
 from turnkeep.tools.calls import OpenCall, calls_of
-from turnkeep.tools.results import Outcome
+from turnkeep.tools.values import Outcome, describe
 from turnkeep.util.jsonio import Json, clean
 
 
-def adopt(
+def import_messages(
     messages: Iterable[Any], history: History, converter: Converter, config: Config
 ) -> list[Entry]:
     """Raises ConfigError unless each message is sound and each call has its result in place."""
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise ConfigError("extend takes a list of messages.")
-    adopter = _Adopter(history, converter, converter.provider.origin(config))
+    importer = _Importer(history, converter, converter.provider.origin(config))
     for number, message in enumerate(messages):
         try:
             given = redact_content(_as_native(message, converter), config.secrets)
             for native in converter.provider.split_native(given):
-                adopter.add(native)
+                importer.add(native)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            problem = error if isinstance(error, ValueError) else results.describe(error)
+            problem = error if isinstance(error, ValueError) else describe(error)
             raise ConfigError(
                 f"messages[{number}] is invalid: {problem}. Nothing was added."
             ) from None
-    if last := next((entry for entry in reversed(adopter.entries) if entry.kind == "reply"), None):
+    if last := next((entry for entry in reversed(importer.entries) if entry.kind == "reply"), None):
         # Calls at the very end were never ours to run: they wait for results, as if paused.
-        last.meta["waiting"] = {each.call.call_id: "result" for _, each in adopter.open}
-    return adopter.entries
+        last.meta["waiting"] = {each.call.call_id: "result" for _, each in importer.open}
+    return importer.entries
 
 
 def _as_native(message: Any, converter: Converter) -> Native:
@@ -45,10 +44,10 @@ def _as_native(message: Any, converter: Converter) -> Native:
     if "metadata" in given or given.get("role") == "tool":
         metadata = given.get("metadata") or given
         content = given.get("content") or ""
-        native = converter.to_native(
-            {"role": given.get("role", ""), "content": content, "metadata": metadata}
-        )
-        return native | {"_metadata": {"origin": {}}}  # No endpoint can verify what it thought.
+        entry = converter.entry("prompt", given.get("role", ""), content, metadata)
+        return entry.message | {
+            "_metadata": {"origin": {}}
+        }  # No endpoint can verify what it thought.
     return given
 
 
@@ -61,7 +60,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return value
 
 
-class _Adopter:
+class _Importer:
     def __init__(self, history: History, converter: Converter, origin: Json) -> None:
         self.entries: list[Entry] = []
         self.open: list[tuple[str, OpenCall]] = []
@@ -72,7 +71,7 @@ class _Adopter:
 
     def add(self, native: Native) -> None:
         given = native.pop("_metadata", None) or {}
-        view = self._converter.from_native({**native, "_metadata": {}})
+        view = self._converter.view(self._converter.native_entry("prompt", native))
         if view["role"] == "tool":
             return self._add_result(view["content"], view["metadata"])
         if self.open:
@@ -80,9 +79,11 @@ class _Adopter:
         if view["role"] == "assistant":
             return self._add_reply(native, view["metadata"].get("tool_calls", ()), given)
         self._has_prompt |= view["role"] == "user"
-        return self.entries.append(Entry("prompt" if view["role"] == "user" else "system", native))
+        return self.entries.append(
+            self._converter.native_entry("prompt" if view["role"] == "user" else "system", native)
+        )
 
-    def _add_reply(self, native: Native, calls: Iterable[Json], given: Json) -> None:
+    def _add_reply(self, native: Native, calls: Iterable[CallView], given: Json) -> None:
         if not self._has_prompt:
             raise ValueError("a conversation begins with a user message")
         ids = [call["id"] for call in calls]
@@ -94,15 +95,16 @@ class _Adopter:
             "call_ids": unique_call_ids(ids, self._taken),
         }
         self._taken.update(meta["call_ids"])
-        self.entries.append(reply := Entry("reply", native, meta))
+        reply = self._converter.native_entry("reply", native | {"_metadata": meta})
+        self.entries.append(reply)
         if ids:
             self.open = list(zip(ids, calls_of(reply, self._converter), strict=True))
 
-    def _add_result(self, content: Any, metadata: Json) -> None:
+    def _add_result(self, content: Any, metadata: Metadata) -> None:
         wanted = metadata["tool_call_id"]
         for place, (original_id, each) in enumerate(self.open):
             if wanted in (original_id, each.call.call_id):
                 del self.open[place]
-                outcome = Outcome(content, metadata["is_error"])
+                outcome = Outcome(content, metadata.get("is_error", False))
                 return self.entries.append(each.result_entry(outcome, self._converter))
         raise ValueError(f"the result for {wanted!r} answers no open call")

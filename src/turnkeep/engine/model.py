@@ -1,234 +1,230 @@
-"""One request and its reply: extensions shape it, the provider sends it, extensions finish it."""
+"""A call of the model: extensions shape the request, the provider sends it, each try is charged."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
-from turnkeep.core.config import Config
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import DiscardEvent, Emit, NoticeEvent
-from turnkeep.core.history import Entry
-from turnkeep.core.messages import Native
-from turnkeep.core.plugins import Plugin, RequestState, is_forced, is_new
+from turnkeep.core.history import Entry, History
+from turnkeep.core.plugins import RequestState, is_forced, is_new
+from turnkeep.core.records import Features, ReplyMeta
 from turnkeep.core.registry import Active
 from turnkeep.core.totals import Charge
 from turnkeep.core.usage import Usage
-from turnkeep.engine.journal import Journal
 from turnkeep.engine.limits import check_limits
-from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tokens import estimated_usage
-from turnkeep.engine.tracing import Trace, trace_of
+from turnkeep.engine.tracing import Trace
+from turnkeep.store.journal import Journal
 from turnkeep.util.jsonio import Json, dumps
 
 _MAX_SUMMARIES = 4
 _MAX_RECOVERIES = 12
 
+Send = Callable[[Active, RequestState, Emit | None], Awaitable[None]]
 Shrink = Callable[[list[Json]], Awaitable[Json | None]]
 """From the amendments on trial to one that makes the request shorter."""
 
 
-@dataclass(slots=True)
-class Exchange:
-    """Serves all the requests of one turn."""
-
-    request_id: str
-    journal: Journal
-    config: Config
+@dataclass(frozen=True, slots=True)
+class Request:
     active: Active
-    runtime: AgentSpec
-    reader: Emit | None
-    trace: Trace
-    inherited: int = 0
-    features: Json = field(default_factory=dict)
-    """What each request's `features` start with."""
-    partial: Native | None = None
+    history: History
+    features: Features
+    cache: Json = field(default_factory=dict)
+    emit: Emit | None = None
+
+
+@dataclass(slots=True)
+class ModelCaller:
+    """Makes all the requests of one turn, or of one compaction."""
+
+    active: Active
+    journal: Journal
+    converter: Converter
+    request_id: str
+    emit: Emit | None = None
+    trace: Trace = field(default_factory=Trace)
+    send: Send | None = None
+    inherited: int | None = None
+    """How many entries were there before this turn began or resumed. None outside a turn."""
+    partial: Entry | None = None
     """What had arrived of a reply that did not finish."""
-    payer: Journal | None = None
-    """Whose charges these are, if not the journal's own."""
-    is_turn: bool = True
     _passing: list[Json] = field(default_factory=list)
     _told: set[str] = field(default_factory=set)
 
-    @classmethod
-    async def open(
-        cls,
-        runtime: AgentSpec,
-        journal: Journal,
-        config: Config,
-        request_id: str,
-        reader: Emit | None,
-    ) -> Self:
-        """Settle the endpoint, the model and the active extensions."""
-        registry = runtime.registry
-        config = await runtime.connect(config, reader)
-        active = registry.activate(config, await registry.provider(config).get_model(config))
-        for extension in active.extensions:
-            await extension.load(config)
-        trace = trace_of(config, journal, runtime.converter(journal.row.overrides), request_id)
-        return cls(request_id, journal, config, active, runtime, reader, trace)
-
-    def aside(
-        self, entries: Sequence[Entry], features: Json | None = None, **settings: Any
-    ) -> "Exchange":
-        """For a request of turnkeep's own, on entries that are never stored and never shown."""
-        config = Config({**self.config, "tool_choice": None, **settings})
-        config.sources, config.other_secrets = self.config.sources, self.config.other_secrets
-        journal = Journal(None, self.journal.row, entries)
-        seeded = {"aside": True, **(features or {})}
-        parts = self.request_id, journal, config, self.active, self.runtime
-        return Exchange(
-            *parts, None, self.trace, features=seeded, payer=self.journal, is_turn=self.is_turn
-        )
-
-    async def request(
-        self, trial: Sequence[Json] = (), shrink: Shrink | None = None
-    ) -> list[Entry]:
+    async def call(self, features: Features, trial: Sequence[Json], shrink: Shrink) -> list[Entry]:
         """The entries to store: any amendments that the request needed, then the reply."""
-        work = self._request(list(trial), shrink)
-        return await self.trace.request(work, self.config, self.active.model["id"])
+        journal = self.journal
+        request = Request(self.active, journal.history, features, journal.cache, self.emit)
+        work = self._until_accepted(request, list(trial), shrink)
+        return await self.trace.request(work, self.active.config, self.active.model["id"])
 
-    async def _request(self, trial: list[Json], shrink: Shrink | None) -> list[Entry]:  # noqa: C901
-        first_error: ProviderError | None = None
-        guesses: list[Json] = []
-        for recoveries in count():
-            if self.is_turn:
-                check_limits(self.payer or self.journal, self.config)
-            state = self.prepare(trial)
-            try:
-                await self._send(state)
-                break
-            except ProviderError as error:
-                # If amending does not help, the first refusal is the one that names the cause.
-                if not first_error or first_error.retryable or error.retryable or self.partial:
-                    first_error = error
-                amendment, has_output = None, bool(self.partial)
-                if error.category == "invalid_request" and "output_schema" in self.features:
-                    raise
-                if shrink and error.category == "too_long" and recoveries < _MAX_SUMMARIES:
-                    amendment = await shrink(trial)
-                # The API names one bad block at a time, and each entry may hold one.
-                if not amendment and recoveries < _MAX_RECOVERIES + len(state["history"].entries):
-                    amendment = self._recover(state, error)
-                if not amendment:
-                    raise first_error from None
-                if amendment.get("instead"):
-                    trial[:] = [each for each in trial if each not in guesses]
-                trial.append(self._dated(amendment))
-                guesses += trial[-1:] if amendment["type"] != "summary" else []
-                if has_output and self.reader:
-                    self.reader(DiscardEvent())
-                self.partial = None
-                self.notify(NoticeEvent("recovery", amendment["notice"], error.to_dict()))
-        for extension in self.active.extensions:
-            extension.finalize(state)
-        self._passing += [each for each in trial if not each.get("lasting", True)]
-        reply = state["accumulator"]
-        message = {"role": reply["role"], "content": reply["content"]}
-        lasting = [Entry("amendment", meta=each) for each in trial if each.get("lasting", True)]
-        entry = Entry("reply", message, reply["_metadata"])
-        self._charge_reply(state, entry)
-        if self.payer:  # No reply of this request is stored, so its charge goes by itself.
-            await self.payer.aperform(self.payer.appending([]))
-        return [*lasting, entry]
+    async def ask(
+        self, entries: Sequence[Entry], features: Features | None = None, **settings: Any
+    ) -> Entry[ReplyMeta]:
+        """A request of turnkeep's own. Neither the entries nor the reply are stored or shown."""
+        config = self.active.config.with_values({"tool_choice": None, **settings})
+        active = replace(self.active, config=config)
+        request = Request(active, History(entries), {"internal": True, **(features or {})})
+        work = self._until_accepted(request, [], None)
+        *_, reply = await self.trace.request(work, config, active.model["id"])
+        await self.journal.commit([])  # Its charge goes by itself.
+        return reply
 
-    async def charge_lost_request(self, estimate: Usage, *, in_turn: bool) -> None:
-        self._charge(self._accounted(self.prepare([]), estimate), in_turn=in_turn)
-        await self.journal.aperform(self.journal.appending([]))
+    async def charge_lost_request(self, *, in_turn: bool) -> None:
+        """The one that was under way when the last writer died."""
+        request = Request(self.active, self.journal.history, {}, self.journal.cache)
+        usage = self._accounted(request, self.prepare(request, []), self._estimate(request, 0))
+        self.journal.charge(Charge(time.time(), self.active.model["id"], usage), in_turn=in_turn)
+        await self.journal.commit([])
 
-    def _charge_reply(self, state: RequestState, reply: Entry) -> None:
-        payer, usage = self.payer or self.journal, self._accounted(state, Usage())
-        if usage.cost is None and self.config["max_cost"] is not None:
-            # Its usage stays unknown, but the limit must still be kept.
-            guess = self._accounted(state, self._estimate(len(dumps(reply.message))))
-            payer.totals = payer.totals.using("max_cost", guess.cost or 0)
-        if usage != Usage():
-            reply.meta["usage"] = usage.known()
-            reply.meta.setdefault("context_tokens", usage.total_tokens)
-            payer.charge(Charge.of(reply) or Charge(0, None, usage), in_turn=self.is_turn)
-            reply.meta.update(payer.totals.snapshot())
+    def notify(self, notice: NoticeEvent) -> None:
+        """Once a turn is enough for each."""
+        if self.emit and notice.text not in self._told:
+            self._told.add(notice.text)
+            self.emit(notice)
 
-    def _charge(self, usage: Usage, *, in_turn: bool) -> None:
-        charge = Charge(time.time(), self.active.model["id"], usage)
-        (self.payer or self.journal).charge(charge, in_turn=in_turn)
-
-    def _accounted(self, state: RequestState, usage: Usage) -> Usage:
-        for plugin in self._plugins():
-            usage = plugin.account(state, usage)
-        return usage
-
-    def _estimate(self, output_size: int) -> Usage:
-        converter = self.runtime.converter(self.journal.row.overrides)
-        return estimated_usage(self.journal.history, converter, output_size)
-
-    def prepare(self, trial: list[Json]) -> RequestState:
+    def prepare(self, request: Request, trial: list[Json]) -> RequestState:
         """The request under the amendments on trial, to which plugins may add."""
-        history, choice = self.journal.history, self.config["tool_choice"]
+        active, history = request.active, request.history
+        choice = active.config["tool_choice"]
         if history.last_reply > history.last_prompt and is_forced(choice):
             choice = None  # Forced in every round, the model could never answer.
+        cache = request.cache.setdefault(active.provider.name, {})
+        passing = [] if request.features.get("internal") else self._passing
         state: RequestState = {
             "request_id": self.request_id,
-            "config": self.config,
-            "model": self.active.model,
-            "capabilities": dict.fromkeys(self.active.tags, True),
-            "history": history,
-            "inherited": self.inherited,
-            "amendments": [*history.amendments, *self._passing, *trial],
+            "config": active.config,
+            "model": active.model,
+            "capabilities": dict.fromkeys(active.tags, True),
+            "history": self.converter.translated(history, cache),
+            "inherited": 0 if request.features.get("internal") else self.inherited or 0,
+            "amendments": [*history.amendments, *passing, *trial],  # type: ignore[list-item]
             "tool_choice": choice,
-            "tool_interop": self.runtime.registry.tool_interop,
+            "tool_interop": active.tool_interop,
             "request": {"url": "", "payload": {}, "headers": {}, "betas": [], "timeout": 0},
             "accumulator": {"role": "assistant", "content": [], "_metadata": {}},
             "raw_usage": None,
             "broken": [],
             "notices": [],
-            "features": dict(self.features),
-            "cache": self.journal.cache,
+            "features": dict(request.features),
+            "cache": cache,
         }
-        for plugin in self._plugins():
-            for amendment in map(self._dated, plugin.amend(state)):
-                trial.append(amendment)
-                state["amendments"].append(amendment)
+        for plugin in active.plugins:
+            for amendment in plugin.amend(state):
+                trial.append(_dated(amendment, history))
+                state["amendments"].append(trial[-1])
                 state["notices"].append(NoticeEvent("recovery", amendment["notice"]))
-        for plugin in self._plugins():
+        for plugin in active.plugins:
             plugin.prepare(state)
         return state
 
-    def notify(self, notice: NoticeEvent) -> None:
-        """Once a turn is enough for each."""
-        if self.reader and notice.text not in self._told:
-            self._told.add(notice.text)
-            self.reader(notice)
+    async def _until_accepted(
+        self, request: Request, trial: list[Json], shrink: Shrink | None
+    ) -> list[Entry]:
+        """After a refusal, try again under whatever amendment a plugin offers."""
+        first_error: ProviderError | None = None
+        guesses: list[Json] = []
+        for recoveries in count():
+            state = self.prepare(request, trial)
+            try:
+                await self._send(request, state)
+                break
+            except ProviderError as error:
+                has_output = bool(state["accumulator"]["content"])
+                # If amending does not help, the first refusal is the one that names the cause.
+                if not first_error or first_error.retryable or error.retryable or has_output:
+                    first_error = error
+                if error.category == "invalid_request" and "output_schema" in request.features:
+                    raise
+                may_shrink = error.category == "too_long" and recoveries < _MAX_SUMMARIES
+                amendment = await shrink(trial) if shrink and may_shrink else None
+                if not (amendment := amendment or _offered(request, state, error, recoveries)):
+                    raise first_error from None
+                if amendment.get("instead"):
+                    trial[:] = [each for each in trial if each not in guesses]
+                trial.append(_dated(amendment, request.history))
+                guesses += trial[-1:] if amendment["type"] != "summary" else []
+                if request.emit:
+                    if has_output:
+                        request.emit(DiscardEvent())
+                    self.notify(NoticeEvent("recovery", amendment["notice"], error.to_dict()))
+        if not request.features.get("internal"):
+            self._passing += [each for each in trial if not each.get("lasting", True)]
+        lasting = [Entry("amendment", meta=each) for each in trial if each.get("lasting", True)]
+        return [*lasting, self._reply(request, state)]
 
-    async def _send(self, state: RequestState) -> None:
-        for notice in state["notices"]:
+    async def _send(self, request: Request, state: RequestState) -> None:
+        active, self.partial = request.active, None
+        if self.inherited is not None:
+            check_limits(self.journal, active.config)
+        for notice in state["notices"] if request.emit else ():
             self.notify(notice)
-        provider, courier = self.active.provider, self.runtime.courier
-        send = partial(courier, provider) if courier else provider.send
         try:
-            await send(state, self.active.extensions, self.reader)
+            if self.send:
+                await self.send(active, state, request.emit)
+            else:
+                await active.provider.send(state, active.extensions, request.emit)
         except BaseException:
-            if content := state["accumulator"]["content"]:
-                self.partial = {"role": "assistant", "content": content}
+            if state["accumulator"]["content"] and not request.features.get("internal"):
+                shown: Json = state["accumulator"] | {"_metadata": {}}
+                self.partial = self.converter.native_entry("failure", shown)
             raise
         finally:
-            for raw_usage, output_size in state["broken"]:
-                of_the_try: Any = state | {"raw_usage": raw_usage}
-                usage = self._accounted(of_the_try, self._estimate(output_size))
-                self._charge(usage, in_turn=self.is_turn)
+            for broken in state["broken"]:
+                of_the_try: Any = state | {"raw_usage": broken.raw_usage}
+                estimate = self._estimate(request, broken.output_size)
+                usage = self._accounted(request, of_the_try, estimate)
+                self._charge(Charge(time.time(), active.model["id"], usage))
 
-    def _recover(self, state: RequestState, error: ProviderError) -> Json | None:
-        """Extensions are asked first: they know their own features best."""
-        # Sending again repeats what the reader saw, which is right only if that was void.
-        if self.partial and error.category != "too_long":
-            return None
-        offers = (plugin.recover(state, error) for plugin in reversed(self._plugins()))
-        return next((each for each in offers if each and is_new(each, state)), None)
+    def _reply(self, request: Request, state: RequestState) -> Entry[ReplyMeta]:
+        active, journal = request.active, self.journal
+        for extension in active.extensions:
+            extension.finalize(state)
+        reply = self.converter.native_entry("reply", state["accumulator"])
+        meta = reply.meta
+        usage = self._accounted(request, state, Usage.from_dict(meta.get("usage")))
+        if usage.cost is None and active.config["max_cost"] is not None:
+            # Its usage stays unknown, but the limit must still be kept.
+            estimate = self._estimate(request, len(dumps(reply.message)))
+            guess = self._accounted(request, state, estimate)
+            journal.totals = journal.totals.using("max_cost", guess.cost or 0)
+        if usage != Usage():
+            meta["usage"] = usage.known()
+            meta.setdefault("context_tokens", usage.total_tokens)
+            self._charge(Charge.of(reply) or Charge(0, None, usage))
+            meta.update(journal.totals.snapshot())
+        return reply
 
-    def _dated(self, amendment: Json) -> Json:
-        lasts = amendment.get("lasting", True)
-        return amendment | {"made_at": self.journal.history.head} if lasts else amendment
+    def _charge(self, charge: Charge) -> None:
+        self.journal.charge(charge, in_turn=self.inherited is not None)
 
-    def _plugins(self) -> tuple[Plugin, ...]:
-        return self.active.provider, *self.active.extensions
+    def _accounted(self, request: Request, state: RequestState, usage: Usage) -> Usage:
+        for plugin in request.active.plugins:
+            usage = plugin.account(state, usage)
+        return usage
+
+    def _estimate(self, request: Request, output_size: int) -> Usage:
+        return estimated_usage(request.history, self.converter, output_size)
+
+
+def _offered(
+    request: Request, state: RequestState, error: ProviderError, recoveries: int
+) -> Json | None:
+    """Extensions are asked first: they know their own features best."""
+    # Sending again repeats what the reader saw, which is right only if that was void.
+    if state["accumulator"]["content"] and error.category != "too_long":
+        return None
+    # The API names one bad block at a time, and each entry may hold one.
+    if recoveries >= _MAX_RECOVERIES + len(request.history.entries):
+        return None
+    offers = (plugin.recover(state, error) for plugin in reversed(request.active.plugins))
+    return next((each for each in offers if each and is_new(each, state)), None)
+
+
+def _dated(amendment: Json, history: History) -> Json:
+    return amendment | {"made_at": history.head} if amendment.get("lasting", True) else amendment

@@ -3,26 +3,19 @@
 import hashlib
 import json
 
-from turnkeep.core.config import Config
-from turnkeep.core.history import History
+from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import OUTPUT_TOOL
-from turnkeep.core.secrets import redact_content
+from turnkeep.core.settings import Config
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.util.jsonio import Json
 
 
-def wanted_setup(runtime: AgentSpec, stored: Json | None, config: Config) -> Json:
-    """An agent with no system prompt of its own keeps the stored one."""
-    kept = stored["system"] if stored else []
-    system = kept if runtime.system is None else redact_content(runtime.system, config.secrets)
-    return {"system": system, "tools": runtime.tools.specs}
-
-
-def settings_digest(runtime: AgentSpec, config: Config, schema: Json | None) -> str:
+def settings_digest(config: Config, schema: Json | None) -> str:
     """Of the settings that shape an answer. Defaults are left out, so new settings void nothing."""
     shaping = {
         key: config[key]
-        for key, setting in runtime.registry.schema.settings.items()
+        for key, setting in config.settings.items()
         if config.sources[key] != "default"
         and not (setting.operational or setting.secret)
         and config[key] != setting.default
@@ -37,14 +30,14 @@ def digest(value: object) -> str:
 
 
 def what_differs(
-    history: History, start: int, runtime: AgentSpec, config: Config, schema: Json | None
+    history: History, start: int, spec: AgentSpec, config: Config, schema: Json | None
 ) -> str | None:
     """What has changed since the turn at `start` was asked, apart from its prompt."""
     entries = history.entries
     end = next((at for at in range(start, len(entries)) if entries[at].kind == "reply"), None)
     stored = next((each.meta for each in reversed(entries[:end]) if each.kind == "setup"), None)
     if stored:
-        wanted = wanted_setup(runtime, stored, config)
+        wanted = spec.setup(stored, config)
         if [each["text"] for each in wanted["system"]] != [e["text"] for e in stored["system"]]:
             return "system prompt"
         if wanted["tools"] != [each for each in stored["tools"] if each["name"] != OUTPUT_TOOL]:
@@ -53,6 +46,33 @@ def what_differs(
     if model and config.get("model") not in (None, model) and not config["local"]:
         return "model"
     settings = entries[start].meta.get("settings")
-    if settings and settings != settings_digest(runtime, config, schema):
+    if settings and settings != settings_digest(config, schema):
         return "model, output or setting"
     return None
+
+
+def answered_turn(
+    history: History, prompt: Entry, spec: AgentSpec, config: Config, schema: Json | None
+) -> tuple[int, int | None] | None:
+    """Where the finished turn with this prompt's idempotency key begins and ends."""
+    if (key := prompt.meta.get("idempotency_key")) not in history.turn_by_key:
+        return None
+    start, entries = history.turn_by_key[key], history.entries
+    if entries[start].message != prompt.message:
+        raise _reused(key, "prompt")
+    end = next((at for at in range(start + 1, len(entries)) if entries[at].kind == "prompt"), None)
+    if end is None and history.needs_reply:
+        return None
+    if not any(entry.kind == "reply" for entry in entries[start:end]):
+        del history.turn_by_key[key]  # It was cancelled unanswered, so it is asked afresh.
+        return None
+    if other := what_differs(history, start, spec, config, schema):
+        raise _reused(key, other)
+    return start, end
+
+
+def _reused(key: str, what: str) -> ConfigError:
+    return ConfigError(
+        f"The idempotency_key {key!r} was used with another {what}, so its answer is not to this "
+        "question. Give each question a key of its own."
+    )

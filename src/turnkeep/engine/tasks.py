@@ -119,7 +119,7 @@ class TurnTask:
 
 
 class TurnTasks:
-    """The runs of one agent and of those derived from it."""
+    """The tasks of one agent and of those derived from it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -131,35 +131,42 @@ class TurnTasks:
         self._by_session: dict[str, tuple[TurnTask, ...]] = {}
         self._lock = threading.Lock()
 
-    def start(self, run: TurnTask, work: Callable[[], Awaitable[Any]]) -> None:
+    def start(self, task: TurnTask, work: Callable[[], Awaitable[Any]]) -> None:
         with self._lock:
-            if self._by_id.setdefault(run.request_id, run) is not run:
-                raise ConfigError(f"Request id {run.request_id!r} is in use. Give each its own.")
-            self._by_session[run.session_key] = (*self._by_session.get(run.session_key, ()), run)
-        run.start(work, lambda: self._forget(run))
+            if self._by_id.setdefault(task.request_id, task) is not task:
+                raise ConfigError(f"Request id {task.request_id!r} is in use. Give each its own.")
+            self._by_session[task.session_key] = (*self._by_session.get(task.session_key, ()), task)
+        task.start(work, lambda: self._forget(task))
 
     def cancel(self, request_id: str) -> bool:
-        run = self._by_id.get(request_id)
-        return run is not None and run.cancel()
+        task = self._by_id.get(request_id)
+        return task is not None and task.cancel()
 
     def active(self) -> list[TurnTask]:
         return list(self._by_id.values())
 
     def ending(self, session_key: str) -> list[TurnTask]:
-        """Cancelled runs that still hold the session, and that a new writer can simply outwait."""
-        return [run for run in self._by_session.get(session_key, ()) if run.cancelled]
+        """Cancelled tasks that still hold the session, and that a new writer can simply outwait."""
+        return [task for task in self._by_session.get(session_key, ()) if task.cancelled]
+
+    def join_ending(self, session_key: str) -> None:
+        # On the store's own thread, the cancelled turn needs this very thread in order to end.
+        for task in (
+            () if threading.current_thread().name == "turnkeep-store" else self.ending(session_key)
+        ):
+            task.join()
 
     async def outwait(self, session_key: str, own: TurnTask | None = None) -> None:
-        for run in self.ending(session_key):
-            if run is own:
+        for task in self.ending(session_key):
+            if task is own:
                 return  # They are in the order of their start, so two never wait for each other.
-            await to_the_end(asyncio.ensure_future(run.over()))
+            await to_the_end(asyncio.ensure_future(task.over()))
 
-    def _forget(self, run: TurnTask) -> None:
-        key = run.session_key
+    def _forget(self, task: TurnTask) -> None:
+        key = task.session_key
         with self._lock:
-            self._by_id.pop(run.request_id, None)
-            if others := tuple(each for each in self._by_session.get(key, ()) if each is not run):
+            self._by_id.pop(task.request_id, None)
+            if others := tuple(each for each in self._by_session.get(key, ()) if each is not task):
                 self._by_session[key] = others
             else:
                 self._by_session.pop(key, None)
@@ -171,7 +178,9 @@ _all: "weakref.WeakSet[TurnTasks]" = weakref.WeakSet()
 @atexit.register
 def _finish_at_exit() -> None:
     """Detached turns finish, and the rest stop in good order."""
-    live = [run for runs in list(_all) for run in runs.active() if run.loop.is_running()]
-    futures.wait([run.outcome for run in live if not run.detached and run.cancel()], _EXIT_SECONDS)
-    futures.wait([run.outcome for run in live if run.detached])
+    live = [task for tasks in list(_all) for task in tasks.active() if task.loop.is_running()]
+    futures.wait(
+        [task.outcome for task in live if not task.detached and task.cancel()], _EXIT_SECONDS
+    )
+    futures.wait([task.outcome for task in live if task.detached])
     shut_down_loops()

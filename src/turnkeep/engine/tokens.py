@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+from turnkeep.core.converter import Converter
 from turnkeep.core.history import Entry, History
+from turnkeep.core.messages import Asset, as_text
+from turnkeep.core.records import Summary
 from turnkeep.core.usage import Usage
-from turnkeep.engine.views import Converter
-from turnkeep.util.jsonio import Json, dumps
+from turnkeep.util.jsonio import dumps
 
 BYTES_PER_TOKEN = 3.5  # On the safe side for prose; about right for code and for CJK.
+_ENVELOPE_TOKENS = 9
 _TOKENS_PER_IMAGE = 1600
 _BYTES_PER_DOCUMENT_TOKEN = 40
 
@@ -35,24 +38,19 @@ def _estimate(entry: Entry, converter: Converter) -> int:
     if not entry.message or entry.kind == "failure" or entry.meta.get("discarded"):
         return 0
     if entry.kind == "reply":
-        return _tokens_in(entry.message["content"])
-    view = converter.from_native(entry.native)  # `of` would keep a copy of the whole history.
-    content = view["content"]
-    text = (
-        content
-        if isinstance(content, str)
-        else [b.get("text") or b.get("content") for b in content]
-    )
-    return _tokens_in(text) + sum(map(_tokens_of_asset, view["metadata"].get("attachments", ())))
+        return _tokens_in(entry.message) - _ENVELOPE_TOKENS
+    view = converter.view(entry)  # `of` would keep a copy of the whole history.
+    assets = view["metadata"].get("attachments", ())
+    return _tokens_in(as_text(view["content"], named=False)) + sum(map(_tokens_of_asset, assets))
 
 
-def context_tokens(history: History, converter: Converter, summary: Json | None = None) -> int:
+def context_tokens(history: History, converter: Converter, summary: Summary | None = None) -> int:
     """The endpoint's count at the latest reply, if it still holds, plus an estimated rest."""
     summary = summary or history.summary
     reply = history.reply
-    is_stale = summary and history.position(summary["made_at"]) >= history.last_reply
-    if reply and reply.meta.get("context_tokens") and not is_stale:
-        return int(reply.meta["context_tokens"]) + _sum(history.unanswered, converter)
+    is_stale = summary and history.position(summary.get("made_at")) >= history.last_reply
+    if reply and (counted := reply.meta.get("context_tokens")) and not is_stale:
+        return counted + _sum(history.unanswered, converter)
     start = history.position(summary["through"]) + 1 if summary else 0
     fixed = _tokens_in([history.setup, summary and summary["text"]])
     return fixed + _sum(history.entries[start:], converter)
@@ -75,7 +73,7 @@ def _tokens_in(value: Any) -> int:
     return int(len(dumps(value)) / BYTES_PER_TOKEN) + 4
 
 
-def _tokens_of_asset(asset: Json) -> int:
+def _tokens_of_asset(asset: Asset) -> int:
     size = asset["size"] or 0
     if asset["media_type"] == "text/plain":
         return int(size / BYTES_PER_TOKEN)

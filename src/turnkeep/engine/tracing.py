@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
-from turnkeep.core.config import Config
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
 from turnkeep.core.history import Entry
-from turnkeep.core.messages import Message, ToolCall
+from turnkeep.core.messages import Message, ToolCall, as_text
 from turnkeep.core.secrets import redact
+from turnkeep.core.settings import Config
 from turnkeep.core.usage import Usage
-from turnkeep.engine.journal import Journal
-from turnkeep.engine.views import Converter
+from turnkeep.store.journal import Journal
 from turnkeep.util.jsonio import Json, clean, clean_text, dumps
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class _Spans(Trace):
             if self._shows_content(span) and config is self._config:
                 # Only what is new: the whole history in each span would grow with its square.
                 news = [each for each in history.unanswered if each.kind in _SAID_TO_THE_MODEL]
-                system = (history.setup or {}).get("system", ())
+                system = history.setup["system"] if history.setup else []
                 self._show(span, "gen_ai.input.messages", self._messages(news))
                 self._show(span, "gen_ai.system_instructions", [_text(f["text"]) for f in system])
             entries = await work
@@ -171,7 +171,7 @@ class _Spans(Trace):
         return redact(clean_text(text), self._config.secrets)
 
     def _messages(self, entries: Sequence[Entry]) -> list[Json]:
-        viewed = (self._converter.from_native(each.native) for each in entries if each.message)
+        viewed = (self._converter.view(each) for each in entries if each.message)
         return [{"role": message["role"], "parts": _parts(message)} for message in viewed]
 
 
@@ -182,9 +182,8 @@ def _text(words: str) -> Json:
 def _parts(message: Message) -> list[Json]:
     content, metadata = message["content"], message["metadata"]
     if message["role"] == "tool":
-        if isinstance(content, list):
-            content = "\n".join(block.get("text") or f"[{block['type']}]" for block in content)
-        return [{"type": "tool_call_response", "id": metadata["tool_call_id"], "response": content}]
+        call_id = metadata["tool_call_id"]
+        return [{"type": "tool_call_response", "id": call_id, "response": as_text(content)}]
     thought = metadata.get("reasoning")
     return [
         *([{"type": "reasoning", "content": thought}] if thought else []),

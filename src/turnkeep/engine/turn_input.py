@@ -4,20 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from turnkeep.core.attachments import AttachmentLike
-from turnkeep.core.config import Config, Schema
+from turnkeep.core.attachments import AttachmentLike, load_redacted
+from turnkeep.core.config import Schema
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError, StoreError
 from turnkeep.core.history import Entry, new_id
 from turnkeep.core.inputs import checked_name
-from turnkeep.core.secrets import Secret
-from turnkeep.engine.journal import Journal
+from turnkeep.core.records import PromptMeta
+from turnkeep.core.secrets import Secret, redact_content
+from turnkeep.core.settings import Config
+from turnkeep.engine.layers import Layers
 from turnkeep.engine.questions import settings_digest
-from turnkeep.engine.spec import AgentSpec
+from turnkeep.store.journal import Journal
 from turnkeep.tools.output import Output
-from turnkeep.util.jsonio import Json, copy
+from turnkeep.util.jsonio import Json, clean_text, copy
 from turnkeep.util.limits import MAX_PROMPT_BYTES, MIB
 
-_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output", "renews")
+_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
 _MAX_UNSENT = 100_000
 
 
@@ -69,9 +72,82 @@ class TurnInput:
         if len(self.prompt) > MAX_PROMPT_BYTES:
             raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
 
+    def entry(self, converter: Converter, config: Config) -> Entry[PromptMeta]:
+        """With attachments it reads files and shrinks images, so call it in a thread."""
+        metadata = {
+            "attachments": [load_redacted(each, config.secrets) for each in self.attachments]
+        }
+        text = clean_text(redact_content(self.prompt or "", config.secrets))
+        prompt: Entry[PromptMeta] = converter.entry("prompt", "user", text, metadata)
+        if metadata.get("attachments"):
+            raise ConfigError("No installed extension takes attachments.")
+        if self.idempotency_key is not None:
+            prompt.meta["idempotency_key"] = self.idempotency_key
+        return prompt
+
+    def notes(self, layers: Layers, overrides: Json, config: Config) -> PromptMeta:
+        """What the prompt's entry keeps for a resume: its settings, and where its secrets went."""
+        secrets = [key for key, value in self.config.items() if isinstance(value, Secret)]
+        own = {k: v for k, v in self.config.items() if k not in secrets and v != overrides.get(k)}
+        notes: PromptMeta = {}
+        if own:
+            below = [layer for layer in config.layers if layer.source != "turn"]
+            notes["config"] = copy(layers.registry.revise(below, {}, own))
+        if secrets:
+            notes["secrets"] = {key: _endpoint_of(key, config) for key in secrets}
+        if needs := [name for name in ("context", "output") if getattr(self, name) is not None]:
+            notes["needs"] = needs
+        if secrets or needs:
+            notes["order"] = self.id
+        if self.idempotency_key is not None:
+            notes["settings"] = settings_digest(config, self.schema)
+        return notes
+
+    def remember(self, prompt: Entry[PromptMeta], remembered: "Remembered") -> None:
+        remembered.clear()
+        if "order" in prompt.meta:
+            remembered[self.id] = replace(self, prompt=None, attachments=())
+
+    def resumed(
+        self, remembered: "Remembered", layers: Layers, journal: Journal
+    ) -> tuple["TurnInput", Json]:
+        """With what its turn began with, and those of that turn's settings that still hold.
+
+        What cannot be stored is known only to the Session object that sent the prompt.
+        """
+        given, prompt = self, journal.failed_prompt() or journal.history.prompt
+        notes: PromptMeta = prompt.meta if prompt else {}
+        unset = {key for key, value in given.config.items() if value is None}
+        began_with = {k: v for k, v in notes.get("config", {}).items() if k not in unset}
+        if first := remembered.get(notes.get("order", "")):
+            context = first.context if given.context is None else given.context
+            given = replace(given, context=context, output=given.output or first.output)
+        for key, endpoint in notes.get("secrets", {}).items():
+            if key in given.config:
+                continue
+            config = layers.config(journal.row.overrides, began_with, given.config)
+            if not first or endpoint != _endpoint_of(key, config):
+                raise ConfigError(
+                    f"This turn was sent with its own {key}. Give one again to resume."
+                )
+            given = replace(given, config=given.config | {key: first.config[key]})
+        is_over = not (journal.row.aside or journal.history.needs_reply)
+        for name in notes.get("needs", ()):
+            if getattr(given, name, True) is None and not (is_over and name == "context"):
+                raise ConfigError(
+                    f"This turn was sent with {name}=, which is not stored. "
+                    "Give it again to resume."
+                )
+        return given, began_with
+
+
+def _endpoint_of(key: str, config: Config) -> str | None:
+    url_key = key in config.settings and config.settings[key].bound_to
+    return config[url_key] if url_key else None
+
 
 Remembered = dict[str, TurnInput]
-"""By its id, the order of the last prompt that was stored, if part of it cannot be."""
+"""By its id, the input of the last prompt that was stored, if part of it cannot be."""
 
 
 class Unsent:
@@ -91,7 +167,7 @@ class Unsent:
     def check(self, journal: Journal) -> None:
         began, was_sound = self._by_session.get(journal.row.key, (0, False))
         history = journal.history
-        last = history.entries[history.last_prompt] if history.last_prompt >= 0 else None
+        last = history.prompt
         if not began or (last and last.created >= began):  # It was committed after all.
             return
         # A prompt that was refused as given leaves an unfinished turn as it was.
@@ -103,70 +179,3 @@ class Unsent:
 
 
 unsent = Unsent()
-
-
-def remember(order: TurnInput, prompt: Entry, remembered: Remembered) -> None:
-    remembered.clear()
-    if "order" in prompt.meta:
-        remembered[order.id] = replace(order, prompt=None, attachments=())
-
-
-def notes_for_a_resume(
-    order: TurnInput, runtime: AgentSpec, journal: Journal, config: Config
-) -> Json:
-    """What the prompt's entry keeps of the order: its settings, and where its secrets went."""
-    secrets = [key for key, value in order.config.items() if isinstance(value, Secret)]
-    own = {
-        key: value
-        for key, value in order.config.items()
-        if key not in secrets and value != journal.row.overrides.get(key)
-    }
-    notes: Json = {}
-    if own:
-        below = [level for level in config.levels if level.source != "turn"]
-        notes["config"] = copy(runtime.registry.schema.revise(below, {}, own))
-    if secrets:
-        notes["secrets"] = {key: _endpoint_of(key, runtime, config) for key in secrets}
-    if secrets or order.output or order.context is not None:
-        notes["order"] = order.id
-    if needs := [name for name in ("context", "output") if getattr(order, name) is not None]:
-        notes["needs"] = needs
-    if order.idempotency_key is not None:
-        notes["settings"] = settings_digest(runtime, config, order.schema)
-    return notes
-
-
-def resumed(
-    order: TurnInput, remembered: Remembered, runtime: AgentSpec, journal: Journal
-) -> tuple[TurnInput, Json]:
-    """The order with what its turn began with, and those of that turn's settings that still hold.
-
-    What cannot be stored is known only to the Session object that sent the prompt.
-    """
-    history = journal.history
-    prompt = journal.aside() or (history.last_prompt >= 0 and history.entries[history.last_prompt])
-    notes = prompt.meta if prompt else {}
-    unset = {key for key, value in order.config.items() if value is None}
-    began_with = {key: value for key, value in notes.get("config", {}).items() if key not in unset}
-    if first := remembered.get(notes.get("order", "")):
-        context = first.context if order.context is None else order.context
-        order = replace(order, context=context, output=order.output or first.output)
-    for key, endpoint in notes.get("secrets", {}).items():
-        if key in order.config:
-            continue
-        config = runtime.config(journal.row.overrides, began_with, order.config)
-        if not first or endpoint != _endpoint_of(key, runtime, config):
-            raise ConfigError(f"This turn was sent with its own {key}. Give one again to resume.")
-        order = replace(order, config=order.config | {key: first.config[key]})
-    is_over = not (journal.row.aside or history.needs_reply)
-    for name in notes.get("needs", ()):
-        if getattr(order, name, True) is None and not (is_over and name == "context"):
-            raise ConfigError(
-                f"This turn was sent with {name}=, which is not stored. Give it again to resume."
-            )
-    return order, began_with
-
-
-def _endpoint_of(key: str, runtime: AgentSpec, config: Config) -> str | None:
-    url_key = runtime.registry.schema.settings[key].bound_to
-    return config[url_key] if url_key else None

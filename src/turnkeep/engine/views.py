@@ -1,62 +1,17 @@
 """Stored entries as users see them. Every view is a copy, so no reader can alter history."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, cast
 
+from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry
-from turnkeep.core.messages import Message, Native, Reply
-from turnkeep.core.plugins import Extension, Provider
+from turnkeep.core.messages import Message, Native, Reply, StopReason
 from turnkeep.core.usage import Usage
+from turnkeep.store.journal import Journal
+from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import copy
-
-_NATIVE_KINDS = frozenset({"prompt", "nudge", "system", "reply", "result"})
-_USAGE_KEYS = ("usage", "turn_usage", "session_usage")
-
-
-@dataclass(frozen=True, slots=True)
-class Converter:
-    """Between core and native messages, through the provider and then each extension."""
-
-    provider: Provider
-    extensions: Sequence[Extension]
-    sizes: dict[str, int] = field(default_factory=dict)
-    """Estimated tokens, by entry."""
-    _seen: dict[str, Message] = field(default_factory=dict)
-
-    def of(self, entry: Entry) -> Message:
-        """An entry's view, made once. A converter serves one turn or one reading, and no more."""
-        if entry.id not in self._seen:
-            self._seen[entry.id] = self.from_native(entry.native)
-        return self._seen[entry.id]
-
-    def fresh(self) -> "Converter":
-        """One that holds no view yet."""
-        return Converter(self.provider, self.extensions)
-
-    def to_native(self, message: Message) -> Native:
-        native = self.provider.to_native(message)
-        for extension in self.extensions:
-            extension.to_native(message, native)
-        return native
-
-    def read_asset(self, entry: Entry, asset_id: str) -> bytes | None:
-        found = (extension.read_asset(entry.native, asset_id) for extension in self.extensions)
-        return next((data for data in found if data is not None), None)
-
-    def from_native(self, native: Native) -> Message:
-        native = copy(native)
-        message = self.provider.from_native(native)
-        for extension in self.extensions:
-            extension.from_native(native, message)
-        if "usage" in (meta := native["_metadata"]):
-            usages = {key: Usage.from_dict(meta[key]) for key in _USAGE_KEYS}
-            message["metadata"] |= {key: usage.to_dict() for key, usage in usages.items()}
-            message["metadata"]["usage_line"] = str(usages["usage"])
-            message["metadata"]["context_window"] = meta.get("context_window")
-        return message
 
 
 def native_messages(entries: Sequence[Entry]) -> list[Native]:
@@ -65,7 +20,7 @@ def native_messages(entries: Sequence[Entry]) -> list[Native]:
 
 def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> list[Message]:
     """The core messages of `entries[start:]`, with their places in the whole native history."""
-    index = sum(entry.kind in _NATIVE_KINDS for entry in entries[:start])
+    index = sum(entry.is_sent for entry in entries[:start])
     viewed = []
     for entry in _shown(entries[start:]):
         viewed.append(view(entry, converter, [] if entry.kind == "failure" else [index]))
@@ -106,28 +61,30 @@ def all_messages(
 
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
     message = converter.of(entry)
-    message["metadata"] |= {"native_indices": native_indices, "entry": entry.id}
+    message["metadata"].update({"native_indices": native_indices, "entry": entry.id})
     if entry.kind == "nudge":
         message["metadata"]["nudge"] = True
     if entry.kind == "failure":
-        message["metadata"] |= {"partial": True, **copy(entry.meta)}
+        message["metadata"].update(copy(entry.meta | {"partial": True}))
     return message
 
 
 def set_aside(entry: Entry, converter: Converter) -> Message:
     """An entry that is off the branch, or a failure that left no output."""
-    empty = {"role": "assistant", "content": []}
-    message = view(replace(entry, message=entry.message or empty), converter, [])
+    message = view(entry, converter, [])
     message["metadata"]["set_aside"] = True
     return message
 
 
-def reply(entries: Sequence[Entry], converter: Converter, start: int) -> Reply[Any]:
-    """The turn that runs from `start` to the end of `entries`."""
-    added = messages(entries, converter, start)
+def reply(journal: Journal, converter: Converter, start: int, end: int | None = None) -> Reply[Any]:
+    """The turn whose prompt is at `start`. With no `end` it is the latest."""
+    history = journal.history
+    added = messages(history.entries[:end] if end else history.entries, converter, start)
+    is_paused = not end and any(c.waits_for == "approval" for c in pending(history, converter))
+    spent = None if end or journal.row.aside else journal.totals.turn
     replies = [m for m in added if m["role"] == "assistant" and "partial" not in m["metadata"]]
     if not replies:  # It stopped at a limit first.
-        return Reply("", "", "other", Usage(), added)
+        return Reply("", "", "other", spent or Usage(), added)
     final = replies[-1]["metadata"]
     # An answer that the model paused in comes as several messages.
     first = len(replies) - 1
@@ -136,8 +93,8 @@ def reply(entries: Sequence[Entry], converter: Converter, start: int) -> Reply[A
     return Reply(
         text="".join(message["content"] for message in replies[first:]),
         reasoning="\n\n".join(filter(None, (m["metadata"].get("reasoning") for m in replies))),
-        stop_reason=final["stop_reason"],
-        usage=Usage.from_dict(final.get("turn_usage")),
+        stop_reason="approval" if is_paused else cast(StopReason, final["stop_reason"]),
+        usage=spent or Usage.from_dict(final.get("turn_usage")),
         messages=added,
     )
 
@@ -146,10 +103,12 @@ def _shown(entries: Sequence[Entry]) -> Iterator[Entry]:
     """Results in call order, whichever ended first; partial output unless a resume replaced it."""
     kept: list[Entry] = []
     for entry in entries:
-        if entry.kind not in _NATIVE_KINDS and not (entry.kind == "failure" and entry.message):
+        if not entry.is_sent and not (entry.kind == "failure" and entry.message):
             continue
         if kept and kept[-1].kind == "failure" and entry.kind in ("reply", "failure"):
             kept.pop()
         kept.append(entry)
     for _, run in groupby(kept, key=lambda entry: entry.kind):
-        yield from sorted(run, key=lambda entry: entry.meta.get("position", 0))
+        yield from sorted(
+            run, key=lambda entry: entry.meta.get("position", 0) if entry.kind == "result" else 0
+        )

@@ -1,3 +1,1 @@
 """The model that needs no key: llama.cpp in a child process, on loopback."""
-
-PROFILE = "llama-server"

@@ -15,7 +15,6 @@ from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.paths import expanded
 from turnkeep.core.secrets import Secret
-from turnkeep.local import PROFILE
 from turnkeep.util.forks import reset_after_fork
 from turnkeep.util.jsonio import Json, dumps, loads
 from turnkeep.util.text import one_line
@@ -83,7 +82,7 @@ class _Child:
                 problem = report["error"]
             else:
                 endpoint = {"base_url": report["url"], "api_key": self._key, "model": self._name}
-                return self.ready.set_result(endpoint | {"profile": PROFILE})
+                return self.ready.set_result(endpoint)
         self.process.wait()
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()

@@ -77,7 +77,9 @@ class Claims:
                 f"Another writer took over session {claim.session_id!r} while this one was stalled."
             )
 
-    def releasing(self, claim: Claim, last: Callable[[Sql], object] | None = None) -> Steps[None]:
+    def release_steps(
+        self, claim: Claim, last: Callable[[Sql], object] | None = None
+    ) -> Steps[None]:
         """`last` is done in the same transaction, if the claim still holds."""
 
         def work(sql: Sql) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from turnkeep.core.errors import ConfigError, SessionNotFound
 from turnkeep.store import sessions
 from turnkeep.store.database import Database, Sql
-from turnkeep.store.search import Search, catch_up
+from turnkeep.store.search import Search, TextOf, catch_up
 from turnkeep.store.sessions import Owner, SessionRow
 from turnkeep.util.jsonio import clean_text
 
@@ -35,6 +35,7 @@ def require(database: Database, session_id: str, owner: Owner = ...) -> SessionR
 
 def recent(
     database: Database,
+    text_of: TextOf | None = None,
     *,
     owner: Owner = ...,
     folder: str | None = None,
@@ -70,8 +71,8 @@ def recent(
 
     if not database.exists():
         return []
-    if search:
-        catch_up(database, owner)
+    if search and text_of:
+        catch_up(database, text_of, owner)
     return list(map(info, database.read(work)))
 
 

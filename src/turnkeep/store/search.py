@@ -5,20 +5,24 @@ The index finds trees. Only where forks share one is there more to work out: who
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from turnkeep.core.errors import StoreError
+from turnkeep.core.errors import ConfigError, StoreError
+from turnkeep.core.history import Entry
 from turnkeep.store import entries, words
 from turnkeep.store.database import Database, Sql, batches, insert_rows
 from turnkeep.store.sessions import Owner, SessionRow
 
+TextOf = Callable[[Entry], str]
+
+_INDEXED = ("prompt", "reply", "result")
 _WORDS_A_ROW = 4000  # A tsvector holds 1 MB.
 
 log = logging.getLogger("turnkeep")
 
 
-def catch_up(database: Database, owner: Owner) -> None:
+def catch_up(database: Database, text_of: TextOf, owner: Owner) -> None:
     """Index what was added since the last search. Done here, it costs a turn nothing."""
     statement = "SELECT tree, key FROM turnkeep_sessions WHERE stale = 1"
     clause, parameters = (" AND owner = ?", [owner]) if isinstance(owner, str) else ("", [])
@@ -26,12 +30,16 @@ def catch_up(database: Database, owner: Owner) -> None:
     try:
         # In many transactions, so that turns get their writes in between.
         for marks, batch in batches(sorted(stale)):
-            database.run(partial(_index, database, marks, batch), write=True, durable=False)
+            database.run(
+                partial(_index, database, text_of, marks, batch), write=True, durable=False
+            )
     except StoreError as error:
         log.warning("The search may miss the latest messages, which are not indexed. %s", error)
 
 
-def _index(database: Database, marks: str, stale: Sequence[tuple[str, str]], sql: Sql) -> None:
+def _index(
+    database: Database, text_of: TextOf, marks: str, stale: Sequence[tuple[str, str]], sql: Sql
+) -> None:
     trees, keys = zip(*stale, strict=True)
     database.lock(sql, trees)  # Or a delete could miss these words.
     # This comes first: a write that the next statement does not see will mark its session again.
@@ -39,14 +47,21 @@ def _index(database: Database, marks: str, stale: Sequence[tuple[str, str]], sql
     sql.execute(f"UPDATE turnkeep_sessions SET stale = 0 WHERE key IN ({marks})", keys)
     missing = sql.execute(
         f"""SELECT id, tree FROM turnkeep_entries e
-            WHERE tree IN ({marks}) AND kind IN {words.INDEXED} AND (
+            WHERE tree IN ({marks}) AND kind IN {_INDEXED} AND (
                 SELECT 1 FROM turnkeep_words w WHERE w.tree = e.tree AND w.source = e.id LIMIT 1
             ) IS NULL""",
         trees,
     )
     tree_of = dict(missing.fetchall())
     for _, ids in batches(list(tree_of)):
-        _add(sql, ((tree_of[e.id], e.id, words.of_entry(e)) for e in entries.get(sql, ids)))
+        _add(sql, ((tree_of[e.id], e.id, _words_of(e, text_of)) for e in entries.get(sql, ids)))
+
+
+def _words_of(entry: Entry, text_of: TextOf) -> list[str]:
+    try:
+        return words.of_text(text_of(entry))
+    except (ConfigError, LookupError, TypeError):  # Its provider is gone, or it is damaged.
+        return []
 
 
 def index_title(sql: Sql, row: SessionRow, title: str | None) -> None:

@@ -45,7 +45,7 @@ class Store:
     def find(self, session_id: str) -> SessionRow | None:
         return listing.find(self.database, session_id)
 
-    def opening(self, fresh: SessionRow, *, create: bool = True) -> Steps[SessionRow | None]:
+    def open_steps(self, fresh: SessionRow, *, create: bool = True) -> Steps[SessionRow | None]:
         """The session with the id of `fresh`, which is added if there is none."""
         finding = Step(lambda sql: sessions.by_id(sql, fresh.id), write=False)
         row: SessionRow | None = (yield finding) if self.database.exists() else None
@@ -79,7 +79,7 @@ class Store:
             lambda sql: (now := _current(sql, row), entries.held_by(sql, now))
         )
 
-    def claiming(self, claim: Claim, row: SessionRow, known: str | None) -> Steps[Snapshot]:
+    def claim_steps(self, claim: Claim, row: SessionRow, known: str | None) -> Steps[Snapshot]:
         def work(sql: Sql) -> Snapshot:
             self.claims.take(sql, claim)
             return _snapshot(sql, row, known)
@@ -91,7 +91,7 @@ class Store:
             raise
         return snapshot
 
-    def writing(
+    def write_steps(
         self,
         claim: Claim,
         row: SessionRow,
@@ -112,10 +112,10 @@ class Store:
 
         yield Step(work)
 
-    def releasing(
+    def release_steps(
         self, claim: Claim, row: SessionRow, charges: Sequence[Charge], changes: Json
     ) -> Steps[None]:
-        return self.claims.releasing(claim, lambda sql: _note(sql, row, charges, changes))
+        return self.claims.release_steps(claim, lambda sql: _note(sql, row, charges, changes))
 
     def update(self, row: SessionRow, changes: Json) -> None:
         """Change what needs no claim, such as the title."""

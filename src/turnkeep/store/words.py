@@ -2,12 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from typing import Any
 
-from turnkeep.core.history import Entry
-
-INDEXED = ("prompt", "reply", "result")
 _MAX_WORD_LENGTH = 40
 _MAX_QUERY_WORDS = 32
 
@@ -22,10 +17,6 @@ _ACCENTS = "[\u0300-\u036f]"
 # Latin letters that are no plain letter with an accent, such as ł and ø, and typographic marks.
 _LATIN = re.compile("[\u00c0-\u02bc\u1e00-\u1eff\u00ad\u2010\u2011\u2018\u2019]+")
 _COMPOUND = re.compile(r"\b[^\W\d_]++(?:[-'][^\W\d_]++)+")
-
-
-def of_entry(entry: Entry) -> list[str]:
-    return of_text(" ".join(_said(entry.message))) if entry.kind in INDEXED else []
 
 
 def of_text(text: str) -> list[str]:
@@ -65,15 +56,3 @@ def _split(folded: str) -> tuple[list[str], list[str]]:
         parts = re.split(f"({_UNSPACED})", folded.replace("_", " "))
         words, runs = re.findall(_WORD, " ".join(parts[::2])), parts[1::2]
     return [word[:_MAX_WORD_LENGTH] for word in words], runs
-
-
-def _said(value: Any) -> Iterator[str]:
-    """The strings under `text` and `content`, whatever type of block holds them."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for each in value:
-            yield from _said(each)
-    elif isinstance(value, dict):
-        yield from _said(value.get("text"))
-        yield from _said(value.get("content"))

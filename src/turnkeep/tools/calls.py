@@ -1,16 +1,30 @@
-"""The calls of the latest reply that have no result yet, read from history alone."""
+"""The calls of the latest reply that are still open, read from history alone, and their results."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
+from turnkeep.core.converter import Converter
+from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import ToolCall
-from turnkeep.engine.views import Converter
-from turnkeep.tools import results
-from turnkeep.tools.results import Outcome
+from turnkeep.core.records import DecisionMeta, Hold, ReplyMeta
+from turnkeep.tools.values import Fitter, Outcome, describe, failed
 from turnkeep.util.jsonio import Json, clean, copy
 
-Hold = Literal["approval", "result", "order"]
+UNKNOWN = (
+    "The call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
+    "Check before you repeat it."
+)
+NOT_RUN = "The turn was interrupted before this call started. It did not run."
+SUPERSEDED = "Denied: the user sent a new message instead. The call did not run."
+NEVER_ANSWERED = "No result came for this call before the user sent a new message."
+NEWLY_HELD = "It now needs approval. Call it again."
+TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
+
+
+def denied(reason: str | None) -> Outcome:
+    return failed(f"The user denied this call, and it did not run. {reason or ''}".strip())
 
 
 @dataclass(slots=True)
@@ -23,7 +37,7 @@ class OpenCall:
     """What is wrong with the text of its arguments."""
     held: Hold | None = None
     """What it waits for. While this is set, the store shows that it has not begun to run."""
-    decision: Json | None = None
+    decision: DecisionMeta | None = None
     is_over: bool = False
     """It was cancelled or timed out, so whatever still runs for it should stop."""
     state: Json = field(default_factory=dict)
@@ -43,33 +57,27 @@ class OpenCall:
     def abandoned(self) -> Outcome:
         """Its result when the turn that could have run it is over."""
         if self.decision and not self.decision["allow"]:
-            return results.denied(self.decision["reason"])
-        by_hold = {None: results.UNKNOWN, "result": results.NEVER_ANSWERED}
-        return results.failed(
-            self.cut_off or self.unreadable or by_hold.get(self.held, results.SUPERSEDED)
-        )
+            return denied(self.decision["reason"])
+        by_hold = {None: UNKNOWN, "result": NEVER_ANSWERED}
+        return failed(self.cut_off or self.unreadable or by_hold.get(self.held, SUPERSEDED))
 
     def result_entry(self, outcome: Outcome, converter: Converter) -> Entry:
         call = self.call
-        metadata: Json = {
-            "tool_call_id": call.call_id,
-            "name": call.name,
-            "is_error": outcome.is_error,
-        }
-        metadata["attachments"] = outcome.attachments
-        native = converter.to_native(
-            {"role": "tool", "content": outcome.value, "metadata": metadata}
+        metadata = {"tool_call_id": call.call_id, "name": call.name, "is_error": outcome.is_error}
+        entry = converter.entry(
+            "result", "tool", outcome.value, metadata | {"attachments": outcome.attachments}
         )
-        meta: Json = {"call_id": call.call_id, "name": call.name, "position": self.position}
+        entry.meta.update(call_id=call.call_id, name=call.name, position=self.position)
         if self.state:
-            meta["state"] = clean(self.state)
-        return Entry("result", native, meta | native.pop("_metadata", {}))
+            entry.meta["state"] = clean(self.state)
+        return entry
 
 
-def calls_of(reply: Entry, converter: Converter) -> list[OpenCall]:
-    metadata: dict[str, Any] = converter.of(reply)["metadata"]
+def calls_of(reply: Entry[ReplyMeta], converter: Converter) -> list[OpenCall]:
+    if not reply.meta.get("call_ids"):
+        return []
     cut_off = None
-    if (reason := metadata["stop_reason"]) != "tool_use":
+    if (reason := reply.meta["stop_reason"]) != "tool_use":
         cut_off = f"The call was cut off: the reply ended early ({reason}). It did not run."
     return [
         OpenCall(
@@ -79,7 +87,7 @@ def calls_of(reply: Entry, converter: Converter) -> list[OpenCall]:
             each.get("error"),
             reply.meta.get("waiting", {}).get(each["id"]),
         )
-        for position, each in enumerate(metadata.get("tool_calls", ()))
+        for position, each in enumerate(converter.of(reply)["metadata"].get("tool_calls", ()))
     ]
 
 
@@ -99,7 +107,7 @@ class OpenCalls:
             self._consumed = history.last_reply + 1
         for entry in history.entries[self._consumed :]:
             self._consumed += 1
-            if each := self._by_id.get(entry.meta.get("call_id", "")):
+            if each := self._by_id.get(str(entry.meta.get("call_id"))):
                 match entry.kind:
                     case "result":
                         del self._by_id[each.call.call_id]
@@ -120,3 +128,32 @@ def pending(history: History, converter: Converter) -> list[ToolCall]:
 
 def decision_entry(call_id: str, allow: bool, reason: str | None) -> Entry:
     return Entry("decision", meta={"call_id": call_id, "allow": allow, "reason": reason})
+
+
+def close_calls(history: History, converter: Converter) -> list[Entry]:
+    """A result for each call that has none, so that a new message may follow."""
+    return [
+        each.result_entry(each.abandoned(), converter) for each in open_calls(history, converter)
+    ]
+
+
+def outside_results(
+    given: Mapping[str, Any], history: History, converter: Converter, fitter: Fitter
+) -> list[Entry]:
+    """The results that the caller brings, and those of calls that a dead process left open."""
+    calls = open_calls(history, converter)
+    waiting = [each.call.call_id for each in calls if each.held == "result" and each.pending]
+    if unknown := [call_id for call_id in given if call_id not in waiting]:
+        raise ConfigError(
+            f"No call {unknown[0]!r} waits for a result. Waiting: {', '.join(waiting) or 'none'}."
+        )
+    entries = []
+    for each in calls:
+        if each.call.call_id in given:
+            value = given[each.call.call_id]
+            is_error = isinstance(value, Exception)
+            outcome = Outcome(describe(value) if is_error else value, is_error)
+            entries.append(each.result_entry(fitter.fit(outcome), converter))
+        elif not each.held:
+            entries.append(each.result_entry(each.abandoned(), converter))
+    return entries

@@ -8,43 +8,55 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from turnkeep.core.config import Config
+from turnkeep.core.converter import Converter
 from turnkeep.core.events import Emit, NoticeEvent, ToolResultEvent
 from turnkeep.core.history import Entry
+from turnkeep.core.messages import ToolCall
+from turnkeep.core.records import Hold
 from turnkeep.core.secrets import Secret, redact_content
-from turnkeep.engine.journal import Journal
-from turnkeep.engine.spec import AgentSpec
-from turnkeep.engine.tracing import Trace
-from turnkeep.engine.views import Converter
-from turnkeep.tools import results
-from turnkeep.tools.calls import Hold, OpenCall, decision_entry
-from turnkeep.tools.results import Fitter, Outcome
-from turnkeep.tools.tool import Tool, ToolContext, ToolError
-from turnkeep.tools.values import Collector
+from turnkeep.core.settings import Config
+from turnkeep.store.journal import Journal
+from turnkeep.tools.calls import (
+    NEWLY_HELD,
+    NOT_RUN,
+    TOOLS_OFF,
+    UNKNOWN,
+    OpenCall,
+    decision_entry,
+    denied,
+)
+from turnkeep.tools.tool import Tool, Toolbox, ToolContext, ToolError
+from turnkeep.tools.values import Collector, Fitter, Outcome, describe, failed
 from turnkeep.util.jsonio import clean_text, copy
 from turnkeep.util.threads import checkpoint, in_thread, is_cancelling, to_the_end
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
 _GRACE_SECONDS = 2.0
 
+Approve = Callable[[ToolCall], Any]
+OnToolError = Callable[[ToolCall, BaseException], Any]
+
 
 @dataclass
-class CallRunner:
-    runtime: AgentSpec
+class Executor:
     journal: Journal
     converter: Converter
     config: Config
     context: Any
     emit: Emit
-    trace: Trace
+    trace: Callable[[Awaitable[Any], ToolCall], Awaitable[Any]]
+    approve: Approve | None
+    on_tool_error: OnToolError | None
+    _tools: Toolbox = field(init=False)
     _unsettled: dict[int, OpenCall] = field(default_factory=dict)
     _begun: set[int] = field(default_factory=set)
     _unfit: dict[str, Exception] = field(default_factory=dict)
     """Why nobody was asked about a call. It stands, even if the arguments would pass by now."""
     _is_stopping: bool = False
 
-    def holds(self, calls: list[OpenCall]) -> dict[str, Hold]:
+    def holds(self, calls: list[OpenCall], tools: Toolbox) -> dict[str, Hold]:
         """Which of a new reply's calls must wait, and for what. It is stored with the reply."""
+        self._tools = tools
         waiting: dict[str, Hold] = {}
         for batch in self._batches(calls):
             behind: Hold | None = "order" if waiting else None
@@ -53,8 +65,9 @@ class CallRunner:
                     each.held = waiting[each.call.call_id] = hold
         return waiting
 
-    async def settle(self, calls: list[OpenCall]) -> bool:
+    async def settle(self, calls: list[OpenCall], tools: Toolbox) -> bool:
         """Give each call a result. False if some must wait for an approval or an outside result."""
+        self._tools = tools
         self._unsettled, self._begun = {each.position: each for each in calls}, set()
         try:
             for number, batch in enumerate(self._batches(calls)):
@@ -66,14 +79,14 @@ class CallRunner:
         except BaseException:
             for each in list(self._unsettled.values()):
                 if each.position in self._begun:
-                    await self._record(each, results.failed(results.UNKNOWN))
+                    await self._record(each, failed(UNKNOWN))
                 elif not each.held:
-                    await self._record(each, results.failed(results.NOT_RUN))
+                    await self._record(each, failed(NOT_RUN))
             raise
         return True
 
     def _tool(self, each: OpenCall) -> Tool | None:
-        return self.runtime.tools.by_name.get(each.call.name)
+        return self._tools.by_name.get(each.call.name)
 
     def _batches(self, calls: list[OpenCall]) -> Iterator[list[OpenCall]]:
         batch: list[OpenCall] = []
@@ -88,10 +101,10 @@ class CallRunner:
 
     def _refusal(self, each: OpenCall) -> Outcome | None:
         if each.decision and not each.decision["allow"]:
-            return results.denied(each.decision["reason"])
+            return denied(each.decision["reason"])
         if self.config["tool_choice"] in ("none", {"type": "none"}):
-            return results.failed(results.TOOLS_OFF)
-        return results.failed(each.cut_off) if each.cut_off else None
+            return failed(TOOLS_OFF)
+        return failed(each.cut_off) if each.cut_off else None
 
     def _hold(self, each: OpenCall) -> Hold | None:
         self._unfit.pop(each.call.call_id, None)
@@ -110,17 +123,17 @@ class CallRunner:
         return "approval"
 
     async def _ask(self, each: OpenCall, *, is_late: bool) -> None:
-        approve = self.runtime.approve
+        approve = self.approve
         # What needed no approval when its reply was stored may need one by the time it runs.
         is_newly_held = is_late and each.held != "approval" and self._hold(each) == "approval"
         if each.decision is None and (is_newly_held or (approve and each.held == "approval")):
             call = replace(each.call, input=copy(each.call.input), waits_for="approval")
-            answer = await _apart(_call(approve, call)) if approve else results.NEWLY_HELD
+            answer = await _apart(_call(approve, call)) if approve else NEWLY_HELD
             await checkpoint()
             # A reason is a truthy string, so only True itself allows.
             reason = clean_text(answer) if isinstance(answer, str) else None
             entry = decision_entry(each.call.call_id, answer is True, reason)
-            await self.journal.aappend([entry])
+            await self.journal.commit([entry])
             each.decision = entry.meta
 
     async def _run_together(self, batch: list[OpenCall]) -> None:
@@ -147,19 +160,19 @@ class CallRunner:
         if outcome is None:
             if each.held:
                 started = Entry("started", meta={"call_id": each.call.call_id})
-                await self.journal.aappend([started])
+                await self.journal.commit([started])
                 each.held = None
                 await checkpoint()
             self._begun.add(each.position)
             try:
-                outcome = Outcome(await self.trace.tool(self._invoke(each), each.call))
+                outcome = Outcome(await self.trace(self._invoke(each), each.call))
             except (Exception, SystemExit, asyncio.CancelledError) as error:
                 # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
                 if self._is_stopping:
                     raise asyncio.CancelledError from None
                 if isinstance(error, asyncio.CancelledError) and is_cancelling():
-                    return await self._record(each, results.failed(results.UNKNOWN))
-                outcome = results.failed(results.describe(error))
+                    return await self._record(each, failed(UNKNOWN))
+                outcome = failed(describe(error))
                 try:
                     outcome = await self._reword(each, error) or outcome
                 except BaseException:
@@ -170,7 +183,7 @@ class CallRunner:
     def _bind(self, each: OpenCall) -> tuple[Tool, Callable[[], Any]]:
         tool, call = self._tool(each), each.call
         if tool is None or tool.fn is None:
-            offered = ", ".join(sorted(self.runtime.tools.by_name)) or "none"
+            offered = ", ".join(sorted(self._tools.by_name)) or "none"
             raise ToolError(f"Unknown tool {call.name!r}. The tools are: {offered}.")
         if each.unreadable:
             raise ToolError(each.unreadable)
@@ -198,11 +211,11 @@ class CallRunner:
             raise
 
     async def _reword(self, each: OpenCall, error: BaseException) -> Outcome | None:
-        handler = self.runtime.on_tool_error
+        handler = self.on_tool_error
         words = handler and await _call(
             handler, replace(each.call, input=copy(each.call.input)), error
         )
-        return results.failed(str(words)) if words else None
+        return failed(str(words)) if words else None
 
     async def _record(self, each: OpenCall, outcome: Outcome) -> None:
         if self._unsettled.pop(each.position, None) is None:
@@ -212,7 +225,7 @@ class CallRunner:
         else:  # It may hold an image to shrink.
             entry = await to_the_end(in_thread(self._entry, each, outcome))
         notices = entry.meta.pop("notices", ())
-        await self.journal.aappend([entry])
+        await self.journal.commit([entry])
         for notice in notices:
             self.emit(NoticeEvent("attachment", notice))
         call, stored = each.call, self.converter.of(entry)
@@ -225,7 +238,7 @@ class CallRunner:
 
     @cached_property
     def _secrets(self) -> list[Secret]:
-        return self.runtime.secrets(self.config)
+        return self.journal.secrets(self.config)
 
 
 class _Exit(Exception):

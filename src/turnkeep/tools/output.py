@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from turnkeep.core.errors import ConfigError
-from turnkeep.core.messages import OUTPUT_TOOL, Message
+from turnkeep.core.errors import ConfigError, OutputError
+from turnkeep.core.messages import OUTPUT_TOOL, Message, Reply
 from turnkeep.tools.tool import Tool, ToolError
-from turnkeep.util.jsonio import Json, clean, loads
+from turnkeep.util.jsonio import Json, clean, dumps, loads
 from turnkeep.util.text import one_line
 
 _COMBINATORS = {"oneOf", "anyOf", "allOf"}
@@ -68,6 +69,27 @@ class Output:
         except ValueError:
             raise ValueError("the reply is not JSON") from None
         return self._check(clean(value))
+
+    def fill(self, reply: Reply[Any]) -> Reply[Any]:
+        """The turn's reply with its `output`. Raises OutputError if it holds none."""
+        answers = [
+            m for m in reply.messages if m["role"] == "assistant" and "partial" not in m["metadata"]
+        ]
+        try:
+            if not answers:
+                raise ValueError("it stopped at a limit before any reply")
+            value = self.read(answers[-1])
+        except ValueError as error:
+            raise OutputError(f"The turn gave no valid output: {error}.", reply) from None
+        is_paused = reply.stop_reason == "approval"
+        calls = answers[-1]["metadata"].get("tool_calls", ())
+        written = (dumps(call["input"]).decode() for call in calls if call["name"] == OUTPUT_TOOL)
+        return replace(
+            reply,
+            text=next(written, reply.text),
+            output=value,
+            stop_reason="approval" if is_paused else "end_turn",
+        )
 
     def _from_arguments(self, arguments: Json) -> Any:
         if self._is_wrapped and "value" not in arguments:

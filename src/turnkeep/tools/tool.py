@@ -5,15 +5,14 @@ import re
 from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.messages import ToolCall
+from turnkeep.core.records import TOOL_NAME, ToolSpec
 from turnkeep.util.jsonio import Json, clean
 
 T = TypeVar("T")
-
-LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
 class ToolError(Exception):
@@ -68,11 +67,11 @@ class Tool:
         callables = self.fn, type(self.fn).__call__
         return any(map(inspect.iscoroutinefunction, callables))
 
-    def spec(self) -> Json:
+    def spec(self) -> ToolSpec:
         """What the model is told."""
         described = {"description": self.description} if self.description else {}
         spec = {"name": self.name, **described, "input_schema": self.input_schema}
-        return dict(clean(spec | ({"strict": True} if self.strict else {})))
+        return cast(ToolSpec, clean(spec | ({"strict": True} if self.strict else {})))
 
     def bind(self, call: ToolCall, context: ToolContext[Any]) -> Callable[[], Any]:
         """The call, ready to run. Raises ToolError if its arguments are wrong."""
@@ -115,7 +114,7 @@ class Tool:
         self.description = self.description or self._signature.description
 
     def _check(self) -> None:
-        if not (isinstance(self.name, str) and LEGAL_NAME.fullmatch(self.name)):
+        if not (isinstance(self.name, str) and re.match(TOOL_NAME, self.name)):
             raise ConfigError(
                 f"{self.name!r} cannot name a tool. Give Tool(name=...) up to 128 letters, "
                 "digits, '_' or '-'."

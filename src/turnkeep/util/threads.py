@@ -38,11 +38,6 @@ class Workers:
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
 
-    @property
-    def is_current(self) -> bool:
-        """Whether the caller is one of these threads, or of their namesakes."""
-        return threading.current_thread().name == self._name
-
     def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         """Call the function in a thread, with the caller's context variables."""
         return self._submit(asyncio.get_running_loop().create_future(), function, arguments)

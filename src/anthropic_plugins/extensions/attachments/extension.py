@@ -14,12 +14,11 @@ from anthropic_plugins.extensions.attachments.citations import citations_in
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.recovery import amendment, blamed_entries, in_force
 from turnkeep.core.attachments import Attachment
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
-from turnkeep.core.settings import Setting
+from turnkeep.core.settings import Config, Setting
 from turnkeep.util.jsonio import Json
 
 _REFUSALS = ("invalid_request", "not_found", "server")
@@ -43,7 +42,7 @@ class AnthropicAttachmentsExtension(Extension):
     def get_tags(self, config: Config, model: Model) -> Iterable[str]:
         return ["citing"] if config["anthropic_citations"] else []
 
-    def to_native(self, message: Message, native: Native) -> None:
+    def to_native(self, message: Draft, native: Native) -> None:
         given = message["metadata"].pop("attachments", None) or []
         attached = [each for each in given if isinstance(each, Attachment)]
         fitter = Fitter()
@@ -106,7 +105,7 @@ class AnthropicAttachmentsExtension(Extension):
             assets=sorted({asset for _, asset in held}),
         )
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         if assets := _assets(native):
             message["metadata"]["attachments"] = assets
         if notes := native["_metadata"].get("asset_notes"):  # The user did not write them.

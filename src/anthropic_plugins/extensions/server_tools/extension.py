@@ -15,12 +15,12 @@ from anthropic_plugins.request.betas import want_beta
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.recovery import amendment, in_force
 from turnkeep.core import ui
-from turnkeep.core.config import Config
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Event
-from turnkeep.core.messages import OUTPUT_TOOL, Message, Native
+from turnkeep.core.messages import OUTPUT_TOOL, Draft, Native
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.secrets import Secret
+from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json, dumps
 
 _MCP_BETA = "mcp-client-2025-11-20"
@@ -122,7 +122,10 @@ class AnthropicServerToolsExtension(Extension):
             if still_open(Trail.of(state).open_calls, reply["content"]):
                 reply["_metadata"]["open_server_calls"] = True
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def sanitize(self, meta: Json) -> None:
+        meta.pop("server_tools", None)  # A resume would offer these again, whatever the settings.
+
+    def from_native(self, native: Native, message: Draft) -> None:
         if native["role"] != "assistant":
             return
         if calls := server_calls(as_blocks(native["content"])):
@@ -138,7 +141,7 @@ def _declared(state: RequestState, trail: Trail) -> Json | None:
 
     And a call that is still open needs its tool, so a change waits until that has ended.
     """
-    if state["features"].get("aside"):
+    if state["features"].get("internal"):
         return trail.declared and declaration(state["config"])
     return (trail.declared if trail.open_calls else None) or declaration(state["config"])
 
@@ -162,7 +165,7 @@ def _check_offered(state: RequestState) -> None:
 
 
 def _check_names(state: RequestState, declared: Json) -> None:
-    local = {tool["name"] for tool in (state["history"].setup or {}).get("tools", ())}
+    local = {tool["name"] for tool in state["history"].tools}
     for name in local & {tool.get("name") for tool in declared["tools"]}:
         raise ConfigError(
             f"A tool of yours has the name of the server tool {name}. Rename it, or use only one."

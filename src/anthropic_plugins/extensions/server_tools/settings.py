@@ -6,9 +6,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from turnkeep.core.config import Config
 from turnkeep.core.errors import suggest
-from turnkeep.core.settings import Name, Setting
+from turnkeep.core.settings import Config, Name, Setting
 from turnkeep.util.jsonio import Json
 
 # Versions that every current model takes, so that a switch of model leaves `tools` as it is.

@@ -77,8 +77,8 @@ class Writer:
             role, content, metadata = message["role"], message["content"], message["metadata"]
             if role == "assistant":
                 self._write(metadata.get("reasoning") or "", is_reasoning=True)
-                for call in metadata.get("server_calls", ()):
-                    self._add_server_call(call)
+                for made in metadata.get("server_calls", ()):
+                    self._add_server_call(made)
                 self._write(as_text(content), is_reasoning=False)
                 for call in metadata.get("tool_calls", ()):
                     self._complete_call(call["id"], call["name"], call["input"])

@@ -145,12 +145,16 @@ def delete(session_ids: tuple[str, ...], all_of: str | None, store: str) -> None
 
 
 def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> None:
-    # No agent: loading the engine and its plugins would take most of this command's time.
+    # Loading the engine would take most of a listing's time. Only a search needs the plugins.
     from turnkeep.store.listing import recent
     from turnkeep.store.location import database_at
 
     given = {name: value for name, value in filters.items() if value is not None}
-    found = recent(database_at(store), **given)
+    found = (
+        _agent(store).sessions.list(**given)
+        if "query" in given
+        else recent(database_at(store), **given)
+    )
     if as_json:
         print_json(found)
     elif found:

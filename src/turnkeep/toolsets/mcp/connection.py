@@ -21,8 +21,8 @@ from mcp.types import Implementation
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.secrets import redact
-from turnkeep.tools.results import describe
 from turnkeep.tools.tool import ToolError
+from turnkeep.tools.values import describe
 from turnkeep.toolsets.mcp.child import ErrorLog, watched
 from turnkeep.toolsets.mcp.servers import Server
 from turnkeep.util.jsonio import Json

@@ -1,7 +1,7 @@
 """A session's branch in memory, kept in step with its store if it has one.
 
-The plain methods block: on an event loop, call them through `run`. Those that end in "-ing" are
-steps, for `perform` or `aperform`.
+The plain methods block: on an event loop, call them through `run`. Those named `..._steps` do
+nothing until they are given to `perform` or `aperform`.
 """
 
 import threading
@@ -15,6 +15,9 @@ from msgspec import structs
 
 from turnkeep.core.errors import SessionBusy
 from turnkeep.core.history import Entry, History, Status
+from turnkeep.core.records import PromptMeta
+from turnkeep.core.secrets import Secret, environment_secrets
+from turnkeep.core.settings import Config
 from turnkeep.core.totals import Charge, Totals
 from turnkeep.store.claims import Claim
 from turnkeep.store.commits import Steps, without_a_store
@@ -36,7 +39,7 @@ class Journal:
         self.row = row
         self._lock = threading.RLock()
         self._claim: Claim | None = None
-        self._aside: Entry | None = None
+        self._failed_prompt: Entry | None = None
         self._used = 0.0
         self._start_over(entries)
         self.totals = row.totals or Totals.of(self.history)
@@ -72,7 +75,7 @@ class Journal:
                 self._catch_up(self.store.read(self.row, self.history.head))
             return self.history
 
-    def claiming(
+    def claim_steps(
         self, request_id: str | None = None, cancel: Callable[[], object] | None = None
     ) -> Steps[None]:
         with self._lock:
@@ -80,17 +83,19 @@ class Journal:
                 raise SessionBusy("This session is in the middle of a turn. Wait, or cancel it.")
             claim = Claim(self.row.key, self.row.id, request_id, cancel)
             if self.store:
-                self._catch_up((yield from self.store.claiming(claim, self.row, self.history.head)))
+                self._catch_up(
+                    (yield from self.store.claim_steps(claim, self.row, self.history.head))
+                )
             self._claim, self._used, self._doubt = claim, 0.0, None
 
-    def releasing(self, status: Status | None = None) -> Steps[None]:
+    def release_steps(self, status: Status | None = None) -> Steps[None]:
         with self._lock:
             claim, self._claim = self._claim, None
             changes = self._with_totals({"status": status} if status else {})
             if self.store and claim and self._doubt:
                 self.store.claims.forget(claim)
             elif self.store and claim:
-                yield from self.store.releasing(claim, self.row, self._charges, changes)
+                yield from self.store.release_steps(claim, self.row, self._charges, changes)
             self.row, self._charges = replace(self.row, **changes), []
 
     def charge(self, charge: Charge, *, in_turn: bool) -> None:
@@ -100,34 +105,31 @@ class Journal:
     @contextmanager
     def claimed(self) -> Iterator[History]:
         with Uninterrupted():
-            self.perform(self.claiming())
+            self.perform(self.claim_steps())
             try:
                 yield self.history
             finally:
-                self.perform(self.releasing())
+                self.perform(self.release_steps())
 
-    def append(self, entries: Sequence[Entry]) -> None:
-        self.perform(self.appending(entries))
+    async def commit(self, entries: Sequence[Entry]) -> None:
+        await self.aperform(self.append_steps(entries))
 
-    async def aappend(self, entries: Sequence[Entry]) -> None:
+    async def commit_any(self, entries: Sequence[Entry]) -> None:
         if entries:
-            await self.aperform(self.appending(entries))
+            await self.commit(entries)
 
-    def appending(self, entries: Sequence[Entry], **changes: Any) -> Steps[None]:
+    def append_steps(self, entries: Sequence[Entry], **changes: Any) -> Steps[None]:
         """Commit the entries together with the charges so far, and any changes to the row."""
         with self._lock:
             # A summary or a removal is no new turn: a resume still takes up the failed one.
             if self.row.aside and any(each.kind != "amendment" for each in entries):
                 changes["aside"] = None
-            yield from self._writing(
+            yield from self._write_steps(
                 entries, changes | {"head": entries[-1].id} if entries else changes
             )
             self.history.extend(entries)
 
-    def rewind(self, position: int) -> None:
-        self.perform(self.rewinding(position))
-
-    def rewinding(self, position: int, failure: Entry | None = None) -> Steps[None]:
+    def rewind_steps(self, position: int, failure: Entry | None = None) -> Steps[None]:
         """Move the head to just before an entry. After a failure, a resume takes that entry up."""
         with self._lock:
             kept, dropped = self.history.entries[:position], self.history.entries[position]
@@ -137,15 +139,21 @@ class Journal:
                 earlier = History(kept)
                 totals = structs.replace(Totals.of(earlier), session=self.totals.session)
                 changes |= {"status": earlier.status, "totals": totals}
-            yield from self._writing([failure] if failure else [], changes)
-            self._aside = dropped
+            yield from self._write_steps([failure] if failure else [], changes)
+            self._failed_prompt = dropped
             self._start_over(kept)
 
-    def aside(self) -> Entry | None:
+    def failed_prompt(self) -> Entry[PromptMeta] | None:
         """The prompt of the last turn, if that turn failed before any reply."""
         if self.row.aside is None:
             return None
-        return self.store.entry(self.row.aside) if self.store else self._aside
+        return self.store.entry(self.row.aside) if self.store else self._failed_prompt
+
+    def secrets(self, config: Config) -> list[Secret]:
+        """All that a tool could come upon. The longest first, as one may hold another."""
+        of_the_store = self.store.database.secrets if self.store else ()
+        found = [*config.secrets, *of_the_store, *environment_secrets()]
+        return sorted(found, key=lambda each: -len(each.reveal()))
 
     def update(self, **changes: Any) -> None:
         with self._lock:
@@ -160,7 +168,7 @@ class Journal:
             revised = store.revise_overrides(row, revise) if store else revise(row.overrides)
             self.row = replace(row, overrides=revised)
 
-    def _writing(self, entries: Sequence[Entry], changes: Json) -> Steps[None]:
+    def _write_steps(self, entries: Sequence[Entry], changes: Json) -> Steps[None]:
         assert self._claim, "a writer claims the session first"
         # The time of last use is in two indexes, which would double the cost of each commit.
         if abs((now := time.time()) - self._used) > _USE_RESOLUTION:
@@ -170,7 +178,7 @@ class Journal:
             if self._doubt:
                 raise self._doubt
             try:
-                yield from self.store.writing(
+                yield from self.store.write_steps(
                     self._claim, self.row, entries, self._charges, changes
                 )
             except Interrupted as error:
