@@ -20,7 +20,7 @@ COMMITS = 2 + ROUNDS * (1 + CALLS)
 
 def victim(agent, session_id, prompt, pipe):
     """Reports that it is about to write, then the ids of each commit as soon as it is made."""
-    write, claim = Store.writing, Store.claiming
+    write, claim = Store.write_steps, Store.claim_steps
 
     def reporting_claim(*arguments):
         os.write(pipe, b"\n")
@@ -30,7 +30,7 @@ def victim(agent, session_id, prompt, pipe):
         yield from write(store, claim, row, added, *rest)
         os.write(pipe, f"{' '.join(entry.id for entry in added)}\n".encode())
 
-    Store.writing, Store.claiming = reporting_write, reporting_claim
+    Store.write_steps, Store.claim_steps = reporting_write, reporting_claim
     agent.session(session_id).send(prompt)
 
 

@@ -1,6 +1,6 @@
 """Ends a reply at any of the given words, and records which one it was."""
 
-from turnkeep.core.messages import Message, Native
+from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Name, Setting
 
@@ -19,6 +19,6 @@ class StopWords(Extension):
         if word := stored["response"].get("stop_sequence"):
             stored["stop_word"] = word
 
-    def from_native(self, native: Native, message: Message) -> None:
+    def from_native(self, native: Native, message: Draft) -> None:
         if word := native["_metadata"].get("stop_word"):
             message["metadata"]["stop_word"] = word

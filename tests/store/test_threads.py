@@ -19,7 +19,7 @@ class SlowToLeave(type(threading.RLock())):
         time.sleep(0.005)
 
 agent = Agent(store=sys.argv[1])
-agent._runtime.store.database._lock = SlowToLeave()
+agent._spec.store.database._lock = SlowToLeave()
 sys.unraisablehook = lambda _: os._exit(1)
 
 def fork_often():

@@ -10,7 +10,6 @@ from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.extensions import cost_rates
 from anthropic_plugins.extensions.cost_rates import Mode, Rates
 from anthropic_plugins.extensions.usage import read_usage, searches_in
-from turnkeep.core.settings import Config
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Config, Setting

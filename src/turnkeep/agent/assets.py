@@ -74,7 +74,7 @@ class Assets:
                 "assets": [asset_id],
                 "made_at": history.head,
             }
-            self._journal.perform(self._journal.append_steps([Entry("amendment", meta=removal)]))
+            self._journal.append([Entry("amendment", meta=removal)])
 
     def _all(self, history: History) -> Iterator[tuple[Entry, Asset]]:
         for entry in history.entries:

@@ -15,7 +15,10 @@ _OF_THE_FIRST_CALLER = ("secrets", "order")
 
 class Sanitizer:
     def __init__(self, registry: Registry) -> None:
-        self._schema, self._extensions = registry.schema, registry.extensions
+        self._schema, self._plugins = (
+            registry.schema,
+            (*registry.providers.values(), *registry.extensions),
+        )
         self.dropped: set[str] = set()
         """The keys of the settings that were left out."""
 
@@ -38,8 +41,8 @@ class Sanitizer:
             is_unfinished = rounds and not is_answer(rounds[-1][0].meta)
             for reply, *rest in rounds:
                 meta = dict(reply.meta)
-                for extension in self._extensions if is_unfinished else ():
-                    extension.sanitize(meta)
+                for plugin in self._plugins if is_unfinished else ():
+                    plugin.sanitize(meta)
                 changed |= {e.id: e for e in _without_consent(replace(reply, meta=meta), rest)}
         for _, entry in nodes:
             if entry.kind == "prompt" and entry.meta:

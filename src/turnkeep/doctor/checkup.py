@@ -28,7 +28,7 @@ class Checkup:
         plugins, self._tap = [*(settings.pop("plugins", None) or installed_plugins())], Tap()
         agent = Agent(preset=preset, plugins=[*plugins, self._tap], **settings)
         agent.session().check_ready()
-        checks = Registry(plugins).provider(agent.config).checks() or Checks()
+        checks = Registry(plugins).provider(agent.config["provider"]).checks() or Checks()
         self._probes, self._subject = {**_VITAL, **checks.probes}, checks.subject(agent, self._tap)
 
     @property

@@ -43,8 +43,7 @@ def decide(
                 f"No call {call_id!r} waits for a decision. "
                 f"Waiting: {', '.join(waiting) or 'none'}."
             )
-        entry = decision_entry(call_id, allow, reason and clean_text(reason))
-        journal.perform(journal.append_steps([entry]))
+        journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
 
 
 def configure(layers: Layers, journal: Journal, changes: Json) -> None:

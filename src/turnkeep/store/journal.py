@@ -111,6 +111,9 @@ class Journal:
             finally:
                 self.perform(self.release_steps())
 
+    def append(self, entries: Sequence[Entry]) -> None:
+        self.perform(self.append_steps(entries))
+
     async def commit(self, entries: Sequence[Entry]) -> None:
         await self.aperform(self.append_steps(entries))
 

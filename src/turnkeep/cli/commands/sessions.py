@@ -150,11 +150,10 @@ def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> 
     from turnkeep.store.location import database_at
 
     given = {name: value for name, value in filters.items() if value is not None}
-    found = (
-        _agent(store).sessions.list(**given)
-        if "query" in given
-        else recent(database_at(store), **given)
-    )
+    if "query" in given:
+        found = turnkeep.Agent(store=store).sessions.list(**given)
+    else:
+        found = recent(database_at(store), **given)
     if as_json:
         print_json(found)
     elif found:
