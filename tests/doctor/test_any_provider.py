@@ -50,7 +50,7 @@ def test_the_common_probes_run_and_the_preset_names_the_provider():
         "reach": "works",
         "auth": "works",
         "discovery": "works",
-        "streaming": "skipped",
+        "streaming": "absent",
         "usage": "absent",
         "tools": "unclear",
     }

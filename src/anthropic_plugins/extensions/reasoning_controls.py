@@ -8,7 +8,8 @@ from anthropic_plugins.extensions.reasoning_support import Support, declared, su
 from turnkeep.core import ui
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
-from turnkeep.core.plugins import Extension, Model, RequestState, is_forced
+from turnkeep.core.plugins import Extension, Model, RequestState
+from turnkeep.core.request import is_forced
 from turnkeep.core.settings import Config, Name, Setting
 from turnkeep.util.jsonio import Json
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from turnkeep.core.plugins import Request
+from turnkeep.core.request import Request
 
 THRESHOLD_COMPACTION = "compact-2026-01-12"
 ON_DEMAND_COMPACTION = "compact-2026-09-04"

@@ -20,7 +20,8 @@ from anthropic_plugins.request.repairs import Target, reply_block
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import Native
-from turnkeep.core.plugins import RequestState, is_new
+from turnkeep.core.plugins import RequestState
+from turnkeep.core.request import is_new
 from turnkeep.util.jsonio import Json
 
 _PATH = re.compile(r"\bmessages[.\[](\d{1,9})")

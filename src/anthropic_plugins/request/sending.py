@@ -13,7 +13,8 @@ from anthropic_plugins.response.truncation import Windows
 from turnkeep.core.endpoints import retrying
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit
-from turnkeep.core.plugins import BrokenTry, Extension, RequestState, may_be_billed
+from turnkeep.core.plugins import Extension, RequestState
+from turnkeep.core.request import BrokenTry, may_be_billed
 from turnkeep.core.settings import Config
 from turnkeep.util.jsonio import Json
 

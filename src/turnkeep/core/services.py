@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, TypedDict
+from typing import ClassVar, TypedDict
 
 from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import ProviderError
+from turnkeep.core.request import RequestState
 from turnkeep.util.jsonio import Json
-
-if TYPE_CHECKING:
-    from turnkeep.core.plugins import RequestState
 
 
 class FileInfo(TypedDict):
@@ -53,7 +51,7 @@ class BatchService(ABC):
     most_bytes: ClassVar[int]
 
     @abstractmethod
-    def request(self, state: "RequestState") -> BatchRequest:
+    def request(self, state: RequestState) -> BatchRequest:
         """What `Provider.send` would send."""
 
     @abstractmethod
@@ -69,7 +67,7 @@ class BatchService(ABC):
         """Each request's reply or error. None while the batch is still being worked on."""
 
     @abstractmethod
-    def accept(self, state: "RequestState", reply: Json) -> None:
+    def accept(self, state: RequestState, reply: Json) -> None:
         """Fill the accumulator from one of the results, as `Provider.send` would."""
 
     @abstractmethod

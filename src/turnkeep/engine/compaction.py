@@ -10,8 +10,8 @@ from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import Message, as_text
-from turnkeep.core.plugins import is_forced
 from turnkeep.core.records import Features, ReplyMeta, Summary, is_cut_short
+from turnkeep.core.request import is_forced
 from turnkeep.core.usage import Usage
 from turnkeep.engine.layers import Layers
 from turnkeep.engine.model import ModelCaller

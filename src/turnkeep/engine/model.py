@@ -10,9 +10,10 @@ from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import DiscardEvent, Emit, NoticeEvent
 from turnkeep.core.history import Entry, History
-from turnkeep.core.plugins import RequestState, is_forced, is_new
+from turnkeep.core.plugins import RequestState
 from turnkeep.core.records import Features, ReplyMeta
 from turnkeep.core.registry import Active
+from turnkeep.core.request import is_forced, is_new
 from turnkeep.core.totals import Charge
 from turnkeep.core.usage import Usage
 from turnkeep.engine.limits import check_limits
