@@ -54,7 +54,7 @@ def test_the_common_probes_run_and_the_preset_names_the_provider():
         "usage": "absent",
         "tools": "unclear",
     }
-    assert tomllib.loads(preset) == {"presets": {"echo": {"provider": "echo"}}}
+    assert tomllib.loads(preset) == {"presets": {"echo": {"provider": "echo", "model": "parrot"}}}
 
 
 def test_a_providers_own_checks_follow_the_vital_ones():

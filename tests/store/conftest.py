@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from support import live_setting
 
-from turnkeep.engine.journal import Journal
 from turnkeep.store.database import open_databases
+from turnkeep.store.journal import Journal
 from turnkeep.store.store import open_store
 
 

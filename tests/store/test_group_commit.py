@@ -56,7 +56,7 @@ def claimed(journal_of):
 async def test_writes_that_wait_together_are_one_commit(opened, claimed, make_agent):
     journals = claimed("abc")
 
-    outcomes, commits = await together(opened, *(j.aappend([prompt(j.row.id)]) for j in journals))
+    outcomes, commits = await together(opened, *(j.commit([prompt(j.row.id)]) for j in journals))
 
     assert (outcomes, commits) == ([None] * 3, 1)
     assert [said(make_agent().session(name)) for name in "abc"] == [["a"], ["b"], ["c"]]
@@ -66,7 +66,7 @@ async def test_one_writers_refusal_fails_no_other(opened, claimed, make_agent, q
     journals = claimed("abc")
     query(f"DELETE FROM turnkeep_claims WHERE session = '{journals[1].row.key}'")
 
-    outcomes, _ = await together(opened, *(j.aappend([prompt(j.row.id)]) for j in journals))
+    outcomes, _ = await together(opened, *(j.commit([prompt(j.row.id)]) for j in journals))
 
     assert [type(each) for each in outcomes] == [type(None), SessionBusy, type(None)]
     assert [said(make_agent().session(name)) for name in "abc"] == [["a"], [], ["c"]]
@@ -79,7 +79,7 @@ async def test_memory_is_not_ahead_of_a_commit_that_fails(opened, claimed):
     connection.execute(f"PRAGMA max_page_count = {pages}")
 
     outcomes, _ = await together(
-        opened, journals[0].aappend([prompt("Small")]), journals[1].aappend([prompt("Big " * 9000)])
+        opened, journals[0].commit([prompt("Small")]), journals[1].commit([prompt("Big " * 9000)])
     )
 
     assert [type(each) for each in outcomes] == [type(None), StoreError]
@@ -91,7 +91,7 @@ async def test_writes_to_one_session_do_not_share_a_parent(opened, claimed, make
     one, other = claimed("ab")
     order = [(one, "1"), (other, "x"), (one, "2"), (one, "3"), (other, "y")]
 
-    await together(opened, *(journal.aappend([prompt(words)]) for journal, words in order))
+    await together(opened, *(journal.commit([prompt(words)]) for journal, words in order))
 
     assert [said(make_agent().session(name)) for name in "ab"] == [["1", "2", "3"], ["x", "y"]]
 
@@ -118,7 +118,7 @@ async def test_locked_file_is_waited_for_once_and_can_still_be_read(opened, clai
     with closing(sqlite3.connect(store, isolation_level=None)) as rival:
         rival.execute("BEGIN IMMEDIATE")
         read = opened.commits.aperform(counting(), "a reader")
-        writes = (each.aappend([prompt("Hi")]) for each in journals)
+        writes = (each.commit([prompt("Hi")]) for each in journals)
         (*failures, count), tries = await together(opened, *writes, read)
 
     assert (tries, count) == (1, (3,))
