@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 from reliability.machine import Machine
-from reliability.world import TARGETS, Move, World
+from reliability.world import TARGETS, Grudge, Move, World
 from support import assert_append_only, flat, get_weather, results_in, types_in
 
 from turnkeep.testing import Raw, Script, thinking, tool_use
@@ -148,3 +148,13 @@ def test_model_without_system_messages_is_told_of_a_change_once(endpoint, make_s
 
     assert [[e.kind for e in events if e.type == "notice"] for events in turns] == [["setup"], []]
     assert_append_only(endpoint.bodies[1:])
+
+
+def test_refused_thinking_costs_no_prompt_that_the_refusal_names_by_mistake(world, store):
+    machine = Machine(world, store, None, Counter())
+    machine.first_prompt(TARGETS[-1], [Move()])
+
+    machine.prompt_an_endpoint_that_refuses_the_history(Grudge("thinking", "No", shift=-1))
+    machine.teardown()
+
+    assert b"[Left out" not in world.servers["strict"].requests[-1].data

@@ -136,11 +136,11 @@ class _Search:
     def _leaving_out(self, entry_ids: list[str], named: int | None) -> Iterator[Json]:
         """First what would be lost along with them, in case that alone is the cause."""
         if named is not None:
-            if self._target.requires_signatures and (later := self._thinking_from(named)):
+            voids = self._target.requires_signatures or in_force(self._state, "withhold_thinking")
+            if voids and (later := self._thinking_from(named)):
                 yield self._offer("withhold_thinking", entries=later)
             entries = [self._history.entries[self._history.position(each)] for each in entry_ids]
-            if media := self._no_media(entries):
-                yield media
+            yield from filter(None, [self._no_media(entries)])
         yield self._offer("leave_out", entries=entry_ids)
 
     def _follows_earlier_guesses(self, suspects: list[str]) -> bool:
