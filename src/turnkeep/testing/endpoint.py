@@ -11,7 +11,7 @@ from turnkeep.testing import signing
 from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.rules.models import rules_for
-from turnkeep.testing.script import Raw, Script
+from turnkeep.testing.script import Raw, Script, stream_events
 from turnkeep.testing.server import Request, Server
 from turnkeep.util.jsonio import Json
 
@@ -19,7 +19,12 @@ Responder = Callable[[Request], Script | Raw]
 
 
 class ScriptedEndpoint:
-    """Use it in a `with` block. With `checks=False` it takes any request, as lax servers do."""
+    """Use it in a `with` block. With `checks=False` it takes any request, as lax servers do.
+
+    For another protocol, override `path`, `config`, `check`, `response`, `events` and `sent`.
+    """
+
+    path = "/v1/messages"
 
     def __init__(
         self, *, model: str = "claude-sonnet-5-6", checks: bool = True, signer: str = "claude"
@@ -92,6 +97,33 @@ class ScriptedEndpoint:
                 raise TimeoutError(f"Request {number} did not arrive.")
             return self.requests[number - 1]
 
+    def check(self, request: Request) -> None:
+        """Raise `Refusal` for a request that the API would refuse."""
+        body, version = request.body, request.headers.get("anthropic-version", "")
+        check_request(
+            body, version=version, betas=request.betas, cautious=self.cautious, profile=self.profile
+        )
+        if self.profile != "deepseek":
+            signing.verify(body, self.signer, checks_prefix=rules_for(body["model"]).checks_prefix)
+
+    def response(self, script: Script, request: Request) -> Json:
+        """The body of the ordinary reply that a script stands for."""
+        message = script.message(request.body["model"])
+        signing.sign(request.body, message["content"], self.signer)
+        return message
+
+    def events(self, script: Script, response: Json) -> list[Json]:
+        """The same reply as a stream. Each event has a `type`."""
+        return list(stream_events(response, script.cut))
+
+    def sent(self, request: Request) -> list[Any]:
+        """The parts of a request's conversation, which the next request must begin with."""
+        return [
+            {key: value for key, value in block.items() if key != "cache_control"}
+            for message in request.body["messages"]
+            for block in message["content"]
+        ]
+
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -102,19 +134,19 @@ class ScriptedEndpoint:
     def _answer(self, request: Request) -> Script | Raw:
         path = request.path.partition("?")[0]
         with self._arrived:
-            (self.requests if path == "/v1/messages" else self.other_requests).append(request)
+            (self.requests if path == self.path else self.other_requests).append(request)
             self._arrived.notify_all()
         keys = request.headers.get("x-api-key"), request.headers.get("authorization", "")[7:]
         if self.api_key and self.api_key not in keys:
             return Raw.error(401, "authentication_error", "The key is not valid.")
-        if path != "/v1/messages":
+        if path != self.path:
             return self._route(path, request)
         if self.context_window and (tokens := len(request.data) // 4) > self.context_window:
             words = f"prompt is too long: {tokens} tokens > {self.context_window} maximum"
             return Raw.error(400, "invalid_request_error", words)
         try:
             if self.checks:
-                self._check(request)
+                self.check(request)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             return Raw.error(400, "invalid_request_error", str(refusal))
@@ -129,14 +161,6 @@ class ScriptedEndpoint:
             if known == path or (known.endswith("/") and path.startswith(known)):
                 return answer(request)
         return Raw.error(404, "not_found_error", "Not found")
-
-    def _check(self, request: Request) -> None:
-        body, version = request.body, request.headers.get("anthropic-version", "")
-        check_request(
-            body, version=version, betas=request.betas, cautious=self.cautious, profile=self.profile
-        )
-        if self.profile != "deepseek":
-            signing.verify(body, self.signer, checks_prefix=rules_for(body["model"]).checks_prefix)
 
     def _list_models(self, request: Request) -> Raw:
         models = deepcopy(self.models)

@@ -6,6 +6,8 @@ import pytest
 
 from turnkeep.testing.endpoint import ScriptedEndpoint
 
+pytest.register_assert_rewrite("turnkeep.testing.contract")
+
 
 @pytest.fixture
 def scripted_endpoint() -> Iterator[ScriptedEndpoint]:

@@ -51,7 +51,7 @@ class Script:
     fields: Json = field(default_factory=dict)
     """More fields of the message, such as `stop_details`."""
     fault: Fault | None = None
-    at: str | int = "message_stop"
+    at: str | int = -1
     header_delay: float = 0
     """Seconds before the headers. The wait ends early if the client hangs up."""
     delta_delay: float = 0

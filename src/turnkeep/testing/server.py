@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol
 
-from turnkeep.testing import signing
 from turnkeep.testing.prompt_cache import PromptCache
-from turnkeep.testing.script import Raw, Script, frame, stream_events
+from turnkeep.testing.script import Raw, Script, frame
 from turnkeep.util.jsonio import Json
 
 _OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
@@ -36,11 +35,12 @@ class Request:
 
 
 class Endpoint(Protocol):
-    signer: str
     cache: PromptCache | None
     requests: list[Request]
 
     def _answer(self, request: Request) -> Script | Raw: ...
+    def response(self, script: Script, request: Request) -> Json: ...
+    def events(self, script: Script, response: Json) -> list[Json]: ...
 
 
 class Server(ThreadingHTTPServer):
@@ -116,8 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _play(self, script: Script, request: Request) -> None:
-        message = script.message(request.body["model"])
-        signing.sign(request.body, message["content"], self.server.endpoint.signer)
+        message = self.server.endpoint.response(script, request)
         cache = self.server.endpoint.cache
         if lookup := cache and cache.look_up(request.body):
             message["usage"] = message.get("usage", {"output_tokens": 0}) | lookup.usage
@@ -133,12 +132,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _play_stream(self, script: Script, message: Json, request: Request) -> None:
         self._send_head(200, "text/event-stream", {"transfer-encoding": "chunked"})
-        for number, event in enumerate(stream_events(message, script.cut)):
-            names = number, event["type"], event.get("delta", {}).get("type")
+        events = self.server.endpoint.events(script, message)
+        for number, event in enumerate(events):
+            names = [number, number - len(events), event["type"]]
+            if isinstance(delta := event.get("delta"), dict):
+                names.append(delta.get("type"))
             if script.fault and script.at in names:
                 self._strike(script, request)
                 break
-            if script.delta_delay and event["type"] == "content_block_delta":
+            if script.delta_delay and event["type"].endswith(("block_delta", ".delta")):
                 self._wait(request, script.delta_delay)
             self._send_chunk(frame(event))
         self._send_chunk(b"")
