@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from anthropic_plugins.api import counting, sdk_loader
-from anthropic_plugins.content import convert, shapes
+from anthropic_plugins.api import counting
+from anthropic_plugins.api.discovery import Discovery
+from anthropic_plugins.content import convert
 from anthropic_plugins.endpoints import clouds
-from anthropic_plugins.endpoints.descriptors import describe, with_table
-from anthropic_plugins.endpoints.discovery import Discovery
 from anthropic_plugins.endpoints.endpoint import Endpoint
+from anthropic_plugins.endpoints.models import describe, with_table
 from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of, recognize
 from anthropic_plugins.request import build, recovery
 from anthropic_plugins.request.schemas import check_room_for_output
 from anthropic_plugins.request.sending import Sender, origin
 from anthropic_plugins.request.system_cuts import SystemCuts
 from anthropic_plugins.settings import BY_KEY, SETTINGS
+from anthropic_plugins.transport import sdk_loader
 from turnkeep.core import ui
 from turnkeep.core.endpoints import MODEL_PATTERN, complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
@@ -147,10 +148,10 @@ class AnthropicProvider(Provider):
     # Conversion
 
     def is_content(self, value: Any) -> bool:
-        return shapes.is_content(value)
+        return convert.is_content(value)
 
     def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
-        shapes.cut_texts(blocks, cut)
+        convert.cut_texts(blocks, cut)
 
     def to_native(self, message: Draft) -> Native:
         return convert.to_native(message)
@@ -162,7 +163,7 @@ class AnthropicProvider(Provider):
         return super().can_end_with(reply) and not reply["_metadata"].get("open_server_calls")
 
     def split_native(self, native: Native) -> list[Native]:
-        return shapes.split_native(native)
+        return convert.split_native(native)
 
     # Requests
 

@@ -4,12 +4,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from anthropic_plugins.endpoints.endpoint import OFFICIAL_URL
 from anthropic_plugins.endpoints.profiles import ThinkingPolicy, check_capabilities, check_profiles
-from anthropic_plugins.request.raw_options import check_options
-from turnkeep.core.endpoints import endpoint_settings, header_value
+from anthropic_plugins.request.options import check_options
+from turnkeep.core.endpoints import ROUTING, endpoint_settings, header_value
 from turnkeep.core.settings import Name, Setting
-
-OFFICIAL_URL = "https://api.anthropic.com"
 
 # These become parts of a host name and of a path.
 _Label = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9-]*\Z")]
@@ -28,40 +27,20 @@ SETTINGS = (
         "`api` sends a key, `oauth` a token from the SDK's profile or workload identity, and "
         "`auto` the key if there is one.",
         "api",
-        trusted=True,
-        operational=True,
+        **ROUTING,
     ),
-    Setting(
-        "profile",
-        Name,
-        "The kind of endpoint. By default its URL decides.",
-        trusted=True,
-        operational=True,
-    ),
+    Setting("profile", Name, "The kind of endpoint. By default its URL decides.", **ROUTING),
     Setting(
         "profiles",
         dict[str, dict[str, Any]],
         "Profiles of your own, by name.",
-        trusted=True,
         normalize=check_profiles,
-        operational=True,
+        **ROUTING,
     ),
+    Setting("cloud_region", _Label, "The region of Bedrock or Vertex.", **ROUTING),
+    Setting("cloud_project", _Project, "The Google Cloud project of Vertex.", **ROUTING),
     Setting(
-        "cloud_region", _Label, "The region of Bedrock or Vertex.", trusted=True, operational=True
-    ),
-    Setting(
-        "cloud_project",
-        _Project,
-        "The Google Cloud project of Vertex.",
-        trusted=True,
-        operational=True,
-    ),
-    Setting(
-        "anthropic_version",
-        Name,
-        "The API version header.",
-        "2026-10-21",
-        normalize=header_value,
+        "anthropic_version", Name, "The API version header.", "2026-10-21", normalize=header_value
     ),
     Setting(
         "capabilities",

@@ -5,7 +5,7 @@ import os
 import anthropic
 import pytest
 
-from anthropic_plugins.settings import OFFICIAL_URL
+from anthropic_plugins.endpoints.endpoint import OFFICIAL_URL
 from turnkeep import Agent
 
 pytestmark = pytest.mark.timeout(900)

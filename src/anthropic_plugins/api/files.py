@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
+from anthropic_plugins.api import disk_cache
 from anthropic_plugins.api.resources import Resource, checked_id
-from anthropic_plugins.content.media import media_type_of
-from anthropic_plugins.endpoints import disk_cache
+from anthropic_plugins.content.blocks import media_type_of
 from anthropic_plugins.endpoints.profiles import signer_of
 from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import ConfigError, ProtocolError, ProviderError

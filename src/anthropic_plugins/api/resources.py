@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from anthropic_plugins.api import sdk_loader
 from anthropic_plugins.endpoints.endpoint import Endpoint
+from anthropic_plugins.transport import sdk_loader
 from turnkeep.core.endpoints import retrying
 from turnkeep.core.errors import ConfigError, ProtocolError
 from turnkeep.core.settings import Config

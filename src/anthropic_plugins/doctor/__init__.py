@@ -2,20 +2,20 @@
 
 from functools import partial
 
-from anthropic_plugins.doctor import bank, basics, thinking, tools
+from anthropic_plugins.doctor import bank, quirks
 from anthropic_plugins.doctor.subject import MessagesSubject
 from turnkeep.doctor.checkup import Checks, Probe
 
 _PROBES: dict[str, Probe] = {
-    "discovery": basics.discovery,
-    "streaming": basics.streaming,
-    "usage": basics.usage,
-    "thinking": thinking.thinking,
-    "signatures": thinking.signatures,
-    "tools": tools.tools,
+    "discovery": quirks.discovery,
+    "streaming": quirks.streaming,
+    "usage": quirks.usage,
+    "thinking": quirks.thinking,
+    "signatures": quirks.signatures,
+    "tools": quirks.tools,
     "bank": bank.bank,
     "bank, interrupted": partial(bank.bank, interrupted=True),
-    "effort": thinking.effort,
-    "caching": basics.caching,
+    "effort": quirks.effort,
+    "caching": quirks.caching,
 }
 CHECKS = Checks(_PROBES, MessagesSubject)

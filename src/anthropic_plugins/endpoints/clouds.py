@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from anthropic_plugins.endpoints.profiles import Profile
-from anthropic_plugins.settings import BY_KEY
 from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.settings import Config
@@ -115,7 +114,7 @@ def _leave_official_host(config: Config) -> None:
 def _usual_url(config: Config, profile: Profile) -> str:
     cloud, region = _CLOUDS[str(profile.cloud)], config["cloud_region"]
     if named := _variable(cloud.url):
-        return str(BY_KEY["base_url"].check(named))
+        return str(config.settings["base_url"].check(named))
     if not (cloud.regions and profile.base_url):
         raise ConfigError(f"The profile {profile.name} needs a base_url: {profile.base_url}.")
     if not region:
@@ -129,7 +128,7 @@ def _usual_url(config: Config, profile: Profile) -> str:
 
 def _from_environment(config: Config, key: str, variables: tuple[str, ...]) -> None:
     if not config[key] and (value := next(filter(None, map(_variable, variables)), None)):
-        config[key], config.sources[key] = BY_KEY[key].check(value), "environment"
+        config[key], config.sources[key] = config.settings[key].check(value), "environment"
 
 
 def _variable(name: str) -> str:

@@ -11,6 +11,7 @@ from anthropic_plugins.endpoints.profiles import Cloud, profile_of
 from turnkeep.core.secrets import Secret
 from turnkeep.core.settings import Config
 
+OFFICIAL_URL = "https://api.anthropic.com"
 _MAX_TOKENS = 256
 _IDENTITY_VARIABLES = (
     "ANTHROPIC_BASE_URL",

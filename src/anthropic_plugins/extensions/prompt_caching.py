@@ -1,24 +1,38 @@
 """Automatic prompt caching. It marks the request alone, never the stored history."""
 
+import time
+import zlib
 from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
-from anthropic_plugins.endpoints.model_table import look_up
-from anthropic_plugins.extensions import cache_misses
+from anthropic_plugins.endpoints.models import look_up
 from anthropic_plugins.extensions.cache_breakpoints import Breakpoints, attachments_in, size_of
 from anthropic_plugins.extensions.usage import read_usage
 from anthropic_plugins.request.build import outgoing_of
-from anthropic_plugins.request.raw_options import flatten
+from anthropic_plugins.request.options import flatten
 from turnkeep.core.events import Event, NoticeEvent
 from turnkeep.core.messages import OUTPUT_TOOL, Draft, Native
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
-from turnkeep.util.jsonio import Json
+from turnkeep.core.usage import Usage
+from turnkeep.util.jsonio import Json, dumps
 
 _TABLE = "extensions/cache_models.toml"
 _MIN_TOKENS = 512
 _BYTES_PER_TOKEN = 2  # Dense text. A mark on too short a prefix is harmless; a lacking one is dear.
+_TTL_SECONDS = {"5m": 300, "1h": 3600}
+_MIN_MISSED_TOKENS = 500  # Fewer are not worth a notice.
+_FIELDS = {
+    "model": "the model",
+    "tools": "the tools",
+    "system": "the system prompt",
+    "speed": "the speed",
+    "tool_choice": "tool_choice",
+    "thinking": "the thinking settings",
+    "output_config": "the effort or the output's schema",
+}
+_PARTS = (*_FIELDS.values(), "earlier messages")
 
 
 class AnthropicPromptCachingExtension(Extension):
@@ -48,9 +62,9 @@ class AnthropicPromptCachingExtension(Extension):
 
     def prepare(self, state: RequestState) -> None:
         config, features, payload = state["config"], state["features"], state["request"]["payload"]
-        features["cache_expired"] = cache_misses.has_expired(state)
+        features["cache_expired"] = _has_expired(state)
         if not config["enable_prompt_caching"] or "cache_control" in flatten(
-            config["request_options"] or {}
+            config["request_options"]
         ):
             return
         control = {"type": "ephemeral", "ttl": config["prompt_cache_ttl"]}
@@ -67,16 +81,16 @@ class AnthropicPromptCachingExtension(Extension):
         features, usage = state["features"], event["message"].get("usage")
         if on_cached := features.get("on_cached"):
             on_cached()
-        if isinstance(usage, dict) and (words := cache_misses.explain_miss(state, usage)):
+        if isinstance(usage, dict) and (words := _explain_miss(state, usage)):
             return (NoticeEvent("cache", words),)
         return ()
 
     def finalize(self, state: RequestState) -> None:
         usage, meta = state["raw_usage"] or {}, state["accumulator"]["_metadata"]
-        if words := cache_misses.explain_miss(state, usage):
+        if words := _explain_miss(state, usage):
             meta["cache_miss"] = words
-        if cache_misses.cached_tokens(read_usage(usage)):
-            meta["cache_prefix"] = cache_misses.fingerprint(state)
+        if _cached_tokens(read_usage(usage)):
+            meta["cache_prefix"] = _fingerprint(state)
 
     def from_native(self, native: Native, message: Draft) -> None:
         if words := native["_metadata"].get("cache_miss"):
@@ -125,3 +139,45 @@ def _goes_on(state: RequestState, payload: Json) -> bool:
 def _has_new_prefix(state: RequestState) -> bool:
     is_change = any(entry.kind == "setup" for entry in state["history"].unanswered)
     return is_change and not outgoing_of(state).appends
+
+
+def _fingerprint(state: RequestState) -> str:
+    """A checksum for each part of the prefix. Stored with the reply, it outlives the process."""
+    payload = state["request"]["payload"] | flatten(state["config"]["request_options"])
+    edits = [each.get("made_at") for each in state["amendments"] if _edits_messages(each)]
+    return " ".join(f"{zlib.crc32(dumps(part)):x}" for part in (*map(payload.get, _FIELDS), edits))
+
+
+def _has_expired(state: RequestState) -> bool:
+    """Whether the entry of the latest reply's request is gone. Its life began with that request."""
+    if not (reply := state["history"].reply):
+        return True
+    began = reply.created - (Usage.from_dict(reply.meta.get("usage")).seconds or 0)
+    return time.time() - began > _TTL_SECONDS[state["config"]["prompt_cache_ttl"]]
+
+
+def _cached_tokens(usage: Usage) -> int:
+    return (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+
+
+def _explain_miss(state: RequestState, raw_usage: Json) -> str | None:
+    """Why a request did not read what the last one cached, if the counts show that. Or None."""
+    reply, usage = state["history"].reply, read_usage(raw_usage)
+    if not reply or "cache_prefix" not in reply.meta or usage.cache_read_tokens is None:
+        return None
+    lost = _cached_tokens(Usage.from_dict(reply.meta.get("usage"))) - usage.cache_read_tokens
+    if lost < _MIN_MISSED_TOKENS:
+        return None
+    stored = str(reply.meta.get("cache_prefix")).split()
+    sums = zip(_PARTS, stored, _fingerprint(state).split(), strict=False)
+    if changed := [name for name, before, now in sums if before != now]:
+        cause = f"{' and '.join(changed)} changed"
+    elif state["features"]["cache_expired"]:
+        cause = f"it lasts only {state['config']['prompt_cache_ttl']} (prompt_cache_ttl)"
+    else:
+        return None
+    return f"The prompt cache missed {lost:,} tokens, since {cause}."
+
+
+def _edits_messages(amendment: Json) -> bool:
+    return amendment["type"] == "summary" or "entries" in amendment

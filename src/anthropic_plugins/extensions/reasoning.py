@@ -30,9 +30,6 @@ class AnthropicReasoningExtension(Extension):
             b["thinking"] for b in blocks if b["type"] == "thinking" and b.get("thinking")
         )
         message["metadata"]["reasoning_details"] = [
-            {
-                "redacted": block["type"] == "redacted_thinking",
-                "signed": bool(block.get("signature")),
-            }
-            for block in blocks
+            {"redacted": b["type"] == "redacted_thinking", "signed": bool(b.get("signature"))}
+            for b in blocks
         ]

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from anthropic_plugins.endpoints.model_table import look_up
+from anthropic_plugins.endpoints.models import look_up
 from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of
-from anthropic_plugins.request.betas import want_beta
 from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.options import want_beta
 from turnkeep.core import ui
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Event, NoticeEvent

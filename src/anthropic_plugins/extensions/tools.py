@@ -53,10 +53,8 @@ class AnthropicToolsExtension(Extension):
         meta = reply["_metadata"]
         for position, text in meta.get("raw_inputs", {}).items():
             # What was cut off stays unread, however sound it may look.
-            repaired = (
-                state["tool_interop"].repair(text) if meta["stop_reason"] == "tool_use" else None
-            )
-            if repaired is not None:
+            is_whole = meta["stop_reason"] == "tool_use"
+            if is_whole and (repaired := state["tool_interop"].repair(text)) is not None:
                 reply["content"][int(position)]["input"] = repaired
                 meta.setdefault("repaired_inputs", []).append(position)
 
@@ -86,10 +84,10 @@ def _choice(state: RequestState) -> Json | None:
         return None
     if isinstance(given, dict):
         choice = {"type": "auto", **given}
+    elif given in ("auto", "any", "none"):
+        choice = {"type": given}
     else:
-        choice = (
-            {"type": given} if given in ("auto", "any", "none") else {"type": "tool", "name": given}
-        )
+        choice = {"type": "tool", "name": given}
     if choice["type"] in ("any", "tool"):
         names = [tool["name"] for tool in state["history"].tools]
         if not names or choice.get("name", names[0]) not in names:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Literal
 
 from anthropic_plugins.content.blocks import as_blocks
-from anthropic_plugins.request.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
 from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.options import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
 from anthropic_plugins.request.recovery import in_force
 from turnkeep.core.events import Event, NoticeEvent
 from turnkeep.core.messages import Draft, Native

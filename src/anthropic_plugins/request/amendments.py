@@ -31,7 +31,7 @@ class Amended:
         self.plain = entries_of("plain_reply")
         self.left_out = entries_of("leave_out")
         self.no_strict = bool(by_type["no_strict"])
-        self.empty_thinking = target.requires_thinking or bool(by_type["empty_thinking"])
+        self.empty_thinking = target.profile.requires_thinking or bool(by_type["empty_thinking"])
         self.withheld_media: dict[str, set[str]] = defaultdict(set)
         for each in by_type["withhold_media"]:
             for entry_id in each["entries"]:
@@ -45,7 +45,7 @@ class Amended:
 
         # Known from the table, or learned from a refusal.
         checks_prefix = "checks_prefix" in target.tags or bool(self.without_thinking)
-        if not checks_prefix and not target.requires_signatures:
+        if not checks_prefix and not target.profile.requires_signatures:
             return
         self._void(history, 0, len(before_new_prefix))
         if self.summary:

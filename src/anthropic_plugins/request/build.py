@@ -3,11 +3,10 @@
 from anthropic_plugins.content.blocks import text_block
 from anthropic_plugins.endpoints.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.errors import Unshown
-from anthropic_plugins.request import repairs
-from anthropic_plugins.request.betas import want_beta
+from anthropic_plugins.request.options import apply_options, want_beta
 from anthropic_plugins.request.outgoing import Outgoing, outgoing_copy
-from anthropic_plugins.request.raw_options import apply_options
 from anthropic_plugins.request.recovery import in_force
+from anthropic_plugins.request.repairs import Target
 from anthropic_plugins.request.setup_changes import costs_more_than_replacing
 from anthropic_plugins.request.system_cuts import SystemCuts
 from turnkeep.core.errors import ConfigError
@@ -16,21 +15,11 @@ from turnkeep.core.plugins import RequestState
 from turnkeep.util.jsonio import Json, dumps
 
 
-def target_of(state: RequestState) -> repairs.Target:
-    config = state["config"]
+def target_of(state: RequestState) -> Target:
+    config, tags = state["config"], frozenset(state["capabilities"])
     profile = profile_of(config)
-    return repairs.Target(
-        signer_of(config),
-        state["model"]["id"],
-        frozenset(state["capabilities"]),
-        profile.requires_signatures,
-        config["unsigned_thinking"] or profile.unsigned_thinking,
-        profile.takes_text_after_calls,
-        profile.joins_blocks,
-        profile.results_apart,
-        profile.requires_thinking,
-        profile.platform,
-    )
+    policy = config["unsigned_thinking"] or profile.unsigned_thinking
+    return Target(signer_of(config), state["model"]["id"], tags, profile, policy)
 
 
 def outgoing_of(state: RequestState) -> Outgoing:

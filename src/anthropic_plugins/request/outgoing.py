@@ -13,11 +13,12 @@ from anthropic_plugins.content.blocks import (
     SERVER_CALL_TYPES,
     THINKING_TYPES,
     as_blocks,
+    asset_id,
+    is_media,
     live_blocks,
     text_block,
     text_of,
 )
-from anthropic_plugins.content.media import asset_id, is_media
 from anthropic_plugins.request import repairs, setup_changes
 from anthropic_plugins.request.amendments import Amended, with_parts
 from anthropic_plugins.request.repairs import Target
@@ -79,7 +80,7 @@ class Outgoing:
         self._amended = Amended(history, target, amendments, appends)
         self.enforces_tools = "structured_outputs" in target.tags and not self._amended.no_strict
         # The clouds take no definition in a message, only the name of a tool that was deferred.
-        self._adds_by_name = target.platform is not None
+        self._adds_by_name = target.profile.platform is not None
         self._tools: dict[str, Json] = {}
         self._has_added_tools = False
         self._consumed = 0
@@ -150,14 +151,10 @@ class Outgoing:
             meta = {"origin": summary["origin"]}
             self._add_reply(Entry("reply", summary["message"], meta, summary["through"]))
             return
-        task = (
-            f"\n\nYou are in the middle of this request:\n{summary['task']}"
-            if "task" in summary
-            else ""
-        )
-        self._user_blocks.append(
-            text_block(f"<summary of the conversation so far>\n{summary['text']}\n</summary>{task}")
-        )
+        text = f"<summary of the conversation so far>\n{summary['text']}\n</summary>"
+        if "task" in summary:
+            text += f"\n\nYou are in the middle of this request:\n{summary['task']}"
+        self._user_blocks.append(text_block(text))
 
     def _clear_tail(self) -> None:
         self._calls: dict[str, Native] = {}
@@ -276,7 +273,9 @@ class Outgoing:
             blocks.append(block)
         if self._amended.empty_thinking and blocks and all(b["type"] != "thinking" for b in blocks):
             blocks.insert(0, {"type": "thinking", "thinking": "", "signature": ""})
-        return blocks if target.takes_text_after_calls else repairs.calls_last(blocks), calls
+        return blocks if target.profile.takes_text_after_calls else repairs.calls_last(
+            blocks
+        ), calls
 
     def _was_told_otherwise(self, reply: Entry) -> bool:
         """Whether its thinking was signed over the changes of setup in another form than here."""
@@ -310,7 +309,7 @@ class Outgoing:
         ]
         words = repairs.separated(self._user_blocks, target)
         parts = [(results, self._result_ids), (words, self._prompt_ids)]
-        if not target.results_apart:
+        if not target.profile.results_apart:
             parts = [(results + words, self._result_ids + self._prompt_ids)]
         tail: list[Placed] = [
             ({"role": "user", "content": blocks}, ids) for blocks, ids in parts if blocks

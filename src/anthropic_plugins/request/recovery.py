@@ -9,13 +9,18 @@ wrong guess costs one refused request and changes nothing.
 import re
 from collections.abc import Iterator
 
-from anthropic_plugins.content.blocks import THINKING_TYPES, as_blocks
-from anthropic_plugins.content.media import asset_id, is_media, media_blocks
+from anthropic_plugins.content.blocks import (
+    THINKING_TYPES,
+    as_blocks,
+    asset_id,
+    is_media,
+    media_blocks,
+)
 from anthropic_plugins.endpoints.profiles import signer_of
 from anthropic_plugins.errors import ADVICE
 from anthropic_plugins.request.amendments import with_parts
+from anthropic_plugins.request.options import flatten
 from anthropic_plugins.request.outgoing import Outgoing
-from anthropic_plugins.request.raw_options import flatten
 from anthropic_plugins.request.repairs import Target, reply_block
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.history import Entry
@@ -54,7 +59,7 @@ def amendment_for(
         return None
     config, limit = state["config"], state["request"]["payload"]["max_tokens"]
     words = str(error).removesuffix(ADVICE["too_long"])
-    is_given = config["max_tokens"] or "max_tokens" in flatten(config["request_options"] or {})
+    is_given = config["max_tokens"] or "max_tokens" in flatten(config["request_options"])
     is_about_limit = _ABOUT_MAX_TOKENS.search(words) and not _PATH.search(words)
     if is_about_limit and not is_given and limit > _MIN_MAX_TOKENS:
         notice = f"The endpoint has no room for {limit:,} tokens of reply, so half are asked for."
@@ -136,7 +141,9 @@ class _Search:
     def _leaving_out(self, entry_ids: list[str], named: int | None) -> Iterator[Json]:
         """First what would be lost along with them, in case that alone is the cause."""
         if named is not None:
-            voids = self._target.requires_signatures or in_force(self._state, "withhold_thinking")
+            voids = self._target.profile.requires_signatures or in_force(
+                self._state, "withhold_thinking"
+            )
             if voids and (later := self._thinking_from(named)):
                 yield self._offer("withhold_thinking", entries=later)
             entries = [self._history.entries[self._history.position(each)] for each in entry_ids]
@@ -219,14 +226,14 @@ class _Search:
 
     def _may_want_thinking(self) -> bool:
         """Some endpoints refuse calls that another model made without it."""
-        return not self._target.requires_signatures and any(
+        return not self._target.profile.requires_signatures and any(
             entry.meta.get("call_ids") and entry.meta["origin"].get("signer") != self._target.signer
             for entry in self._history.entries
         )
 
     def _last_reply_here(self) -> int:
         """The endpoint has taken all that comes before this place."""
-        here, entries = (self._target.signer, self._target.platform), self._history.entries
+        here, entries = (self._target.signer, self._target.profile.platform), self._history.entries
         for at in reversed(range(len(entries))):
             origin = entries[at].meta.get("origin", {}) if entries[at].kind == "reply" else {}
             if (origin.get("signer"), origin.get("platform")) == here:

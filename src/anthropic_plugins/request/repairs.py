@@ -11,11 +11,12 @@ from anthropic_plugins.content.blocks import (
     THINKING_TYPES,
     as_blocks,
     is_blank,
+    is_media,
+    tags_needed,
     text_block,
     text_of,
 )
-from anthropic_plugins.content.media import is_media, tags_needed
-from anthropic_plugins.endpoints.profiles import ThinkingPolicy
+from anthropic_plugins.endpoints.profiles import Profile, ThinkingPolicy
 from turnkeep.core.messages import Native
 from turnkeep.util.jsonio import dumps
 
@@ -34,18 +35,13 @@ class Target:
     signer: str
     model: str
     tags: frozenset[str]
-    requires_signatures: bool = False
-    thinking_policy: ThinkingPolicy | None = None
-    takes_text_after_calls: bool = True
-    joins_blocks: bool = False
-    results_apart: bool = False
-    requires_thinking: bool = False
-    platform: str | None = None
+    profile: Profile
+    thinking_policy: ThinkingPolicy | None
 
 
 def wire_id(call_id: str, is_own: bool, target: Target) -> str:
     """An endpoint gets its own ids back as they are. The digest keeps mapped ones apart."""
-    if (is_own and not target.requires_signatures) or not _ILLEGAL_IN_ID.search(call_id):
+    if (is_own and not target.profile.requires_signatures) or not _ILLEGAL_IN_ID.search(call_id):
         return call_id
     digest = hashlib.sha256(call_id.encode()).hexdigest()[:12]
     return f"{_ILLEGAL_IN_ID.sub('_', call_id)[:48]}_{digest}"
@@ -68,13 +64,13 @@ def reply_block(block: Native, is_own: bool, target: Target) -> Native | None:
 def _thinking(block: Native, is_own: bool, target: Target) -> Native | None:
     policy, text = target.thinking_policy, block.get("thinking") or ""
     is_signed = block["type"] == "redacted_thinking" or block.get("signature")
-    if is_own and (is_signed or (policy is None and not target.requires_signatures)):
+    if is_own and (is_signed or (policy is None and not target.profile.requires_signatures)):
         return block
     if not text.strip():
         return None
     if policy == "text":
         return text_block(f"<thinking>\n{text}\n</thinking>")
-    if policy == "empty_signature" and not target.requires_signatures:
+    if policy == "empty_signature" and not target.profile.requires_signatures:
         return {"type": "thinking", "thinking": text, "signature": ""}
     return None
 
@@ -121,7 +117,7 @@ def result_block(result: Native, call: Native, target: Target) -> Native:
         content = user_blocks(content, target)
         if result.get("is_error"):
             content = [as_text(block) for block in content]
-        if target.joins_blocks and all(block["type"] == "text" for block in content):
+        if target.profile.joins_blocks and all(block["type"] == "text" for block in content):
             content = text_of(content, "\n\n")
     if not content or (isinstance(content, str) and content.isspace()):
         content = "(no output)"
@@ -131,7 +127,7 @@ def result_block(result: Native, call: Native, target: Target) -> Native:
 
 def separated(blocks: list[Native], target: Target) -> list[Native]:
     """With a blank line before each later text block, where the endpoint would put nothing."""
-    if not target.joins_blocks:
+    if not target.profile.joins_blocks:
         return blocks
     later = (text_block(f"\n\n{b['text']}") if b["type"] == "text" else b for b in blocks[1:])
     return [*blocks[:1], *later]

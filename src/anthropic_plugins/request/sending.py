@@ -3,13 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from anthropic_plugins.api import sdk_loader
 from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.endpoints.profiles import profile_of, signer_of
 from anthropic_plugins.request import build
+from anthropic_plugins.request.truncation import Windows
 from anthropic_plugins.response import completion
 from anthropic_plugins.response.reducer import Observers, Reducer
-from anthropic_plugins.response.truncation import Windows
+from anthropic_plugins.transport import sdk_loader
 from turnkeep.core.endpoints import retrying
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import Emit

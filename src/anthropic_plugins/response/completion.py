@@ -1,7 +1,5 @@
 """The one finalization of a reply, streamed or not: is it whole, and what did it end with."""
 
-from typing import Any
-
 from anthropic_plugins.content.blocks import client_calls
 from anthropic_plugins.endpoints.profiles import Profile
 from anthropic_plugins.response.reducer import Reducer
@@ -27,7 +25,11 @@ def complete(state: RequestState, reducer: Reducer, profile: Profile) -> None:
     """Fill the accumulator, or raise ProtocolError if the reply did not truly end."""
     raw_reason = _raw_stop_reason(reducer, profile)
     blocks, unreadable = reducer.content()
-    content, fields, state["raw_usage"] = _storable([blocks, reducer.fields, reducer.usage])
+    try:
+        content, fields, usage = clean([blocks, reducer.fields, reducer.usage])
+    except ValueError as error:
+        raise ProtocolError(f"The reply cannot be kept: {error}.") from None
+    state["raw_usage"] = usage
     del fields["stop_reason"]
 
     meta: Json = {
@@ -49,11 +51,7 @@ def complete(state: RequestState, reducer: Reducer, profile: Profile) -> None:
     if unreadable:
         meta["raw_inputs"] = clean(unreadable)
     state["accumulator"]["content"] = content
-    state["accumulator"]["_metadata"] |= {
-        **meta,
-        "response": fields,
-        "raw_usage": state["raw_usage"],
-    }
+    state["accumulator"]["_metadata"] |= meta | {"response": fields, "raw_usage": usage}
 
 
 def partial_content(reducer: Reducer) -> list[Native]:
@@ -75,10 +73,3 @@ def _raw_stop_reason(reducer: Reducer, profile: Profile) -> str:
     if reducer.has_open_blocks and (reason in _ALL_BLOCKS_CLOSED or not reducer.stopped):
         raise ProtocolError("The reply ended with a block still open, so it is unfinished.")
     return str(clean(reason[:64]))
-
-
-def _storable(value: Any) -> Any:
-    try:
-        return clean(value)
-    except ValueError as error:
-        raise ProtocolError(f"The reply cannot be kept: {error}.") from None

@@ -15,10 +15,8 @@ import httpx2
 from anthropic_plugins import errors
 from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.transport.connections import proxy_for
-from anthropic_plugins.transport.frames import Feed, feed_reply
 from anthropic_plugins.transport.pool import pools
-from anthropic_plugins.transport.reading import Reading
-from anthropic_plugins.transport.silence import Silence
+from anthropic_plugins.transport.reading import Feed, Reading, Silence, feed_reply
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
 from turnkeep.util.jsonio import Json
 from turnkeep.util.limits import MIB

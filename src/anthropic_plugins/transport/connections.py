@@ -4,7 +4,9 @@ The SDK's own aiohttp client has no public way to be given a session.
 """
 
 import os
+import socket
 import ssl
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import lru_cache
@@ -16,7 +18,6 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx2
 
-from anthropic_plugins.transport.sockets import new_socket
 from turnkeep.core.errors import ProviderError
 
 _CHUNK_BYTES = 16 * 1024
@@ -24,6 +25,8 @@ _MAX_ERROR_BYTES = 64 * 1024
 _IDLE_SECONDS = 5.0
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10.0)
 _AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+# A forked child lets go of these. While it held one, a cancel would not hang up.
+_made: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
 class Connections(httpx2.AsyncBaseTransport):
@@ -34,7 +37,7 @@ class Connections(httpx2.AsyncBaseTransport):
                 limit=0,
                 keepalive_timeout=_IDLE_SECONDS,
                 ssl=authorities or True,
-                socket_factory=new_socket,
+                socket_factory=_new_socket,
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -118,3 +121,20 @@ def _certificates(variable: str | None, path: str | None) -> ssl.SSLContext:
             f"{variable} names {path}, which cannot be used. {cause}. Correct it, or unset it.",
             category="connection",
         ) from None
+
+
+def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    _made.add(made := socket.socket(*address[:3]))
+    return made
+
+
+def _let_go() -> None:
+    """The numbers stay taken, since the objects that own them live on in the child."""
+    with Path(os.devnull).open("rb") as nothing:
+        for number in {each.fileno() for each in _made} - {-1}:
+            os.dup2(nothing.fileno(), number, inheritable=False)
+    _made.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go)

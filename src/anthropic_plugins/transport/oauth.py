@@ -17,8 +17,7 @@ import httpx2
 from anthropic.lib import credentials as sdk
 
 from anthropic_plugins import errors
-from anthropic_plugins.endpoints.endpoint import Endpoint, note_token
-from anthropic_plugins.settings import OFFICIAL_URL
+from anthropic_plugins.endpoints.endpoint import OFFICIAL_URL, Endpoint, note_token
 from anthropic_plugins.transport.connections import certificates, proxy_for
 from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError

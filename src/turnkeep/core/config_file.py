@@ -4,10 +4,9 @@ import re
 import tomllib
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnkeep.core import paths
-from turnkeep.core.config import Schema
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.inputs import decode_named
 from turnkeep.core.secrets import Secret
@@ -15,6 +14,9 @@ from turnkeep.core.settings import Layer
 from turnkeep.util.decoding import Decoded
 from turnkeep.util.jsonio import Json
 from turnkeep.util.limits import MIB, read_within
+
+if TYPE_CHECKING:  # The gateway reads the file too, and has no use for all that this imports.
+    from turnkeep.core.config import Schema
 
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
@@ -66,7 +68,7 @@ def presets(tables: Json) -> dict[str, Json]:
     return found
 
 
-def layers(schema: Schema, preset: str | None, tables: Json | None = None) -> list[Layer]:
+def layers(schema: "Schema", preset: str | None, tables: Json | None = None) -> list[Layer]:
     """The file's top level, then the preset, if any. The values are checked in place."""
     top = parse() if tables is None else tables
     known = presets(top)
@@ -99,7 +101,7 @@ def _credentials(table: Json, is_secret: bool = False) -> Iterator[Json]:
                 yield {name: Secret(each.strip())}
 
 
-def _layer(schema: Schema, source: str, values: Json) -> Layer:
+def _layer(schema: "Schema", source: str, values: Json) -> Layer:
     try:
         return Layer(source, schema.check(values))
     except ConfigError as error:

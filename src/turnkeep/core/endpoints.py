@@ -84,7 +84,7 @@ def _variable(name: str) -> str:
     return name
 
 
-_ROUTING: Json = {"trusted": True, "operational": True}
+ROUTING: Json = {"trusted": True, "operational": True}
 SHARED = {
     setting.key: setting
     for setting in (
@@ -95,7 +95,7 @@ SHARED = {
             "The root of the API.",
             displaces=("local",),
             normalize=_base_url,
-            **_ROUTING,
+            **ROUTING,
         ),
         Setting(
             "api_key",
@@ -105,7 +105,7 @@ SHARED = {
             bound_to="base_url",
             displaces=("api_key_env",),
             normalize=header_value,
-            **_ROUTING,
+            **ROUTING,
         ),
         Setting(
             "api_key_env",
@@ -115,7 +115,7 @@ SHARED = {
             displaces=("api_key",),
             names_secret=True,
             normalize=_variable,
-            **_ROUTING,
+            **ROUTING,
         ),
         Setting(
             "headers",
@@ -123,7 +123,7 @@ SHARED = {
             "More headers, none of them secret.",
             bound_to="base_url",
             normalize=_headers,
-            **_ROUTING,
+            **ROUTING,
         ),
         Setting(
             "timeout",

@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from turnkeep.core.secrets import redact
@@ -61,7 +60,7 @@ class Gateway:
     async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._live(receive, send)
-        exchange, began = Exchange(scope, receive, send), time.monotonic()
+        exchange, began = Exchange(scope, receive, send, self._options.vendor), time.monotonic()
         if exchange.path == "/health" and exchange.method in ("GET", "HEAD"):
             return await exchange.respond(200, {"status": "ok"})
         route = _ONE_MODEL if exchange.path.startswith(_ONE_MODEL) else exchange.path
@@ -141,34 +140,18 @@ class Gateway:
         request = translate(parsed, tolerate=tolerate, takes_files=takes_files, to_count=to_count)
         if b"anthropic-beta" in exchange.request_headers:
             request.dropped.add("anthropic-beta")
-        self._name_changes(exchange, request, set())
+        exchange.tell("dropped", *request.dropped)
         return request, found
-
-    def _name_changes(self, exchange: Exchange, request: Request, more: set[str]) -> None:
-        exchange.headers.pop(self._header("dropped"), None)
-        if names := request.dropped | more:
-            exchange.headers[self._header("dropped")] = ", ".join(sorted(names))
 
     async def _messages(self, exchange: Exchange) -> None:
         request, found = await self._read(exchange)
-        exchange.headers[self._header("thinking-signature")] = "unavailable"
-        await exchange.while_connected(self._relay(exchange, request, found), self._options.timeout)
-
-    async def _relay(self, exchange: Exchange, request: Request, found: list[Route]) -> None:
-        if request.is_streamed:  # For the count in message_start.
-            exchange.headers[self._header("token-count")] = "estimate"
-        name_changes = partial(self._name_changes, exchange, request)
-        relay = Relay(request, exchange, self._upstreams, self._discovery, name_changes)
-        if (message := await relay.run(found)) is None:
-            await exchange.flush(more=False)
-            return
-        if message["usage"].get("estimated"):
-            exchange.headers[self._header("token-count")] = "estimate"
-        await exchange.respond(200, message)
+        exchange.tell("thinking-signature", "unavailable")
+        relay = Relay(request, exchange, self._upstreams, self._discovery)
+        await exchange.while_connected(relay.run(found), self._options.timeout)
 
     async def _count_tokens(self, exchange: Exchange) -> None:
         request, _ = await self._read(exchange, to_count=True)
-        exchange.headers[self._header("token-count")] = "estimate"
+        exchange.tell("token-count", "estimate")
         tokens = estimates.measure(request.chat).likely_tokens
         await exchange.respond(200, {"input_tokens": tokens, "estimated": True})
 
@@ -182,9 +165,6 @@ class Gateway:
 
     async def _show_metrics(self, exchange: Exchange) -> None:
         await exchange.respond_with(200, self._metrics.render(), metrics.CONTENT_TYPE)
-
-    def _header(self, name: str) -> str:
-        return f"x-{self._options.vendor}-{name}"
 
     def _log(self, exchange: Exchange, route: str, began: float) -> None:
         line = {

@@ -1,23 +1,13 @@
-"""The content blocks that each part of a request may hold."""
+"""The content blocks that a request may hold, and text for those that chat completions lacks."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.gateway import notes
 from turnkeep.gateway.call_ids import is_carrier
-from turnkeep.gateway.errors import ApiError, invalid
-from turnkeep.gateway.fields import (
-    CACHE,
-    CONTENT,
-    PASSES,
-    Policy,
-    Shape,
-    Unsupported,
-    expect,
-    shown,
-)
+from turnkeep.gateway.errors import ApiError, invalid, shown
+from turnkeep.gateway.fields import CACHE, CONTENT, PASSES, Policy, Shape, Unsupported, expect
 from turnkeep.gateway.pdfs import is_pdf
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, dumps
 
 _TYPE = {"type": (str,)}
 _TOOLSET = {"toolset_name": Unsupported("toolsets")}
@@ -55,14 +45,18 @@ _REFUSED = {
     "document": "document blocks are not supported. Send the document's text in a text block.",
     "redacted_thinking": f"redacted_thinking cannot be read by this model. {_UNSIGNED_ONLY}",
 }
+BREAK = "\n\n"
+# These say how Claude's API handled a request, and nothing to a model.
+_SILENT = ("fallback", "compaction", "mcp_tool_listing", "thinking", "redacted_thinking")
+_UNREADABLE = ("type", "cache_control", "caller", "citations", "signature")
 
 
 def read(
-    content: Any, path: str, holder: str, policy: Policy, *, takes_files: bool = False
+    content: Any, path: str, holder: str, policy: Policy, takes_files: bool = False
 ) -> Iterator[tuple[str, Json]]:
     """Each checked block of a string or a list, with its path."""
     if isinstance(content, str):
-        yield path, notes.text(content)
+        yield path, text(content)
         return
     for number, value in enumerate(content):
         place = f"{path}.{number}"
@@ -83,10 +77,10 @@ def read(
             yield place, value
         else:
             policy.note(kind)
-            for inner, block in read(notes.stand_ins(value), place, holder, policy):
+            for inner, block in read(stand_ins(value), place, holder, policy):
                 # An assistant's text blocks are joined as they are.
                 is_joined = holder == "assistant" and block["type"] == "text"
-                yield inner, notes.text(f"\n{block['text']}\n") if is_joined else block
+                yield inner, text(f"\n{block['text']}\n") if is_joined else block
 
 
 def media_part(block: Json) -> Json:
@@ -114,3 +108,64 @@ def _misplaced(kind: str, path: str, holder: str) -> ApiError:
     allowed = ", ".join(each for each in _ALLOWED[holder] if each != "image")
     problem = f"{shown(kind)} blocks are not supported in {holder} content. Send only: {allowed}."
     return invalid(path, problem)
+
+
+def stand_ins(block: Json) -> list[Any]:
+    """The blocks to read in its place."""
+    match block:
+        case {"type": "document" | "search_result"}:
+            return _document(block)
+        case {"type": kind} if kind in _SILENT:
+            return []
+        case {"type": "tool_reference", "tool_name": name}:
+            return [note(f"The tool {name} can now be called.")]
+        case {"type": "tool_addition", "tool": {"name": name} | {"definition": {"name": name}}}:
+            return [note(f"The tool {name} can now be called.")]
+        case {"type": "tool_removal", "tool": {"name": name}}:
+            return [note(f"The tool {name} can no longer be called.")]
+        case {"type": "image" | "container_upload"}:
+            what = "An image" if "source" in block else "A file"
+            return [left_out(block.get("source", block), what)]
+    return [note(f"{shown(block['type'])}: {dumps(_readable(block)).decode()}")]
+
+
+def note(words: str) -> Json:
+    return text(f"[{words}]")
+
+
+def text(words: str) -> Json:
+    return {"type": "text", "text": words}
+
+
+def left_out(source: Any, what: str) -> Json:
+    source = source if isinstance(source, dict) else {}
+    name = source.get("url") or source.get("file_id") or source.get("media_type") or "no source"
+    return note(f"{what} ({shown(name, 300)}) was left out, because this model cannot be given it.")
+
+
+def _document(block: Json) -> list[Any]:
+    source = block.get("source")
+    about = [block.get("title"), block.get("context"), source]
+    opening = "\n".join(["<document>", *(each for each in about if each and isinstance(each, str))])
+    match source if isinstance(source, dict) else block:
+        case {"type": "text", "data": str(words)} | {"content": str(words)}:
+            return [text(f"{opening}\n\n{words}\n</document>")]
+        case {"content": list(inner)}:
+            return [text(opening), *inner, text("</document>")]
+    return [text(f"{opening}\n{left_out(source, 'Its content')['text']}\n</document>")]
+
+
+def _readable(value: Any) -> Any:
+    """Without what is encrypted or binary."""
+    match value:
+        case list():
+            return [_readable(item) for item in value]
+        case {"type": "base64"}:
+            return left_out(value, "A file")["text"]
+        case dict():
+            return {
+                name: item if name == "input" else _readable(item)
+                for name, item in value.items()
+                if item is not None and name not in _UNREADABLE and not name.startswith("encrypted")
+            }
+    return value

@@ -1,12 +1,14 @@
 """Tool calls put together from their pieces. Arguments are checked before they are shown."""
 
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from turnkeep.gateway.arguments import mend
+from turnkeep.core.interop import ToolInterop
 from turnkeep.gateway.call_ids import Carried
 from turnkeep.gateway.chunks import CallPiece, Function
 from turnkeep.gateway.errors import upstream_fault
@@ -18,6 +20,18 @@ _GROWTH = 1 / 128
 # The depth at which an input sits when it comes back in a request, whose nesting has a limit.
 _DEPTH_IN_REQUEST = 5
 _decode_object = msgspec.json.Decoder(dict).decode
+_STRING = r'"(?:[^"\\]++|\\.)*+'
+_STRINGS = re.compile(f'{_STRING}"?', re.S)
+_BRACKETS = re.compile(rf'{_STRING}"?|([{{\[])|([}}\]])', re.S)
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
+# One of these completes the token in which a piece of JSON stops, whichever that is.
+_TOKEN_ENDS = (
+    *("", "0", ":0", '"":0'),
+    *(text + colon for text in ('"', 'n"', '0000"') for colon in ("", ":0")),
+    *(word[cut:] for word in ("true", "false", "null") for cut in range(1, len(word))),
+)
+_INVALID = "INVALID_JSON"
+_repair = ToolInterop().repair
 
 
 @dataclass(slots=True)
@@ -69,7 +83,7 @@ class Call:
 
     def mend(self) -> None:
         text = self.arguments()
-        self._checked = mend(text, text[: self._shown])
+        self._checked = _mended(text, text[: self._shown])
         self._verdict = -1, False
 
     def take_progress(self) -> str:
@@ -109,3 +123,27 @@ def _is_another(call: Call, piece: CallPiece, arguments: str) -> bool:
     if piece.id and call.id:
         return piece.id != call.id
     return arguments.startswith("{") and call.is_whole()
+
+
+def _mended(text: str, shown: str) -> str:
+    """Arguments that begin with `shown`: the repaired ones, or else ones that no tool takes.
+
+    The client then answers with an error, from which the model learns. Fields that were shown are
+    set to null by a second mention, so that no tool runs on half of a command or a file.
+    """
+    if (repaired := _repair(text)) is not None:
+        if not shown:
+            return json.dumps(repaired, ensure_ascii=False)
+        return _STRINGS.sub(lambda found: found[0].translate(_ESCAPES), text)
+    closers: list[str] = []
+    for opening, closing in _BRACKETS.findall(shown):
+        if opening:
+            closers.append("}" if opening == "{" else "]")
+        elif closing and closers:
+            closers.pop()
+    for end in _TOKEN_ENDS:
+        start = (shown or "{") + end + "".join(reversed(closers[1:]))
+        with suppress(ValueError):
+            voided = dict.fromkeys(jsonio.loads(start + "}"))
+            return start + ("," if voided else "") + json.dumps(voided | {_INVALID: text})[1:]
+    return text

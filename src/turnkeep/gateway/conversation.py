@@ -5,14 +5,15 @@ neighbours of one role are joined, and later system text becomes a marked part o
 """
 
 import re
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from turnkeep.gateway import blocks, call_ids, notes
+from turnkeep.gateway import blocks, call_ids
+from turnkeep.gateway.blocks import BREAK
 from turnkeep.gateway.call_ids import Carried
-from turnkeep.gateway.errors import invalid
-from turnkeep.gateway.fields import CONTENT, PASSES, Policy, Shape, Unsupported, shown
-from turnkeep.gateway.notes import BREAK
+from turnkeep.gateway.errors import invalid, shown
+from turnkeep.gateway.fields import CONTENT, PASSES, Policy, Shape, Unsupported
 from turnkeep.util.jsonio import Json, dumps
 
 _MESSAGE = Shape(
@@ -93,14 +94,10 @@ class Conversation:
                     case {"type": "compaction", "content": str(summary)} if summary:
                         self._policy.note("compaction")
                         summary = f"[A summary of the conversation so far]\n{summary}"
+                        system = [m for m in messages[:number] if m["role"] == "system"]
                         rest = content[place + 1 :]
                         return [
-                            *(
-                                m
-                                for m in messages[:number]
-                                if m["role"] == "system"
-                                and m.get("clear_at") != "next_user_message"
-                            ),
+                            *(m for m in system if m.get("clear_at") != "next_user_message"),
                             message | {"role": "user", "content": summary},
                             *([message | {"content": rest}] if rest else []),
                             *reversed(visible),
@@ -108,9 +105,12 @@ class Conversation:
             visible.append(message)
         return visible[::-1]
 
+    def _blocks(self, holder: Json, kind: str) -> Iterator[tuple[str, Json]]:
+        takes_files = self._takes_files and kind in ("user", "tool_result")
+        return blocks.read(holder["content"], holder["path"], kind, self._policy, takes_files)
+
     def _system_texts(self, message: Json) -> list[str]:
-        found = blocks.read(message["content"], message["path"], "system", self._policy)
-        return [block["text"] for _, block in found]
+        return [block["text"] for _, block in self._blocks(message, "system")]
 
     def _add_system(self, messages: list[Json]) -> None:
         texts = [text for message in messages for text in self._system_texts(message)]
@@ -127,9 +127,7 @@ class Conversation:
         carried: list[Carried] = []
         for message in turn:
             pieces: list[str] = []
-            for path, block in blocks.read(
-                message["content"], message["path"], "assistant", self._policy
-            ):
+            for path, block in self._blocks(message, "assistant"):
                 kind = block["type"]
                 if kind == "tool_use":
                     carried.append(self._register(block["id"], path))
@@ -175,15 +173,9 @@ class Conversation:
         for message in turn:
             if message["role"] == "system":
                 if text := BREAK.join(self._system_texts(message)):
-                    parts.append(notes.text(f"<system>\n{text}\n</system>"))
+                    parts.append(blocks.text(f"<system>\n{text}\n</system>"))
                 continue
-            for path, block in blocks.read(
-                message["content"],
-                message["path"],
-                "user",
-                self._policy,
-                takes_files=self._takes_files,
-            ):
+            for path, block in self._blocks(message, "user"):
                 if block["type"] != "tool_result":
                     parts.append(self._part(block))
                     continue
@@ -220,32 +212,26 @@ class Conversation:
             problem = "expected completed or failed. Wait for the tool."
             self._policy.mend("status", f"{path}.status", problem)
             texts.append("[The call is still running. Its result will come later.]")
-        for _, inner in blocks.read(
-            block.get("content", []),
-            f"{path}.content",
-            "tool_result",
-            self._policy,
-            takes_files=self._takes_files,
-        ):
+        result = {"content": block.get("content", []), "path": f"{path}.content"}
+        for _, inner in self._blocks(result, "tool_result"):
             part = self._part(inner)
             if inner["type"] == "text":
                 texts.append(part["text"])
             else:
                 label = f"{inner['type']} {self._attachments}"
-                media += [notes.note(f"{label}, from the result of call {named}"), part]
+                media += [blocks.note(f"{label}, from the result of call {named}"), part]
                 texts.append(f"[{label} follows in the next user message]")
         # A tool message has no flag for failure, so it is said in words.
-        text = ("Error: " if block.get("is_error") or status == "failed" else "") + BREAK.join(
-            texts
-        )
+        is_error = block.get("is_error") or status == "failed"
+        text = ("Error: " if is_error else "") + BREAK.join(texts)
         if call_id is None:
-            return [notes.text(f"[A result of the earlier call {named}]\n{text}"), *media]
+            return [blocks.text(f"[A result of the earlier call {named}]\n{text}"), *media]
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
         return media
 
     def _part(self, block: Json) -> Json:
         if block["type"] == "text":
-            return notes.text(block["text"])
+            return blocks.text(block["text"])
         self._attachments += 1
         return blocks.media_part(block)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
-from turnkeep.gateway import notes
+from turnkeep.gateway import blocks
 from turnkeep.gateway.errors import ApiError
 from turnkeep.util.jsonio import Json
 
@@ -143,7 +143,7 @@ def _without_media(chat: Json) -> list[str]:
         return str(part.get("text", f"[{what} was left out, because this model refused it.]"))
 
     messages = [
-        each | {"content": notes.BREAK.join(map(words, each["content"]))}
+        each | {"content": blocks.BREAK.join(map(words, each["content"]))}
         if isinstance(each["content"], list)
         else each
         for each in chat["messages"]

@@ -116,11 +116,8 @@ class Discovery:
     async def _get(self, upstream: Upstream, path: str, is_fresh: bool = False) -> Any:
         key, now = (upstream.url, path), time.monotonic()
         if is_fresh or key not in self._answers or self._answers[key][0] < now:
-            asking = asyncio.create_task(self._ask(upstream, path))
-            self._answers[key] = (
-                now + (_BRIEF_SECONDS if path == _OLLAMA else _TRUSTED_SECONDS),
-                asking,
-            )
+            seconds = _BRIEF_SECONDS if path == _OLLAMA else _TRUSTED_SECONDS
+            self._answers[key] = now + seconds, asyncio.create_task(self._ask(upstream, path))
         until, asking = self._answers[key]
         answer = await asyncio.shield(asking)
         if isinstance(answer, ApiError) and answer.is_outage:  # It may be back in a moment.

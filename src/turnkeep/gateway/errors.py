@@ -23,16 +23,7 @@ _TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
-_FOR_UPSTREAM_STATUS = {
-    402: 402,
-    404: 404,
-    408: 504,
-    413: 413,
-    429: 429,
-    503: 529,
-    504: 504,
-    529: 529,
-}
+_OUR_STATUS = {408: 504, 503: 529} | {each: each for each in (402, 404, 413, 429, 504, 529)}
 _STATUS_BY_UPSTREAM_TYPE = {
     "invalid_request_error": 400,
     "rate_limit_error": 429,
@@ -78,6 +69,11 @@ def invalid(path: str, problem: str) -> ApiError:
     return ApiError(400, f"{path}: {problem}")
 
 
+def shown(value: Any, width: int = 80) -> str:
+    """A client's own word, short enough for a message."""
+    return one_line(str(value), width)
+
+
 def upstream_fault(what: str, advice: str = "", *, status: int = 500) -> ApiError:
     return ApiError(status, f"The upstream {what}. {advice}".strip(), cause=f"upstream {what}")
 
@@ -98,9 +94,8 @@ def from_upstream(
         detail = {"message": detail}
     if status == 200:
         code = detail.get("code")
-        named = _STATUS_BY_UPSTREAM_TYPE.get(str(code), 0) or _STATUS_BY_UPSTREAM_TYPE.get(
-            str(detail.get("type")), 500
-        )
+        by_type = _STATUS_BY_UPSTREAM_TYPE.get(str(detail.get("type")), 500)
+        named = _STATUS_BY_UPSTREAM_TYPE.get(str(code), by_type)
         status = code if isinstance(code, int) and 400 <= code < 600 else named
 
     cause = f"upstream answered {status}"
@@ -119,7 +114,7 @@ def from_upstream(
     if status != 429 and says_too_long(f"{words} {detail.get('code')} {detail.get('type')}"):
         error = too_long(words)
     else:
-        ours = _FOR_UPSTREAM_STATUS.get(status, 400 if 400 <= status < 500 else 500)
+        ours = _OUR_STATUS.get(status, 400 if 400 <= status < 500 else 500)
         error = ApiError(ours, f"The upstream answered {status}: {words}", _waits(headers), cause)
     error.upstream_status, error.upstream_words = status, words
     return error

@@ -16,7 +16,7 @@ Send = Callable[[Json], Awaitable[None]]
 
 PING_SECONDS = 15.0
 _BODY_SECONDS = 120
-_PING = event({"type": "ping"})
+_PING = {"type": "http.response.body", "body": event({"type": "ping"}), "more_body": True}
 
 
 class ClientGone(Exception):
@@ -24,7 +24,7 @@ class ClientGone(Exception):
 
 
 class Exchange:
-    def __init__(self, scope: Json, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Json, receive: Receive, send: Send, vendor: str) -> None:
         self.id = secrets.token_hex(12)
         self.method: str = scope["method"]
         self.path: str = scope["path"]
@@ -37,9 +37,16 @@ class Exchange:
         self.facts: Json = {}
         """For the log."""
         self.first_token_at: float | None = None
+        self._vendor = vendor
         self._receive = receive
         self._send = send
         self._is_streaming = False
+
+    def tell(self, name: str, *values: str) -> None:
+        """Set one of the gateway's own headers. With no value, take it out."""
+        self.headers.pop(header := f"x-{self._vendor}-{name}", None)
+        if values:
+            self.headers[header] = ", ".join(sorted(values))
 
     async def body(self, limit: int) -> bytes:
         pieces, size = [], 0
@@ -119,9 +126,7 @@ class Exchange:
             while not await self._hangs_up():
                 if self._is_streaming:
                     async with asyncio.timeout(patience):
-                        await self._send(
-                            {"type": "http.response.body", "body": _PING, "more_body": True}
-                        )
+                        await self._send(_PING)
         connected.reschedule(0)
 
     async def _hangs_up(self) -> bool:

@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import suggest
-from turnkeep.gateway.errors import ApiError, invalid
+from turnkeep.gateway.errors import ApiError, invalid, shown
 from turnkeep.util.jsonio import Json
-from turnkeep.util.text import one_line
 
-NUMBER = (int, float)
 CONTENT = (str, list)
 DROPS, PASSES = "drops them", "passes them on"
 _WORDS: dict[type, str] = {
@@ -108,8 +106,3 @@ class Policy:
 def expect(value: Any, path: str, kinds: tuple[type, ...]) -> None:
     if type(value) not in kinds:
         raise invalid(path, f"expected {' or '.join(_WORDS[kind] for kind in kinds)}.")
-
-
-def shown(value: Any, width: int = 80) -> str:
-    """A client's own word, short enough for a message."""
-    return one_line(str(value), width)

@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
 from turnkeep.gateway.discovery import Discovery
-from turnkeep.gateway.errors import ApiError, invalid
-from turnkeep.gateway.fields import shown
+from turnkeep.gateway.errors import ApiError, invalid, shown
 from turnkeep.gateway.settings import Route, Settings
 from turnkeep.util.jsonio import Json
 

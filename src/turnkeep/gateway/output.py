@@ -1,7 +1,5 @@
 """The two forms of an answer: a stream of events, or one message. `Reply` drives both alike."""
 
-from typing import Protocol
-
 from turnkeep.util import jsonio
 from turnkeep.util.jsonio import Json, dumps
 
@@ -10,13 +8,6 @@ _DELTA_FIELDS = {
     "thinking": ("thinking_delta", "thinking"),
     "tool_use": ("input_json_delta", "partial_json"),
 }
-
-
-class Output(Protocol):
-    def open(self, block: Json) -> None: ...
-    def write(self, piece: str) -> None: ...
-    def close(self) -> None: ...
-    def finish(self, stop_reason: str, stop_sequence: str | None, usage: Json) -> None: ...
 
 
 def empty_message(message_id: str, model: str, estimated_tokens: int) -> Json:

@@ -1,18 +1,16 @@
 """One request taken to its model: fitted to it, mended after a refusal, or sent to a fallback."""
 
-from collections.abc import Callable
-
 from turnkeep.core.overflow import was_cut
-from turnkeep.gateway import dialects, estimates, ollama
+from turnkeep.gateway import dialects, estimates
 from turnkeep.gateway.discovery import Discovery, Found
 from turnkeep.gateway.errors import ApiError, too_long
 from turnkeep.gateway.exchange import Exchange
 from turnkeep.gateway.output import Events, Whole, empty_message
 from turnkeep.gateway.reply import Reply
 from turnkeep.gateway.request import Request
-from turnkeep.gateway.settings import Route
+from turnkeep.gateway.settings import Route, Upstream
 from turnkeep.gateway.upstream import Upstreams
-from turnkeep.util.jsonio import Json, dumps
+from turnkeep.util.jsonio import Json, dumps, loads
 
 # No server's default is smaller, so a request below it need not wait to learn the window.
 _SMALLEST_WINDOW = 2048
@@ -22,24 +20,20 @@ _MIN_ROOM_SHARE = 8
 
 class Relay:
     def __init__(
-        self,
-        request: Request,
-        exchange: Exchange,
-        upstreams: Upstreams,
-        discovery: Discovery,
-        name_changes: Callable[[set[str]], None],
+        self, request: Request, exchange: Exchange, upstreams: Upstreams, discovery: Discovery
     ) -> None:
         self._request = request
         self._exchange = exchange
         self._upstreams = upstreams
         self._discovery = discovery
-        self._name_changes = name_changes
         self._size = estimates.measure(request.chat)
         self._message = empty_message(f"msg_{exchange.id}", request.model, self._size.likely_tokens)
         self._events: Events | None = None
 
-    async def run(self, routes: list[Route]) -> Json | None:
-        """Returns the message, unless it was streamed."""
+    async def run(self, routes: list[Route]) -> None:
+        exchange = self._exchange
+        if self._request.is_streamed:  # For the count in message_start.
+            exchange.tell("token-count", "estimate")
         for route, fallback in zip(routes, [*routes[1:], None], strict=True):
             try:
                 await self._ask(route)
@@ -48,8 +42,12 @@ class Relay:
                 has_output = self._events is not None and self._events.has_content
                 if fallback is None or has_output or not error.is_outage:
                     raise
-                self._exchange.facts |= {"fallback": fallback.name, "cause": error.cause}
-        return None if self._events else self._message
+                exchange.facts |= {"fallback": fallback.name, "cause": error.cause}
+        if self._events:
+            return await exchange.flush(more=False)
+        if self._message["usage"].get("estimated"):
+            exchange.tell("token-count", "estimate")
+        return await exchange.respond(200, self._message)
 
     async def _ask(self, route: Route) -> None:
         request, model = self._request, route.model or route.name or self._request.model
@@ -60,18 +58,17 @@ class Relay:
         chat, changes = self._fit(route, model, found)
         fits = self._size.max_tokens < (found.window or _SMALLEST_WINDOW)
         if found.dialect == "ollama" and not fits:
-            fits = await ollama.check_fit(_merged(chat, route), route.upstream, self._upstreams)
+            fits = await _check_fit(_merged(chat, route), route.upstream, self._upstreams)
 
         recovery = dialects.Recovery(chat, request.tolerate)
         while True:
-            self._name_changes(changes)
+            self._exchange.tell("dropped", *request.dropped | changes)
             try:
                 reply = await self._send(route, chat)
                 break
             except ApiError as error:
-                if (self._events and self._events.has_content) or not (
-                    names := recovery.after(error)
-                ):
+                has_output = self._events and self._events.has_content
+                if has_output or not (names := recovery.after(error)):
                     raise
                 changes.update(names)
 
@@ -140,3 +137,55 @@ def _merged(chat: Json, route: Route) -> Json:
         are_tables = isinstance(value, dict) and isinstance(chat.get(name), dict)
         merged[name] = chat[name] | value if are_tables else value
     return merged
+
+
+async def _check_fit(chat: Json, upstream: Upstream, upstreams: Upstreams) -> bool:
+    """True if it fits, and False if Ollama did not say. Raises ApiError if it does not fit.
+
+    Its chat-completions route drops old messages to make room, and no count in the reply proves
+    it. Its own route can be told to refuse instead. The prompt that it reads there stays in its
+    cache, so the real request does not pay for it again.
+    """
+    try:
+        async with upstreams.ask(upstream, "/api/chat", dumps(_for_ollama(chat))) as answer:
+            return b'"prompt_eval_count"' in await answer.body()
+    except ApiError as error:
+        if error.is_overflow:
+            raise
+        return False
+
+
+def _for_ollama(chat: Json) -> Json:
+    """The same prompt as Ollama makes of a chat-completions request."""
+    messages: list[Json] = []
+    names: dict[str, str] = {}
+    for message in chat["messages"]:
+        if isinstance(parts := message["content"], list):
+            messages += [{"role": message["role"], **_ollama_part(part)} for part in parts]
+            continue
+        native = message | {"thinking": message.get("reasoning", "")}
+        if calls := message.get("tool_calls"):
+            names |= {call["id"]: call["function"]["name"] for call in calls}
+            native["tool_calls"] = [_ollama_call(call) for call in calls]
+        messages.append(native | {"tool_name": names.get(message.get("tool_call_id", ""), "")})
+    effort = chat.get("reasoning_effort")
+    return {
+        "model": chat["model"],
+        "messages": messages,
+        "tools": chat.get("tools"),
+        "think": False if effort == "none" else effort,
+        "truncate": False,
+        "stream": False,
+        "options": {"num_predict": 1},
+    }
+
+
+def _ollama_part(part: Json) -> Json:
+    if part["type"] == "image_url":
+        return {"images": [part["image_url"]["url"].partition(",")[2]]}
+    return {"content": part.get("text", "")}
+
+
+def _ollama_call(call: Json) -> Json:
+    function = call["function"]
+    return {"id": call["id"], "function": function | {"arguments": loads(function["arguments"])}}

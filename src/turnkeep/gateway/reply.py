@@ -6,6 +6,7 @@ once. Text or thinking after that is a failure, or with --tolerate follows the c
 """
 
 import time
+from collections.abc import Callable
 
 from turnkeep.gateway import call_ids
 from turnkeep.gateway.call_ids import Carried
@@ -13,11 +14,12 @@ from turnkeep.gateway.calls import Call, Calls
 from turnkeep.gateway.chunks import CallPiece, Choice, Chunk, Delta, Part, Usage
 from turnkeep.gateway.errors import upstream_fault
 from turnkeep.gateway.estimates import Size
-from turnkeep.gateway.output import Output
+from turnkeep.gateway.output import Events, Whole
 from turnkeep.gateway.request import Request
-from turnkeep.gateway.think_tags import ThinkTags
 from turnkeep.util.jsonio import Json, clean_text
 
+_TAGS = {"<think>": "</think>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+_MAX_LEADING_BLANKS = 64
 _STOP_REASONS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "end_turn"),
     **dict.fromkeys(("tool_calls", "function_call"), "tool_use"),
@@ -32,8 +34,46 @@ _EMPTY_BLOCKS = {
 }
 
 
+class ThinkTags:
+    """Finds reasoning between tags at the start of the text. What may begin a tag is held back."""
+
+    def __init__(self, write: Callable[[str, str], None]) -> None:
+        self.is_over = False
+        self._write = write
+        self._held = ""
+        self._closing = ""
+
+    def feed(self, piece: str, *, is_thought: bool = False) -> None:
+        """`is_thought` is Gemini's own mark, which comes with or without tags."""
+        text, self._held = self._held + piece, ""
+        if not self._closing:
+            start = text.lstrip()
+            if tag := next(filter(start.startswith, _TAGS), None):
+                self._closing, text = _TAGS[tag], start.removeprefix(tag)
+            elif len(text) < _MAX_LEADING_BLANKS and any(tag.startswith(start) for tag in _TAGS):
+                self._held = text
+                return
+            else:
+                self.is_over = not is_thought
+                self._write("thinking" if is_thought else "text", text)
+                return
+        thought, closing, rest = text.partition(self._closing)
+        if closing:
+            self.is_over = True
+        elif (cut := thought.rfind(self._closing[0])) >= 0 and self._closing.startswith(
+            thought[cut:]
+        ):
+            thought, self._held = thought[:cut], thought[cut:]
+        self._write("thinking", thought)
+        self._write("text", rest.lstrip("\n"))
+
+    def flush(self) -> None:
+        held, self._held = self._held, ""
+        self._write("thinking" if self._closing else "text", held)
+
+
 class Reply:
-    def __init__(self, request: Request, output: Output) -> None:
+    def __init__(self, request: Request, output: Events | Whole) -> None:
         self.first_token_at: float | None = None
         self._request = request
         self._output = output

@@ -4,21 +4,13 @@ from bisect import bisect
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec import structs
+
 from turnkeep.core.errors import suggest
 from turnkeep.gateway import tools
 from turnkeep.gateway.conversation import Conversation
-from turnkeep.gateway.errors import ApiError, invalid
-from turnkeep.gateway.fields import (
-    CACHE,
-    CONTENT,
-    NUMBER,
-    PASSES,
-    Policy,
-    Shape,
-    Unsupported,
-    expect,
-    shown,
-)
+from turnkeep.gateway.errors import ApiError, invalid, shown
+from turnkeep.gateway.fields import CACHE, CONTENT, PASSES, Policy, Shape, Unsupported, expect
 from turnkeep.gateway.settings import Route, Settings
 from turnkeep.util import jsonio
 from turnkeep.util.jsonio import Json
@@ -41,8 +33,8 @@ _COUNTED = Shape(
         "output_format": (dict,),
         "thinking": (dict,),
         "stop_sequences": (list,),
-        "temperature": NUMBER,
-        "top_p": NUMBER,
+        "temperature": (int, float),
+        "top_p": (int, float),
         "top_k": (int,),
     },
     {
@@ -61,9 +53,7 @@ _COUNTED = Shape(
 )
 _SENT = replace(_COUNTED, required={**_COUNTED.required, "max_tokens": (int,)})
 _OUTPUT_CONFIG = Shape(
-    {},
-    {"format": (dict,), "effort": (str,)},
-    {"effort": _THINKING, "format": _FORMATS},
+    {}, {"format": (dict,), "effort": (str,)}, {"effort": _THINKING, "format": _FORMATS}
 )
 _FORMAT = Shape({"type": (str,), "schema": (dict,)})
 
@@ -98,10 +88,11 @@ def routes(model: Any, settings: Settings) -> list[Route]:
     """The model's route, then those of its fallbacks."""
     if not (isinstance(model, str) and 0 < len(model) <= _LONGEST_MODEL_NAME):
         raise invalid("model", f"expected 1 to {_LONGEST_MODEL_NAME} characters.")
-    if found := settings.routes(model):
-        return found
-    hint = suggest(model, settings.aliases)
-    raise ApiError(404, f"model: {shown(model)!r} is not served here. {hint}")
+    if not (first := settings.route(model)):
+        hint = suggest(model, settings.aliases)
+        raise ApiError(404, f"model: {shown(model)!r} is not served here. {hint}")
+    others = ((name, settings.route(name)) for name in first.fallbacks)
+    return [first, *(structs.replace(route, name=name) for name, route in others if route)]
 
 
 def translate(

@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -58,9 +58,9 @@ class Upstream(Struct, frozen=True):
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
 
 
-class _Alias(Struct, frozen=True):
+class _Model(Struct, frozen=True, kw_only=True):
     model: Name | None = None
-    upstream: Name | None = None
+    """The upstream's name for the model. None passes on the client's."""
     context_window: Positive | None = None
     max_tokens: Positive | None = None
     extra_body: Json = {}
@@ -68,16 +68,12 @@ class _Alias(Struct, frozen=True):
     takes_pdfs: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class _Alias(_Model, frozen=True):
+    upstream: Name | None = None
+
+
+class Route(_Model, frozen=True):
     upstream: Upstream
-    model: str | None = None
-    """The upstream's name for the model. None passes on the client's."""
-    context_window: int | None = None
-    max_tokens: int | None = None
-    extra_body: Json = field(default_factory=dict)
-    fallbacks: tuple[str, ...] = ()
-    takes_pdfs: bool = False
     name: str | None = None
     """For a fallback: the name that it is listed by, which stands for the client's."""
 
@@ -101,13 +97,6 @@ class Settings:
 
     def route(self, model: str) -> Route | None:
         return self.alias(model) or (Route(self.default) if self.default else None)
-
-    def routes(self, model: str) -> list[Route]:
-        """The model's route, if it has one, and then those of its fallbacks."""
-        if not (first := self.route(model)):
-            return []
-        others = ((name, self.route(name)) for name in first.fallbacks)
-        return [first, *(replace(route, name=name) for name, route in others if route)]
 
 
 def load(flags: Json) -> Settings:

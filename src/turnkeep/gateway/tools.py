@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.gateway import builtin_tools
-from turnkeep.gateway.errors import invalid
-from turnkeep.gateway.fields import CACHE, PASSES, Policy, Shape, Unsupported, shown
+from turnkeep.gateway.errors import invalid, shown
+from turnkeep.gateway.fields import CACHE, PASSES, Policy, Shape, Unsupported
 from turnkeep.util.jsonio import Json, dumps
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -34,6 +33,38 @@ _CHOICE = Shape(
     {"disable_parallel_tool_use": Unsupported("explicit parallelism options", PASSES)},
 )
 _MODES = {"auto": "auto", "any": "required", "none": "none"}
+_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_EDITS = ["view", "create", "str_replace", "insert"]
+_EDIT_FIELDS = {
+    **dict.fromkeys(("path", "file_text", "old_str", "new_str", "insert_text"), _TEXT),
+    "insert_line": _INTEGER,
+    "view_range": {"type": "array", "items": _INTEGER},
+}
+_HOW_TO_EDIT = (
+    "`view` shows a folder, or a file's lines. `create` writes file_text. `str_replace` puts "
+    "new_str where old_str stands once. `insert` adds insert_text after insert_line."
+)
+# Tools that the client runs and Claude knows by heart. Another model needs them spelled out.
+_BUILT_IN: dict[str, tuple[str, Json]] = {
+    "bash": (
+        "Run a command in a shell that keeps its state, or restart that shell.",
+        {"command": _TEXT, "restart": {"type": "boolean"}},
+    ),
+    "text_editor": (
+        f"Read and edit the file at path. {_HOW_TO_EDIT}",
+        {"command": _TEXT | {"enum": _EDITS}, **_EDIT_FIELDS},
+    ),
+    "memory": (
+        "Files under /memories that outlast this conversation. View that folder before a task. "
+        f"{_HOW_TO_EDIT} `delete` removes path. `rename` moves old_path to new_path.",
+        {
+            "command": _TEXT | {"enum": [*_EDITS, "delete", "rename"]},
+            **_EDIT_FIELDS,
+            **dict.fromkeys(("old_path", "new_path"), _TEXT),
+        },
+    ),
+    "wait": ("Wait until a running tool call has a result.", {"timeout_seconds": _INTEGER}),
+}
 
 
 def translate(tools: list[Any], choice: Json | None, messages: list[Any], policy: Policy) -> Json:
@@ -105,7 +136,7 @@ def _tool_changes(items: Any) -> Iterator[tuple[str, Json | bool]]:
 
 def _function(value: Any, path: str, policy: Policy) -> Json:
     if isinstance(value, dict) and value.get("type") not in (None, "custom"):
-        if not (policy.tolerate and (spelled := builtin_tools.definition(value))):
+        if not (policy.tolerate and (spelled := _built_in(value))):
             raise invalid(
                 f"{path}.type",
                 f"server tools and built-in tools ({shown(value['type'])}) are not supported. "
@@ -144,3 +175,11 @@ def _choice(value: Json, functions: dict[str, Json], policy: Policy) -> Json:
     if "disable_parallel_tool_use" in choice:
         chat["parallel_tool_calls"] = not choice["disable_parallel_tool_use"]
     return chat
+
+
+def _built_in(tool: Json) -> Json | None:
+    """For a type such as `bash_20250124`."""
+    if not (known := _BUILT_IN.get(str(tool["type"]).rpartition("_")[0])):
+        return None
+    schema = {"type": "object", "properties": known[1]}
+    return {"name": tool.get("name"), "description": known[0], "input_schema": schema}

@@ -24,6 +24,7 @@ _READ_BUFFER_BYTES = 64 * 1024
 _EVENT_STREAM = "text/event-stream"
 # httpx2's parser of server-sent events wants a request to name in its errors. It is never sent.
 _PLACEHOLDER = httpx2.Request("POST", "/")
+_Flush = Callable[[], Awaitable[None]]
 
 
 class Answer:
@@ -60,9 +61,7 @@ class Answer:
             said = jsonio.loads(said)
         return from_upstream(self._response.status, said, self._response.headers, self._keys)
 
-    async def relay(
-        self, feed: Callable[[Chunk], None], flush: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
+    async def relay(self, feed: Callable[[Chunk], None], flush: _Flush) -> None:
         """Feed each chunk. `flush` is awaited before each read: that is the back-pressure."""
         # Not aiohttp's `content_type`, which keeps 1.5 kB more for each open stream.
         if not self._response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM):
@@ -85,9 +84,7 @@ class Answer:
         except httpx2.SSEError:
             raise upstream_fault(f"sent an event over {MAX_EVENT_BYTES // MIB} MiB") from None
 
-    async def _pieces(
-        self, limit: int, flush: Callable[[], Awaitable[None]] | None = None
-    ) -> AsyncIterator[bytes]:
+    async def _pieces(self, limit: int, flush: _Flush | None = None) -> AsyncIterator[bytes]:
         content = self._response.content
         while not self._is_done:
             if flush:

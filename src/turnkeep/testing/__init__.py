@@ -1,7 +1,7 @@
 """A scripted Messages server on loopback, for tests of turnkeep and of programs built on it."""
 
 from turnkeep.testing.bank import BankModel
-from turnkeep.testing.endpoint import ScriptedEndpoint
+from turnkeep.testing.endpoint import Request, ScriptedEndpoint
 from turnkeep.testing.prompt_cache import PromptCache
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.script import (
@@ -13,7 +13,6 @@ from turnkeep.testing.script import (
     thinking,
     tool_use,
 )
-from turnkeep.testing.server import Request
 
 __all__ = [
     "BankModel",

@@ -6,10 +6,9 @@ import secrets
 from dataclasses import dataclass
 from typing import Literal
 
-from turnkeep.testing.blocks import blocks_of
-from turnkeep.testing.rules.headers import is_on
+from turnkeep.testing.endpoint import Request
+from turnkeep.testing.rules import blocks_of, is_on
 from turnkeep.testing.script import Script, thinking, tool_use
-from turnkeep.testing.server import Request
 from turnkeep.util.jsonio import Json
 
 _NOTE = "My secret number is {}."

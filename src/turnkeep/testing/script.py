@@ -29,12 +29,8 @@ def redacted_thinking(data: str | None = None) -> Json:
 def tool_use(name: str, arguments: Json | str | None = None, *, id: str | None = None) -> Json:
     """Arguments given as a string are streamed as they are, sound or not."""
     call_id = f"toolu_{os.urandom(8).hex()}" if id is None else id
-    return {
-        "type": "tool_use",
-        "id": call_id,
-        "name": name,
-        "input": {} if arguments is None else arguments,
-    }
+    given = {} if arguments is None else arguments
+    return {"type": "tool_use", "id": call_id, "name": name, "input": given}
 
 
 @dataclass(frozen=True)

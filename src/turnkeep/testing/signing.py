@@ -9,8 +9,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.testing.blocks import blocks_of
-from turnkeep.testing.rules import Refusal, renumbered
+from turnkeep.testing.rules import Refusal, blocks_of, renumbered
 from turnkeep.util.jsonio import Json
 
 _SEALED = "sealed:"

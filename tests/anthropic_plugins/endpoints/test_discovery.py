@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from support import needs_recordings, recorded_exchanges
 
-from anthropic_plugins.endpoints import discovery
+from anthropic_plugins.api import discovery
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import Raw, Script
 

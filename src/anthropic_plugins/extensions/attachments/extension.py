@@ -4,13 +4,21 @@ import base64
 import re
 from collections.abc import Iterable
 from itertools import chain, product
+from typing import Any
 
-from anthropic_plugins.content.blocks import as_blocks
-from anthropic_plugins.content.media import asset_id, media_blocks, tags_needed
+from anthropic_plugins.content.blocks import (
+    as_blocks,
+    asset_id,
+    mappings_in,
+    media_blocks,
+    tags_needed,
+)
 from anthropic_plugins.endpoints.profiles import profile_of, signer_of
-from anthropic_plugins.extensions.attachments import cloud_limit
-from anthropic_plugins.extensions.attachments.blocks import Fitter
-from anthropic_plugins.extensions.attachments.citations import citations_in
+from anthropic_plugins.extensions.attachments.blocks import (
+    SMALL_IMAGE_PLATFORMS,
+    Fitter,
+    fit_for_cloud,
+)
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.recovery import amendment, blamed_entries, in_force
 from turnkeep.core.attachments import Attachment
@@ -77,8 +85,8 @@ class AnthropicAttachmentsExtension(Extension):
                     if entry is history.entries[history.last_prompt]:
                         raise ConfigError(problem)
                     state["notices"].append(NoticeEvent("media", f"{problem} It is left out."))
-        if profile_of(state["config"]).platform in cloud_limit.PLATFORMS:
-            cloud_limit.fit_images(state)
+        if profile_of(state["config"]).platform in SMALL_IMAGE_PLATFORMS:
+            fit_for_cloud(state)
 
     def recover(self, state: RequestState, error: ProviderError) -> Json | None:
         if error.category not in _REFUSALS or not _ABOUT_MEDIA.search(f"{error.code} {error}"):
@@ -110,18 +118,14 @@ class AnthropicAttachmentsExtension(Extension):
             message["metadata"]["attachments"] = assets
         if notes := native["_metadata"].get("asset_notes"):  # The user did not write them.
             message["content"] = str(message["content"]).removeprefix(notes).removeprefix("\n\n")
-        if native["role"] == "assistant" and (citations := citations_in(native["content"])):
+        if native["role"] == "assistant" and (citations := _citations_in(native["content"])):
             message["metadata"]["citations"] = citations
 
     def read_asset(self, native: Native, wanted: str) -> bytes | None:
         for block in media_blocks(native["content"]):
             source = block["source"]
-            if isinstance(source.get("data"), str) and asset_id(block) == wanted:
-                return (
-                    base64.b64decode(source["data"])
-                    if source.get("type") == "base64"
-                    else source["data"].encode()
-                )
+            if isinstance(data := source.get("data"), str) and asset_id(block) == wanted:
+                return base64.b64decode(data) if source.get("type") == "base64" else data.encode()
         return None
 
 
@@ -164,3 +168,20 @@ def _size(source: Native) -> int | None:
     if not isinstance(data := source.get("data"), str):
         return None
     return len(data.rstrip("=")) * 3 // 4 if source.get("type") == "base64" else len(data.encode())
+
+
+def _citations_in(content: Any) -> list[Json]:
+    """In one shape, whether they are of documents or of web pages."""
+    found, end = [], 0
+    for block in as_blocks(content):
+        if block["type"] == "text":
+            end += len(block.get("text") or "")
+            found += [_citation(each, end) for each in mappings_in(block.get("citations"))]
+    return found
+
+
+def _citation(given: Json, end: int) -> Json:
+    """`end` is where in the message's text the cited passage ends."""
+    title = given.get("title") or given.get("document_title")
+    url = given.get("url") or given.get("source")
+    return {"cited_text": None, **given, "title": title, "url": url, "end": end}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from anthropic_plugins.content.media import IMAGE_TYPES, media_type_of
+from anthropic_plugins.content.blocks import IMAGE_TYPES, media_type_of
 from turnkeep.util.limits import MIB
 
 if TYPE_CHECKING:

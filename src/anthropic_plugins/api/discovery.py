@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from anthropic_plugins.api import sdk_loader
-from anthropic_plugins.endpoints import disk_cache
-from anthropic_plugins.endpoints.descriptors import describe
+from anthropic_plugins.api import disk_cache
 from anthropic_plugins.endpoints.endpoint import Endpoint
-from anthropic_plugins.request.betas import ON_DEMAND_COMPACTION
+from anthropic_plugins.endpoints.models import describe
+from anthropic_plugins.request.options import ON_DEMAND_COMPACTION
+from anthropic_plugins.transport import sdk_loader
 from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
 from turnkeep.core.plugins import Model
 from turnkeep.core.secrets import redact

@@ -1,18 +1,35 @@
-"""An entry of a model list, official or OpenAI-style, as one kind of descriptor."""
+"""What is known of a model: from an endpoint's list, official or OpenAI-style, or a table."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache, lru_cache
 from typing import Any
 
 from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.endpoints.clouds import enforces_schemas
-from anthropic_plugins.endpoints.model_table import look_up
-from anthropic_plugins.endpoints.profiles import Profile
+from anthropic_plugins.endpoints.profiles import Profile, load_table
 from turnkeep.core.plugins import Model
 from turnkeep.util.jsonio import Json
 
+# Cloud platforms put a region and a vendor before the name, and a date or a version after it.
+# A Bedrock ARN ends in such an id.
+_ID = r"(?:arn:[^/]+/)?(?:[\w-]+\.)*claude-(?:{})(?:[-@]\d{{8}})?(?:-v\d+(?::\d+)?)?"
 _TAG_NAMES = {"image_input": "images", "pdf_input": "documents"}
+
+
+@cache
+def _rows(table: str) -> list[tuple[re.Pattern[str], Json]]:
+    return [
+        (re.compile(_ID.format(row.pop("pattern"))), row) for row in load_table(table)["models"]
+    ]
+
+
+@lru_cache(maxsize=256)
+def look_up(table: str, model_id: str) -> Json:
+    """The model's row, or nothing: a model that is not listed is not guessed at."""
+    return next((row for pattern, row in _rows(table) if pattern.fullmatch(model_id)), {})
 
 
 def describe(entry: Json) -> Model:

@@ -1,12 +1,17 @@
-"""`request_options`, which have the last word on a request, and the betas that fields need."""
+"""Betas, and `request_options`, which have the last word on a request."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from anthropic_plugins.request.betas import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, has_beta
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.request import Request
 from turnkeep.util.jsonio import Json
 
+THRESHOLD_COMPACTION = "compact-2026-01-12"
+ON_DEMAND_COMPACTION = "compact-2026-09-04"
+
+_DATED = re.compile(r"(.+)-\d{4}-\d\d-\d\d")
 _NOT_OPTIONS = {
     "messages": "the session's history decides it",
     "system": "give the Agent a system prompt",
@@ -38,15 +43,35 @@ _BETA_ONLY = {
 }
 
 
+def has_beta(betas: Iterable[str], wanted: str) -> bool:
+    """Each is reissued under later dates, so any dated edition of a name stands for it."""
+    return any(
+        _family(each) == _family(wanted)
+        # These two share a name, and are different features.
+        and {each, wanted} != {THRESHOLD_COMPACTION, ON_DEMAND_COMPACTION}
+        for each in betas
+    )
+
+
+def want_beta(request: Request, beta: str) -> None:
+    """Add the beta, unless the user has named another edition of it."""
+    if not has_beta(request["betas"], beta):
+        request["betas"].append(beta)
+
+
+def _family(beta: str) -> str | None:
+    return found[1] if (found := _DATED.fullmatch(beta)) else None
+
+
 def check_options(options: Json) -> Json:
     for name in flatten(options).keys() & _NOT_OPTIONS:
         raise ValueError(f"{name} cannot be set here; {_NOT_OPTIONS[name]}")
     return options
 
 
-def flatten(options: Json) -> Json:
+def flatten(options: Json | None) -> Json:
     """The body fields that the options stand for. `extra_body` beats the rest."""
-    fields = dict(options)
+    fields = dict(options or {})
     extra = fields.pop("extra_body", None) or {}
     if not isinstance(extra, dict):
         raise ValueError("extra_body must be a mapping")
