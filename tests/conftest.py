@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ if sys.dont_write_bytecode:
 # A shell's background job ignores Ctrl-C, and so would each process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+gc.set_threshold(50_000)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -25,6 +28,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """What is imported is no garbage, and each search through it takes a third of a second."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -206,32 +206,32 @@ async def test_sync_turn_never_waits_for_the_loop_that_it_blocks(endpoint, sessi
     assert reply.text == "Fine"
 
 
-@pytest.mark.parametrize("source", ["tool", "on_tool_error"])
-@pytest.mark.parametrize("exit_", ["KeyboardInterrupt", "SystemExit"])
-def test_exit_raised_in_a_callback_does_not_end_the_sync_loop(endpoint, source, exit_):
+def test_exit_raised_in_a_callback_does_not_end_the_sync_loop(endpoint):
     program = f"""
 from turnkeep import Agent
 
 def leave(*_):
-    raise {exit_}
+    raise exit_
 
 def work():
-    leave() if {source!r} == "tool" else 1 / 0
+    1 / 0 if handler else leave()
 
-handler = leave if {source!r} == "on_tool_error" else None
-session = Agent(tools=[work], on_tool_error=handler, **{endpoint.config!r}).session()
-try:
-    session.send("Go")
-except {exit_}:
-    pass
-print(session.send("Again").text)
+for exit_ in (KeyboardInterrupt, SystemExit):
+    for handler in (None, leave):
+        session = Agent(tools=[work], on_tool_error=handler, **{endpoint.config!r}).session()
+        try:
+            session.send("Go")
+        except exit_:
+            pass
+        print(session.send("Again").text)
 """
-    endpoint.reply(tool_use("work"))
-    endpoint.responder = lambda _: Script(["Fine"])
+    endpoint.responder = lambda request: Script(
+        ["Fine" if b"Again" in request.data or results_in(request.body) else tool_use("work")]
+    )
 
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=PATIENCE)
 
-    assert done.stdout == b"Fine\n"
+    assert done.stdout == b"Fine\n" * 4
 
 
 @posix_only

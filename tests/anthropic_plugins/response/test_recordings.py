@@ -24,14 +24,17 @@ def replies(folder):
         yield name, Raw(response["body"], response["status"], response["content_type"] or "")
 
 
-def content_by_the_sdk(endpoint, raw):
+@pytest.fixture
+def client(endpoint):
+    with anthropic.Anthropic(base_url=endpoint.url, api_key="unused", max_retries=0) as made:
+        yield made
+
+
+def content_by_the_sdk(endpoint, client, raw):
     if "event-stream" not in raw.content_type:
         return json.loads(raw.body)["content"] or []
     endpoint.play(raw)
-    with (
-        anthropic.Anthropic(base_url=endpoint.url, api_key="unused", max_retries=0) as client,
-        client.beta.messages.stream(model="m", max_tokens=1, messages=[]) as stream,
-    ):
+    with client.beta.messages.stream(model="m", max_tokens=1, messages=[]) as stream:
         blocks = [block.to_dict(warnings=False) for block in stream.get_final_message().content]
     return [{key: value for key, value in b.items() if key != "parsed_output"} for b in blocks]
 
@@ -60,7 +63,7 @@ def as_promised(message):
     ]
 
 
-def test_every_recorded_reply_is_reduced_stored_and_sent_back(endpoint, make_agent):
+def test_every_recorded_reply_is_reduced_stored_and_sent_back(endpoint, client, make_agent):
     endpoint.checks = False
     agent, restarted = (
         make_agent(profile="generic", max_rounds=1, max_retries=0) for _ in range(2)
@@ -73,7 +76,7 @@ def test_every_recorded_reply_is_reduced_stored_and_sent_back(endpoint, make_age
         agent.session(name).send("Go.")
         session = restarted.session(name)
         stored = session.native_messages[1]
-        expected = content_by_the_sdk(endpoint, raw)
+        expected = content_by_the_sdk(endpoint, client, raw)
         if name == CUT_CALL:  # The SDK guesses at the rest; we keep the text and run nothing.
             expected[-1]["input"] = {}
             assert stored["_metadata"]["raw_inputs"]["1"].startswith('{"filename"')
