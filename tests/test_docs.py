@@ -82,7 +82,6 @@ EXPORTED = {
     name: getattr(module, name)
     for module in (turnkeep, testing, toolsets, doctor)
     for name in module.__all__
-    if module is not doctor or name in ("Checkup", "Finding")  # The rest is for providers.
 }
 # Public too, though they are reached through an attribute or imported by a plugin.
 UNEXPORTED = {each.__name__: each for each in (Sessions, Files, Assets, Provider, Setting)}
