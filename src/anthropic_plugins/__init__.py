@@ -3,8 +3,10 @@
 from anthropic_plugins.extensions.attachments.extension import AnthropicAttachmentsExtension
 from anthropic_plugins.extensions.cost import AnthropicCostExtension
 from anthropic_plugins.extensions.prompt_caching import AnthropicPromptCachingExtension
-from anthropic_plugins.extensions.reasoning import AnthropicReasoningExtension
-from anthropic_plugins.extensions.reasoning_controls import AnthropicReasoningControlsExtension
+from anthropic_plugins.extensions.reasoning import (
+    AnthropicReasoningControlsExtension,
+    AnthropicReasoningExtension,
+)
 from anthropic_plugins.extensions.server_tools.extension import AnthropicServerToolsExtension
 from anthropic_plugins.extensions.structured_output import AnthropicStructuredOutputExtension
 from anthropic_plugins.extensions.tiers import AnthropicTiersExtension

@@ -65,9 +65,8 @@ class AnthropicWindowExtension(Extension):
             and not (is_signed or in_force(state, "plainest"))
         ):
             features["threshold_compaction"] = True
-            edits.append(
-                {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": trigger}}
-            )
+            when = {"type": "input_tokens", "value": trigger}
+            edits.append({"type": "compact_20260112", "trigger": when})
             want_beta(request, THRESHOLD_COMPACTION)
         if edits:
             payload["context_management"] = {"edits": edits}

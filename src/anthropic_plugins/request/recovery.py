@@ -18,9 +18,8 @@ from anthropic_plugins.content.blocks import (
 )
 from anthropic_plugins.endpoints.profiles import signer_of
 from anthropic_plugins.errors import ADVICE
-from anthropic_plugins.request.amendments import with_parts
 from anthropic_plugins.request.options import flatten
-from anthropic_plugins.request.outgoing import Outgoing
+from anthropic_plugins.request.outgoing import Outgoing, with_parts
 from anthropic_plugins.request.repairs import Target, reply_block
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.history import Entry
@@ -95,7 +94,7 @@ class _Search:
     def __init__(
         self, state: RequestState, error: ProviderError, outgoing: Outgoing, target: Target
     ) -> None:
-        self._state, self._error, self._outgoing, self._target = state, error, outgoing, target
+        self._state, self._error, self._target = state, error, target
         self._history = state["history"]
         self._messages, self._sources = outgoing.messages(), outgoing.sources()
         self._has_system_role = any(each["role"] == "system" for each in self._messages)

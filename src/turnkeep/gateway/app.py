@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from turnkeep.core.secrets import redact
-from turnkeep.gateway import estimates, metrics, models
-from turnkeep.gateway.discovery import Discovery
+from turnkeep.gateway import estimates, metrics
+from turnkeep.gateway.discovery import Discovery, offered_models, one_model, page_of
 from turnkeep.gateway.errors import ApiError, invalid
 from turnkeep.gateway.exchange import ClientGone, Exchange, Receive, Send
 from turnkeep.gateway.pdfs import Pdfs
@@ -139,8 +139,8 @@ class Gateway:
             await self._pdfs.replace_with_text(parsed)
         request = translate(parsed, tolerate=tolerate, takes_files=takes_files, to_count=to_count)
         if b"anthropic-beta" in exchange.request_headers:
-            request.dropped.add("anthropic-beta")
-        exchange.tell("dropped", *request.dropped)
+            request.policy.dropped.add("anthropic-beta")
+        exchange.tell("dropped", *request.policy.dropped)
         return request, found
 
     async def _messages(self, exchange: Exchange) -> None:
@@ -156,12 +156,12 @@ class Gateway:
         await exchange.respond(200, {"input_tokens": tokens, "estimated": True})
 
     async def _models(self, exchange: Exchange) -> None:
-        found = await models.offered(self._settings, self._discovery)
-        await exchange.respond(200, models.page(found, exchange.query))
+        found = await offered_models(self._settings, self._discovery)
+        await exchange.respond(200, page_of(found, exchange.query))
 
     async def _model(self, exchange: Exchange) -> None:
         name = exchange.path.removeprefix(_ONE_MODEL)
-        await exchange.respond(200, await models.one(name, self._settings, self._discovery))
+        await exchange.respond(200, await one_model(name, self._settings, self._discovery))
 
     async def _show_metrics(self, exchange: Exchange) -> None:
         await exchange.respond_with(200, self._metrics.render(), metrics.CONTENT_TYPE)

@@ -60,9 +60,9 @@ class Relay:
         if found.dialect == "ollama" and not fits:
             fits = await _check_fit(_merged(chat, route), route.upstream, self._upstreams)
 
-        recovery = dialects.Recovery(chat, request.tolerate)
+        recovery = dialects.Recovery(chat, request.policy.tolerate)
         while True:
-            self._exchange.tell("dropped", *request.dropped | changes)
+            self._exchange.tell("dropped", *request.policy.dropped | changes)
             try:
                 reply = await self._send(route, chat)
                 break
@@ -92,7 +92,7 @@ class Relay:
         changes = {"max_tokens"} if limit < request.max_tokens else set()
         if request.effort:
             chat |= dialects.reasoning_controls(found.dialect, request.effort)
-        if request.tolerate:
+        if request.policy.tolerate:
             changes.update(dialects.prepare(chat, found.dialect))
         return chat, changes
 

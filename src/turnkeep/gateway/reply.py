@@ -58,11 +58,10 @@ class ThinkTags:
                 self._write("thinking" if is_thought else "text", text)
                 return
         thought, closing, rest = text.partition(self._closing)
+        cut = thought.rfind(self._closing[0])
         if closing:
             self.is_over = True
-        elif (cut := thought.rfind(self._closing[0])) >= 0 and self._closing.startswith(
-            thought[cut:]
-        ):
+        elif cut >= 0 and self._closing.startswith(thought[cut:]):
             thought, self._held = thought[:cut], thought[cut:]
         self._write("thinking", thought)
         self._write("text", rest.lstrip("\n"))
@@ -83,7 +82,7 @@ class Reply:
         self._closed_calls = 0
         self._shows_calls = False
         self._late: list[tuple[str, str]] = []
-        self._tags = ThinkTags(self._write) if request.tolerate else None
+        self._tags = ThinkTags(self._write) if request.policy.tolerate else None
         self._details: list[Json] = []
         self._detailed_thoughts: list[str] = []
         self._characters = 0
@@ -134,7 +133,7 @@ class Reply:
         for kind, text in self._late:
             self._write(kind, text)
         self._close()
-        if self._request.tolerate:
+        if self._request.policy.tolerate:
             self._send_late_state()
         usage = self._counts(estimated_prompt_tokens)
         last = self._last or Choice()
@@ -202,7 +201,7 @@ class Reply:
         if text.isspace() and not self._late:
             return
         self._late.append((kind, text))
-        if not self._request.tolerate:
+        if not self._request.policy.tolerate:
             raise upstream_fault(
                 f"wrote {kind} after a tool call that was already being streamed",
                 "That order could not be sent back. Try again, or use --tolerate.",
@@ -255,7 +254,7 @@ class Reply:
         for call in self._calls.all:
             if not is_cut and not call.arguments().strip():
                 call.add("{}")
-            if self._request.tolerate and not (is_cut or call.is_closed or call.is_whole()):
+            if self._request.policy.tolerate and not (is_cut or call.is_closed or call.is_whole()):
                 call.mend()
             if call.name and call.is_whole():
                 if not call.is_closed:

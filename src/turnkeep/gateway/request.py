@@ -67,8 +67,7 @@ class Request:
     max_tokens: int
     effort: str | None
     call_ids: set[str]
-    dropped: set[str]
-    tolerate: bool
+    policy: Policy
 
     @property
     def is_streamed(self) -> bool:
@@ -120,15 +119,7 @@ def translate(
     if chat["stream"]:
         chat["stream_options"] = {"include_usage": True}
     effort = _effort(fields.get("thinking", {}), conversation.effort or output.get("effort"))
-    return Request(
-        fields["model"],
-        chat,
-        max(max_tokens, 1),
-        effort,
-        conversation.call_ids,
-        policy.dropped,
-        tolerate,
-    )
+    return Request(fields["model"], chat, max(max_tokens, 1), effort, conversation.call_ids, policy)
 
 
 def _effort(thinking: Json, effort: Any) -> str | None:
