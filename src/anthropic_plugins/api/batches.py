@@ -63,13 +63,9 @@ class Batches(Resource, BatchService):
 
     async def find(self, size: int, submitted: float) -> list[str]:
         page = await self._json(_Page, _PATH, params={"limit": 1000})
-        return [
-            batch.id
-            for batch in page.data
-            if sum(batch.request_counts.values()) == size
-            and abs(batch.created_at.timestamp() - submitted)
-            < self._timeout + _CLOCKS_DIFFER_SECONDS
-        ]
+        slack = self._timeout + _CLOCKS_DIFFER_SECONDS
+        recent = (b for b in page.data if abs(b.created_at.timestamp() - submitted) < slack)
+        return [batch.id for batch in recent if sum(batch.request_counts.values()) == size]
 
     async def results(self, batch_id: str) -> dict[str, Json | ProviderError] | None:
         path = f"{_PATH}/{checked_id(batch_id)}"

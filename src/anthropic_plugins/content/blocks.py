@@ -51,15 +51,12 @@ def live_blocks(content: list[Native]) -> list[tuple[int, Native]]:
     """Each block with its position, but for what a fallback to another model made void."""
     last = max((at for at, block in enumerate(content) if block["type"] == "fallback"), default=0)
     answered = {str(block.get("tool_use_id")) for block in content} if last else set()
-    return [
-        (at, block)
-        for at, block in enumerate(content)
-        if at >= last
-        or not (
-            block["type"] in _VOID_BEFORE_FALLBACK
-            or (block["type"] in SERVER_CALL_TYPES and block.get("id") not in answered)
-        )
-    ]
+
+    def is_void(block: Native) -> bool:
+        is_open = block["type"] in SERVER_CALL_TYPES and block.get("id") not in answered
+        return is_open or block["type"] in _VOID_BEFORE_FALLBACK
+
+    return [(at, block) for at, block in enumerate(content) if at >= last or not is_void(block)]
 
 
 def client_calls(content: list[Native]) -> list[tuple[int, Native]]:

@@ -58,14 +58,8 @@ class _Price(msgspec.Struct, forbid_unknown_fields=True):
     batch_factor: _Amount = 0.5
 
     def rates(self, factor: float = 1.0) -> Rates:
-        write = _given(self.cache_write, self.input)
-        per_token = (
-            self.input,
-            self.output,
-            _given(self.cache_read, self.input),
-            write,
-            _given(self.cache_write_1h, write),
-        )
+        read, write = _given(self.cache_read, self.input), _given(self.cache_write, self.input)
+        per_token = self.input, self.output, read, write, _given(self.cache_write_1h, write)
         searches = _given(self.web_search, _PER_THOUSAND_SEARCHES)
         return Rates._make([*(rate * factor for rate in per_token), searches])
 
@@ -84,9 +78,8 @@ def own_rates(prices: dict[str, Json], names: Sequence[str], mode: Mode) -> Rate
     for name in names:
         if matching := [each for each in prices if each == name or fnmatchcase(name, each)]:
             price = _Price(**prices[name if name in prices else max(matching, key=len)])
-            return price.rates(
-                {"fast": price.fast_factor, "batch": price.batch_factor}.get(mode, 1)
-            )
+            factors = {"fast": price.fast_factor, "batch": price.batch_factor}
+            return price.rates(factors.get(mode, 1))
     return None
 
 

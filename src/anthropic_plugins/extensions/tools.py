@@ -69,10 +69,8 @@ class AnthropicToolsExtension(Extension):
             call = {"id": call_id, "name": block.get("name") or "", "input": block["input"]}
             raw = meta.get("raw_inputs", {}).get(str(at))
             if raw is not None and str(at) not in meta.get("repaired_inputs", ()):
-                call["error"] = (
-                    f"The arguments are not a valid JSON object, so the call did not run: "
-                    f"{one_line(raw, 200)}"
-                )
+                problem = "The arguments are not a valid JSON object, so the call did not run"
+                call["error"] = f"{problem}: {one_line(raw, 200)}"
             calls.append(call)
         if calls:
             message["metadata"]["tool_calls"] = calls

@@ -57,9 +57,7 @@ def complete(state: RequestState, reducer: Reducer, profile: Profile) -> None:
 def partial_content(reducer: Reducer) -> list[Native]:
     """What was shown of a reply that broke off. Its calls are left out: they will never run."""
     shown = (b for b in reducer.content()[0] if b["type"] in ("text", "thinking"))
-    return list(
-        clean([{"type": b["type"], b["type"]: b[b["type"]]} for b in shown if b.get(b["type"])])
-    )
+    return [clean({"type": b["type"], b["type"]: b[b["type"]]}) for b in shown if b.get(b["type"])]
 
 
 def _raw_stop_reason(reducer: Reducer, profile: Profile) -> str:

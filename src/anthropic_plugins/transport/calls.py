@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
@@ -146,10 +145,7 @@ def _not_reached(error: BaseException, endpoint: Endpoint) -> ProviderError:
     url, is_retryable = endpoint.base_url, True
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            cause = error.certificate_error
-            reason = (
-                cause.verify_message if isinstance(cause, ssl.SSLCertVerificationError) else cause
-            )
+            reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
             words = (
                 f"The certificate of {url} is not trusted: {str(reason).rstrip('.')}. If a private "
                 "authority signed it, set SSL_CERT_FILE to that authority's PEM file."

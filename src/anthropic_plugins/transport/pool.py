@@ -156,11 +156,10 @@ class _Pool:
             await self.close()
 
 
-class _Pools(logging.Filter):
+class _Pools:
     """One pool for each event loop, shared by all agents."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.reset()
         reset_after_fork(self)
 

@@ -148,9 +148,7 @@ async def offered_models(settings: Settings, discovery: Discovery) -> dict[str, 
     """In Anthropic's shape: the aliases, then the default upstream's own."""
     listing = await discovery.listing(settings.default) if settings.default else {}
     return {
-        name: await _describe(
-            name, route, discovery, listing[name].created if name in listing else 0
-        )
+        name: await _describe(name, route, discovery, listing.get(name, Listed(name)).created)
         for name in (*(alias for alias in settings.aliases if "*" not in alias), *listing)
         if (route := settings.route(name))
     }

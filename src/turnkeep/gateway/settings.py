@@ -88,12 +88,8 @@ class Settings:
     default: Upstream | None
 
     def alias(self, model: str) -> Route | None:
-        if model in self.aliases:
-            return self.aliases[model]
-        for pattern, route in self.aliases.items():
-            if "*" in pattern and fnmatchcase(model, pattern):
-                return route
-        return None
+        patterns = (each for each in self.aliases if "*" in each and fnmatchcase(model, each))
+        return self.aliases.get(model) or self.aliases.get(next(patterns, model))
 
     def route(self, model: str) -> Route | None:
         return self.alias(model) or (Route(self.default) if self.default else None)
@@ -190,9 +186,8 @@ def _upstream(values: Any, where: str) -> Upstream:
     upstream = _convert(table, Upstream, where, also=("key_env",))
     if upstream.proxy is not None and not upstream.proxy.startswith(("http://", "https://")):
         raise ConfigError(f"In {where}: write the proxy like http://localhost:3128.")
-    return msgspec.structs.replace(
-        upstream, url=_url(upstream.url, where), key=key, headers=headers
-    )
+    url = _url(upstream.url, where)
+    return msgspec.structs.replace(upstream, url=url, key=key, headers=headers)
 
 
 def _headers(values: Any, where: str) -> dict[str, Secret]:

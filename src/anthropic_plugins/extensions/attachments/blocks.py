@@ -1,6 +1,11 @@
-"""An attachment as native blocks, checked and fitted."""
+"""An attachment as native blocks: checked, and shrunk to what the API takes."""
 
 import base64
+import io
+import struct
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
 
 from anthropic_plugins.content.blocks import (
     IMAGE_TYPES,
@@ -9,7 +14,6 @@ from anthropic_plugins.content.blocks import (
     media_type_of,
     text_block,
 )
-from anthropic_plugins.extensions.attachments import images
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
@@ -21,6 +25,12 @@ from turnkeep.util.limits import MIB
 _MAX_DOCUMENT_BYTES = 64 * MIB
 SMALL_IMAGE_PLATFORMS = ("aws.bedrock", "gcp.vertex_ai")
 _MAX_CLOUD_IMAGE_BYTES = 5 * MIB
+if TYPE_CHECKING:
+    from PIL import Image
+
+_MAX_IMAGE_BYTES = 10 * MIB
+# The API takes larger ones until a conversation holds twenty images, and then refuses them all.
+_MAX_SIDE_PIXELS = 2000
 
 
 class Fitter:
@@ -64,7 +74,7 @@ class Fitter:
         return [_document(_encoded(data, PDF) if is_pdf else self._text(data, name), name)]
 
     def _image(self, data: bytes, name: str | None) -> list[Native]:
-        data, media_type, losses = images.fit(data)
+        data, media_type, losses = _fit_image(data)
         notes = [self._note(f"{name or 'The image'} {loss}.") for loss in losses]
         return [{"type": "image", "source": _encoded(data, media_type)}, *notes]
 
@@ -141,7 +151,7 @@ def _fitted(state: RequestState, content: list[Native]) -> list[Native]:
 def _smaller(state: RequestState, image: Native) -> list[Native]:
     history = state["history"]
     try:
-        fitted = images.fit(base64.b64decode(image["source"]["data"]), _MAX_CLOUD_IMAGE_BYTES)
+        fitted = _fit_image(base64.b64decode(image["source"]["data"]), _MAX_CLOUD_IMAGE_BYTES)
     except ValueError as error:
         if image in media_blocks(history.entries[history.last_prompt].message["content"]):
             raise ConfigError(f"Cannot send the image to this cloud: {error}.") from None
@@ -151,3 +161,70 @@ def _smaller(state: RequestState, image: Native) -> list[Native]:
         blocks = [image | {"source": _encoded(fitted.data, fitted.media_type)}]
     state["notices"].append(NoticeEvent("attachment", words))
     return [*blocks, text_block(f"[{words}]")]
+
+
+class _Fitted(NamedTuple):
+    data: bytes
+    media_type: str
+    losses: list[str]
+    """Each ends a sentence that begins with the image's name."""
+
+
+def _fit_image(data: bytes, max_encoded_bytes: int = _MAX_IMAGE_BYTES) -> _Fitted:
+    """The image, unchanged if it can be. Raises ValueError if it cannot be sent."""
+    media_type = media_type_of(data)
+    if media_type not in IMAGE_TYPES:
+        raise ValueError("it is not a JPEG, PNG, GIF or WebP image")
+    max_bytes = max_encoded_bytes // 4 * 3
+    if find_spec("PIL"):
+        return _fit_with_pillow(data, media_type, max_bytes)
+    if len(data) > max_bytes:
+        raise ValueError(
+            f"it is over {max_encoded_bytes // MIB} MiB once encoded. Shrink it, or install the "
+            '`images` extra, which does: pip install ".[images]"'
+        )
+    return _Fitted(data, media_type, [])
+
+
+def _fit_with_pillow(data: bytes, media_type: str, max_bytes: int) -> _Fitted:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(data)) as opened:
+            # The API reads one frame. A JPEG's second one is a camera's preview or depth map.
+            is_animated = media_type != "image/jpeg" and getattr(opened, "is_animated", False)
+            losses = ["is animated, and the model sees only its first frame"] if is_animated else []
+            if len(data) <= max_bytes and max(opened.size) <= _MAX_SIDE_PIXELS:
+                opened.load()
+                return _Fitted(data, media_type, losses)
+            before = opened.size
+            image = _in_smooth_tones(opened)
+            image.thumbnail((_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS), Image.Resampling.LANCZOS)
+            image = image.convert("RGBA")
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise ValueError("it has too many pixels to open safely. Shrink it first") from None
+    except (OSError, SyntaxError, EOFError):
+        raise ValueError("the image is damaged") from None
+    # Pillow turns the image first, and only then trips over a camera's malformed tags.
+    with suppress(struct.error, SyntaxError, TypeError, ValueError, AttributeError):
+        ImageOps.exif_transpose(image, in_place=True)
+    if (before[0] - before[1]) * (image.width - image.height) < 0:  # It was turned upright.
+        before = before[1], before[0]
+    change = f"shrunk from {before[0]}x{before[1]} to {image.width}x{image.height} pixels"
+    losses.append(f"was {'compressed' if before == image.size else change} to fit the API's limits")
+    if media_type != "image/jpeg":  # Screenshots stay sharp.
+        image.save(lossless := io.BytesIO(), "PNG")
+        if lossless.tell() <= max_bytes:
+            return _Fitted(lossless.getvalue(), "image/png", losses)
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    flat.save(lossy := io.BytesIO(), "JPEG", quality=90)
+    return _Fitted(lossy.getvalue(), "image/jpeg", losses)
+
+
+def _in_smooth_tones(image: "Image.Image") -> "Image.Image":
+    """Pillow shrinks a palette by dropping pixels, thin lines too, and clips 16 bits to white."""
+    if image.mode == "I;16":
+        return image.point(lambda tone: tone / 256).convert("L")
+    if image.mode in ("1", "P"):
+        return image.convert("L" if image.mode == "1" else "RGBA")
+    return image

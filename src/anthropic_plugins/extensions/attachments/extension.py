@@ -78,9 +78,8 @@ class AnthropicAttachmentsExtension(Extension):
         for entry in history.unanswered:
             if not entry.message or not entry.meta.get("assets"):
                 continue
-            for asset, block in zip(
-                entry.meta["assets"], media_blocks(entry.message["content"]), strict=False
-            ):
+            blocks = media_blocks(entry.message["content"])
+            for asset, block in zip(entry.meta["assets"], blocks, strict=False):
                 if problem := _obstacle(state, asset, block):
                     if entry is history.entries[history.last_prompt]:
                         raise ConfigError(problem)

@@ -164,10 +164,8 @@ class AnthropicServerToolsExtension(Extension):
         trail, words = Trail.of(state), str(error)
         container = state["request"]["payload"].get("container")
         # A container that is gone has been seen to get a bare 500.
-        is_gone = error.status == 500 or (
-            error.status in (400, 404) and "container" in words.lower()
-        )
-        if container and is_gone and not trail.open_calls:
+        is_named = error.status in (400, 404) and "container" in words.lower()
+        if container and (is_named or error.status == 500) and not trail.open_calls:
             notice = "The code container is gone, with its files, so a new one is started."
             return amendment(state, "new_container", notice, container=container)
         if error.category == "invalid_request" and _ABOUT_SERVER_BLOCKS.search(words):
