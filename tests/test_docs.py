@@ -128,6 +128,7 @@ INTERNAL = {
     "PromptCache": {"begin", "look_up"},
     "Raw": {"data"},
     "Script": {"cut", "message"},
+    "ScriptedEndpoint": {"check", "events", "response", "sent"},
     "Setting": {"check", "choices", "parse", "shape"},
     "Tool": {"bind", "is_async", "needs_approval"},
     "Usage": {"known"},

@@ -5,7 +5,7 @@ import selectors
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -128,12 +128,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _play_stream(self, script: Script, message: Json, request: Request) -> None:
         self._send_head(200, "text/event-stream", {"transfer-encoding": "chunked"})
-        events = self.server.endpoint.events(script, message)
+        events, at = self.server.endpoint.events(script, message), script.at
+        if script.fault and isinstance(at, int) and at < 0:
+            at += len(events := list(events))
         for number, event in enumerate(events):
-            names = [number, number - len(events), event["type"]]
-            if isinstance(delta := event.get("delta"), dict):
-                names.append(delta.get("type"))
-            if script.fault and script.at in names:
+            kind = delta.get("type") if isinstance(delta := event.get("delta"), dict) else None
+            if script.fault and at in (number, event["type"], kind):
                 self._strike(script, request)
                 break
             if script.delta_delay and event["type"].endswith(("block_delta", ".delta")):
@@ -265,9 +265,9 @@ class ScriptedEndpoint:
         signing.sign(request.body, message["content"], self.signer)
         return message
 
-    def events(self, script: Script, response: Json) -> list[Json]:
+    def events(self, script: Script, response: Json) -> Iterable[Json]:
         """The same reply as a stream. Each event has a `type`."""
-        return list(stream_events(response, script.cut))
+        return stream_events(response, script.cut)
 
     def sent(self, request: Request) -> list[Any]:
         """The parts of a request's conversation, which the next request must begin with."""
