@@ -83,7 +83,8 @@ class Converter:
         return as_text(self.plugins_of(entry)[0].from_native(entry.native)["content"], named=False)
 
     def read_asset(self, entry: Entry, asset_id: str) -> bytes | None:
-        found = (each.read_asset(entry.native, asset_id) for each in self.plugins_of(entry)[1])
+        provider, extensions = self.plugins_of(entry)
+        found = (each.read_asset(entry.native, asset_id) for each in (provider, *extensions))
         return next((data for data in found if data is not None), None)
 
     def plugins_of(self, entry: Entry) -> tuple[Provider, Iterable[Extension]]:

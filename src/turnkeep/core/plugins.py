@@ -55,6 +55,10 @@ class Plugin:
     def sanitize(self, meta: Json) -> None:
         """Take from an imported reply of an unfinished turn whatever a resume must not trust."""
 
+    def read_asset(self, native: Native, wanted: str) -> bytes | None:
+        """The bytes of one of the `attachments` that `from_native` lists for this message."""
+        return None
+
     def account(self, state: RequestState, usage: Usage) -> Usage:
         """Add what this plugin knows of one try's usage, from `raw_usage` if there is any.
 
@@ -102,10 +106,6 @@ class Extension(Plugin):
 
     def from_native(self, native: Native, message: Draft) -> None:
         """Add to the core view of a stored message."""
-
-    def read_asset(self, native: Native, wanted: str) -> bytes | None:
-        """The bytes of one of the `attachments` that `from_native` lists for this message."""
-        return None
 
 
 class Provider(Plugin, ABC):
