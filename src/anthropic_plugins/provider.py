@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from anthropic_plugins.api import counting
-from anthropic_plugins.api.discovery import Discovery
+from anthropic_plugins.api.discovery import fetch_models
 from anthropic_plugins.content import convert
 from anthropic_plugins.endpoints import clouds
 from anthropic_plugins.endpoints.endpoint import Endpoint
@@ -16,13 +16,15 @@ from anthropic_plugins.request import build, recovery
 from anthropic_plugins.request.schemas import check_room_for_output
 from anthropic_plugins.request.sending import Sender, origin
 from anthropic_plugins.request.system_cuts import SystemCuts
-from anthropic_plugins.settings import BY_KEY, SETTINGS
+from anthropic_plugins.settings import SETTINGS
 from anthropic_plugins.transport import sdk_loader
 from turnkeep.core import ui
-from turnkeep.core.endpoints import MODEL_PATTERN, complete_key, from_environment
+from turnkeep.core.discovery import Discovery
+from turnkeep.core.endpoints import complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit
 from turnkeep.core.messages import Draft, Native
+from turnkeep.core.parts import cut_texts
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.services import BatchService, FileService
 from turnkeep.core.settings import Config
@@ -43,7 +45,7 @@ class AnthropicProvider(Provider):
     tags = frozenset({"anthropic", "streaming", "tools", "reasoning", "usage"})
 
     def __init__(self) -> None:
-        self._discovery = Discovery()
+        self._discovery = Discovery("models", sdk_loader, fetch_models)
         self._sender = Sender()
         self._system_cuts = SystemCuts()
 
@@ -134,16 +136,8 @@ class AnthropicProvider(Provider):
         return model | {"max_input_tokens": config["context_window"] or model["max_input_tokens"]}
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
-        dropdown = ui.element(
-            BY_KEY["model"],
-            type="dropdown",
-            value=model["id"] or None,
-            options=[{"value": each["id"], "label": each["display_name"]} for each in models],
-            placeholder="Choose or type a model",
-            custom_value={"enabled": True, "pattern": MODEL_PATTERN, "option_label": "Use {value}"},
-        )
         others = ui.elements(setting for setting in self.settings if setting.key != "model")
-        return [ui.composer_dropdown(dropdown, show_label=False, searchable=True), *others]
+        return [ui.model_dropdown(model, models), *others]
 
     # Conversion
 
@@ -151,7 +145,7 @@ class AnthropicProvider(Provider):
         return convert.is_content(value)
 
     def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
-        convert.cut_texts(blocks, cut)
+        cut_texts(blocks, cut)
 
     def to_native(self, message: Draft) -> Native:
         return convert.to_native(message)
@@ -209,10 +203,7 @@ class AnthropicProvider(Provider):
         await sdk_loader.load()
 
     async def aclose(self) -> None:
-        if sdk_loader.is_loaded():
-            from anthropic_plugins.transport.pool import pools
-
-            await pools.close_idle()
+        await sdk_loader.close_idle()
 
     def _require(self, config: Config, capability: str) -> None:
         if not capabilities_of(config, {}).get(capability):

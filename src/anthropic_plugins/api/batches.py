@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from anthropic_plugins import errors
 from anthropic_plugins.api.resources import Resource, checked_id, shaped
 from anthropic_plugins.endpoints.profiles import profile_of
+from anthropic_plugins.errors import Unshown
 from anthropic_plugins.request import build
 from anthropic_plugins.request.sending import provenance
 from anthropic_plugins.response import completion
@@ -58,7 +58,7 @@ class Batches(Resource, BatchService):
         ]
         betas = ",".join(dict.fromkeys(beta for each in requests.values() for beta in each.betas))
         headers = {"anthropic-beta": betas} if betas else {}
-        body = errors.Unshown(dumps({"requests": listed}))
+        body = Unshown(dumps({"requests": listed}))
         return (await self._json(_Batch, _PATH, body=body, headers=headers, once=True)).id
 
     async def find(self, size: int, submitted: float) -> list[str]:
@@ -108,7 +108,7 @@ class Batches(Resource, BatchService):
             case {"type": "succeeded", "message": {"content": _} as message}:
                 return dict(message)
             case {"type": "errored", "error": error}:
-                return errors.from_response(None, error, {}, self._endpoint.secrets)
+                return self._endpoint.error(None, error, {})
             case {"type": "expired"}:
                 words = "The batch expired before this request had its turn."
                 return ProviderError(words, category="timeout", retryable=True)

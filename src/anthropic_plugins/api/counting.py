@@ -1,11 +1,11 @@
 """Asking the endpoint how many tokens a request holds."""
 
-from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.endpoints.endpoint import Endpoint
 from anthropic_plugins.request import build
 from anthropic_plugins.transport import sdk_loader
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.plugins import RequestState
+from turnkeep.util.jsonio import as_mapping
 
 _COUNTED = (
     *("model", "system", "messages", "tools", "mcp_servers", "tool_choice"),

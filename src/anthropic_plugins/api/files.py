@@ -13,12 +13,12 @@ from typing import Any
 
 import msgspec
 
-from anthropic_plugins.api import disk_cache
 from anthropic_plugins.api.resources import Resource, checked_id
-from anthropic_plugins.content.blocks import media_type_of
 from anthropic_plugins.endpoints.profiles import signer_of
+from turnkeep.core import disk_cache
 from turnkeep.core.attachments import Attachment, RemoteFile
 from turnkeep.core.errors import ConfigError, ProtocolError, ProviderError
+from turnkeep.core.parts import media_type_of
 from turnkeep.core.services import FileInfo, FileService
 from turnkeep.util.threads import in_thread
 

@@ -1,12 +1,13 @@
 """Core messages to native ones and back, and checks of native content that was made elsewhere."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
-from anthropic_plugins.content.blocks import as_blocks, is_blank, text_of
+from anthropic_plugins.content.blocks import is_blank, text_of
+from turnkeep.core.interop import checked_calls
 from turnkeep.core.messages import Draft, Native
-from turnkeep.util.jsonio import dumps, loads
+from turnkeep.core.parts import as_blocks
+from turnkeep.util.jsonio import dumps
 
 _SHOWN_OF_A_RESPONSE = ("model", "stop_sequence", "stop_details")
 _MAX_SHOWN_BYTES, _MAX_SHOWN_KEYS, _MAX_SHOWN_CHARS = 4096, 8, 500
@@ -49,22 +50,9 @@ def to_native(message: Draft) -> Native:
         # A core message has no signature, so this reasoning is sent only where none is needed.
         if text := metadata.get("reasoning"):
             blocks = [{"type": "thinking", "thinking": text}, *blocks]
-        if not isinstance(calls := metadata.get("tool_calls") or (), list | tuple):
-            raise ValueError("its tool_calls must be a list of calls")
-        blocks = [*blocks, *map(_call_block, calls)]
+        calls = checked_calls(metadata.get("tool_calls") or ())
+        blocks = [*blocks, *({"type": "tool_use", **call} for call in calls)]
     return {"role": role, "content": blocks}
-
-
-def _call_block(call: Any) -> Native:
-    function = call.get("function", call) if isinstance(call, Mapping) else None
-    if not isinstance(function, Mapping) or "id" not in call or "name" not in function:
-        raise ValueError("each of its tool_calls must be a mapping with an id, a name and an input")
-    arguments = function.get("input", function.get("arguments", {}))
-    with suppress(ValueError):
-        arguments = loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-    if not isinstance(arguments, dict):
-        raise ValueError("a tool call's arguments must be a mapping, or the JSON text of one")
-    return {"type": "tool_use", "id": call["id"], "name": function["name"], "input": arguments}
 
 
 def _bounded(value: Any) -> Any:
@@ -102,19 +90,6 @@ def _is_result_block(block: Any) -> bool:
     required, optional = _RESULT_BLOCKS[block["type"]]
     known = {"type", "cache_control", *required, *optional}
     return block.keys() <= known and all(isinstance(block.get(k), t) for k, t in required.items())
-
-
-def cut_texts(blocks: Any, cut: Callable[[str], str]) -> None:
-    """Those of text blocks, of search results, and of documents that are text."""
-    for block in blocks if isinstance(blocks, list) else [blocks]:
-        if not isinstance(block, dict):
-            continue
-        data = ["data"] if block.get("type") == "text" else []
-        for key in ("text", "context", "content", *data):
-            if isinstance(block.get(key), str):
-                block[key] = cut(block[key])
-        cut_texts([block.get("source")], cut)
-        cut_texts(block.get("content"), cut)
 
 
 def split_native(native: Native) -> list[Native]:

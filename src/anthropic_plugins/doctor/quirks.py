@@ -4,12 +4,11 @@ import secrets
 from collections.abc import Callable
 from itertools import accumulate
 
-from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.doctor.subject import MessagesSubject, blocks, thought, words
 from turnkeep.core.messages import Native
 from turnkeep.doctor import probes
 from turnkeep.doctor.subject import MAX_OUTPUT_TOKENS, Finding, Trial
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, as_mapping
 
 _CACHING = "enable_prompt_caching"
 _LEDGER_LINE = "Line {} of the ledger is in order.\n"

@@ -1,18 +1,16 @@
 """Where a request goes, and with which credential."""
 
-import ipaddress
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
 
 from anthropic_plugins.endpoints import clouds
 from anthropic_plugins.endpoints.profiles import Cloud, profile_of
-from turnkeep.core.secrets import Secret
+from anthropic_plugins.errors import VOCABULARY
 from turnkeep.core.settings import Config
+from turnkeep.core.transport.address import Address
 
 OFFICIAL_URL = "https://api.anthropic.com"
-_MAX_TOKENS = 256
 _IDENTITY_VARIABLES = (
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_CONFIG_DIR",
@@ -25,20 +23,6 @@ _IDENTITY_VARIABLES = (
     "GOOGLE_APPLICATION_CREDENTIALS",
 )
 
-_tokens: dict[Secret, None] = {}
-
-
-def note_token(token: str | None) -> Secret | None:
-    """Remember a credential that is in no setting, so that it is redacted like one that is."""
-    if not token:
-        return None
-    secret = Secret(token)
-    _tokens.pop(secret, None)
-    _tokens[secret] = None
-    for oldest in list(_tokens)[:-_MAX_TOKENS]:
-        _tokens.pop(oldest, None)
-    return secret
-
 
 class Login(NamedTuple):
     """The credential is one that the machine has, and not a key."""
@@ -48,21 +32,17 @@ class Login(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
-    """All that tells one SDK client from another."""
+class Endpoint(Address):
+    vocabulary = VOCABULARY
 
-    base_url: str
-    key: Secret | None = None
     auth_header: str = "authorization"
     version: str = ""
-    headers: tuple[tuple[str, str], ...] = ()
     reuse_connections: bool = True
     login: Login | None = None
     cloud: Cloud | None = None
     region: str = ""
     project: str = ""
     serves_claude: bool = False
-    configured_secrets: list[Secret] = field(default_factory=list, compare=False)
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -77,33 +57,14 @@ class Endpoint:
         return cls(
             config["base_url"],
             key,
+            tuple((config["headers"] or {}).items()),
+            config.secrets,
+            login,
             profile.auth_header,
             config["anthropic_version"],
-            tuple((config["headers"] or {}).items()),
             profile.reuse_connections,
-            login,
             profile.cloud,
             config["cloud_region"] or "",
             config["cloud_project"] or "",
             profile.serves_claude,
-            config.secrets,
         )
-
-    @property
-    def secrets(self) -> list[Secret]:
-        """What must not be shown of anything that this endpoint says."""
-        return [*self.configured_secrets, *list(_tokens)]
-
-    @property
-    def identity(self) -> list[object]:
-        """Whose view of the endpoint this is. It holds the key: keep only a digest of it."""
-        return [self.base_url, self.headers, self.login, self.key and self.key.reveal()]
-
-    @property
-    def is_local(self) -> bool:
-        host = urlsplit(self.base_url).hostname or ""
-        try:
-            address = ipaddress.ip_address(host)
-        except ValueError:
-            return host == "localhost" or host.endswith(".localhost")
-        return address.is_loopback or address.is_unspecified

@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Any
 
-from anthropic_plugins.content.blocks import as_mapping
 from anthropic_plugins.endpoints.clouds import enforces_schemas
 from anthropic_plugins.endpoints.profiles import Profile, load_table
 from turnkeep.core.plugins import Model
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, as_mapping
 
 # Cloud platforms put a region and a vendor before the name, and a date or a version after it.
 # A Bedrock ARN ends in such an id.

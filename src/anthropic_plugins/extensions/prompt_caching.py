@@ -9,13 +9,13 @@ from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Literal
 
-from anthropic_plugins.content.blocks import as_blocks
 from anthropic_plugins.endpoints.models import look_up
 from anthropic_plugins.extensions.usage import read_usage
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.options import flatten
 from turnkeep.core.events import Event, NoticeEvent
 from turnkeep.core.messages import OUTPUT_TOOL, Draft, Native
+from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, RequestState
 from turnkeep.core.settings import Setting
 from turnkeep.core.usage import Usage

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from anthropic_plugins.content.blocks import THINKING_TYPES, as_blocks
+from anthropic_plugins.content.blocks import THINKING_TYPES
 from anthropic_plugins.endpoints.models import look_up
 from anthropic_plugins.endpoints.profiles import Profile, profile_of
 from turnkeep.core import ui
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import Event, NoticeEvent, ReasoningEvent
 from turnkeep.core.messages import Draft, Native
+from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.request import is_forced
 from turnkeep.core.settings import Config, Name, Setting

@@ -1,12 +1,10 @@
 """Usage of each reply, read from the endpoint's counts. The host adds it up."""
 
 from dataclasses import replace
-from typing import Any
 
-from anthropic_plugins.content.blocks import as_mapping, mappings_in
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.core.usage import Usage
-from turnkeep.util.jsonio import Json
+from turnkeep.core.usage import Usage, as_count
+from turnkeep.util.jsonio import Json, as_mapping, mappings_in
 
 _OWN_PASSES = ("message", "fallback_message")
 
@@ -32,19 +30,19 @@ class AnthropicUsageExtension(Extension):
 def read_usage(raw: Json, seconds: float | None = None, cost: float | None = None) -> Usage:
     split = as_mapping(raw.get("cache_creation"))
     return Usage(
-        input_tokens=_count(raw.get("input_tokens")),
-        output_tokens=_count(raw.get("output_tokens")),
-        cache_read_tokens=_count(raw.get("cache_read_input_tokens")),
-        cache_write_tokens=_count(raw.get("cache_creation_input_tokens")),
-        cache_write_5m_tokens=_count(split.get("ephemeral_5m_input_tokens")),
-        cache_write_1h_tokens=_count(split.get("ephemeral_1h_input_tokens")),
+        input_tokens=as_count(raw.get("input_tokens")),
+        output_tokens=as_count(raw.get("output_tokens")),
+        cache_read_tokens=as_count(raw.get("cache_read_input_tokens")),
+        cache_write_tokens=as_count(raw.get("cache_creation_input_tokens")),
+        cache_write_5m_tokens=as_count(split.get("ephemeral_5m_input_tokens")),
+        cache_write_1h_tokens=as_count(split.get("ephemeral_1h_input_tokens")),
         seconds=seconds,
         cost=cost,
     )
 
 
 def searches_in(raw: Json) -> int:
-    return _count(as_mapping(raw.get("server_tool_use")).get("web_search_requests")) or 0
+    return as_count(as_mapping(raw.get("server_tool_use")).get("web_search_requests")) or 0
 
 
 def _context_tokens(raw: Json) -> int | None:
@@ -53,7 +51,3 @@ def _context_tokens(raw: Json) -> int | None:
     if not passes and any(as_mapping(raw.get("server_tool_use")).values()):
         return None
     return read_usage(passes[-1] if passes else raw).total_tokens
-
-
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**53 else None

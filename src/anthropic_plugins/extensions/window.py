@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from anthropic_plugins.content.blocks import as_blocks
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.options import ON_DEMAND_COMPACTION, THRESHOLD_COMPACTION, want_beta
 from anthropic_plugins.request.recovery import in_force
 from turnkeep.core.events import Event, NoticeEvent
 from turnkeep.core.messages import Draft, Native
+from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Config, Setting
 from turnkeep.util.jsonio import Json

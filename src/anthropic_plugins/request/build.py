@@ -1,6 +1,5 @@
 """The request as the provider starts it, and as it finally goes out."""
 
-from anthropic_plugins.content.blocks import text_block
 from anthropic_plugins.endpoints.profiles import Profile, profile_of, signer_of
 from anthropic_plugins.errors import Unshown
 from anthropic_plugins.request.options import apply_options, want_beta
@@ -11,6 +10,7 @@ from anthropic_plugins.request.setup_changes import costs_more_than_replacing
 from anthropic_plugins.request.system_cuts import SystemCuts
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import NoticeEvent
+from turnkeep.core.parts import text_block
 from turnkeep.core.plugins import RequestState
 from turnkeep.util.jsonio import Json, dumps
 

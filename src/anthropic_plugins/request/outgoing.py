@@ -10,27 +10,19 @@ from typing import Any
 
 from msgspec import Raw
 
-from anthropic_plugins.content.blocks import (
-    SERVER_CALL_TYPES,
-    THINKING_TYPES,
-    as_blocks,
-    asset_id,
-    is_media,
-    live_blocks,
-    text_block,
-    text_of,
-)
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blocks, text_of
 from anthropic_plugins.request import repairs, setup_changes
 from anthropic_plugins.request.repairs import Target
 from anthropic_plugins.request.schemas import wire_tools
 from anthropic_plugins.request.setup_changes import INLINE_TOOLS_BETA, TOOL_CHANGES_BETA
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import Native
+from turnkeep.core.parts import as_blocks, asset_id, is_media, text_block
+from turnkeep.core.records import LEFT_OUT, NOT_RUN, summary_prompt
 from turnkeep.util.jsonio import Json, dumps
 
 _NO_SETUP: Json = {"system": [], "tools": []}
-_LEFT_OUT = "[Left out: the endpoint refused this content.]"
-_NO_RESULT: Native = {"type": "tool_result", "content": "This call was not run.", "is_error": True}
+_NO_RESULT: Native = {"type": "tool_result", "content": NOT_RUN, "is_error": True}
 
 Placed = tuple[Native, list[str]]
 """A message on the wire, with the ids of the entries that it is made of."""
@@ -209,10 +201,7 @@ class Outgoing:
             meta = {"origin": summary["origin"]}
             self._add_reply(Entry("reply", summary["message"], meta, summary["through"]))
             return
-        text = f"<summary of the conversation so far>\n{summary['text']}\n</summary>"
-        if "task" in summary:
-            text += f"\n\nYou are in the middle of this request:\n{summary['task']}"
-        self._user_blocks.append(text_block(text))
+        self._user_blocks.append(text_block(summary_prompt(summary)))
 
     def _clear_tail(self) -> None:
         self._calls: dict[str, Native] = {}
@@ -237,7 +226,7 @@ class Outgoing:
         self._wanted = entry.meta
 
     def _add_prompt(self, entry: Entry) -> None:
-        content = _LEFT_OUT if entry.id in self._amended.left_out else entry.message["content"]
+        content = LEFT_OUT if entry.id in self._amended.left_out else entry.message["content"]
         self._user_blocks += repairs.user_blocks(self._as_amended(content, entry), self._target)
         self._prompt_ids.append(entry.id)
         self._drop_open_server_calls()
@@ -257,7 +246,7 @@ class Outgoing:
         call_id, [result] = entry.meta["call_id"], entry.message["content"]
         if call_id in self._calls and call_id not in self._results:
             if entry.id in self._amended.left_out:
-                result = result | {"content": _LEFT_OUT}
+                result = result | {"content": LEFT_OUT}
             elif entry.id in self._amended.withheld_media or entry.id in self._amended.plain:
                 result = result | {"content": self._as_amended(result.get("content"), entry)}
             self._results[call_id] = repairs.result_block(

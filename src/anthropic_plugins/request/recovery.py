@@ -9,23 +9,18 @@ wrong guess costs one refused request and changes nothing.
 import re
 from collections.abc import Iterator
 
-from anthropic_plugins.content.blocks import (
-    THINKING_TYPES,
-    as_blocks,
-    asset_id,
-    is_media,
-    media_blocks,
-)
+from anthropic_plugins.content.blocks import THINKING_TYPES, media_blocks
 from anthropic_plugins.endpoints.profiles import signer_of
-from anthropic_plugins.errors import ADVICE
 from anthropic_plugins.request.options import flatten
 from anthropic_plugins.request.outgoing import Outgoing, with_parts
 from anthropic_plugins.request.repairs import Target, reply_block
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import Native
+from turnkeep.core.parts import as_blocks, asset_id, is_media
 from turnkeep.core.plugins import RequestState
 from turnkeep.core.request import is_new
+from turnkeep.core.transport.errors import ADVICE
 from turnkeep.util.jsonio import Json
 
 _PATH = re.compile(r"\bmessages[.\[](\d{1,9})")

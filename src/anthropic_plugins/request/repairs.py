@@ -7,17 +7,10 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from anthropic_plugins.content.blocks import (
-    THINKING_TYPES,
-    as_blocks,
-    is_blank,
-    is_media,
-    tags_needed,
-    text_block,
-    text_of,
-)
+from anthropic_plugins.content.blocks import THINKING_TYPES, is_blank, tags_needed, text_of
 from anthropic_plugins.endpoints.profiles import Profile, ThinkingPolicy
 from turnkeep.core.messages import Native
+from turnkeep.core.parts import as_blocks, is_media, text_block
 from turnkeep.util.jsonio import dumps
 
 _ILLEGAL_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")

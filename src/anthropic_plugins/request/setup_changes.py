@@ -3,9 +3,9 @@
 import re
 from difflib import SequenceMatcher
 
-from anthropic_plugins.content.blocks import text_block
 from anthropic_plugins.request.schemas import wire_tools
 from turnkeep.core.messages import Native
+from turnkeep.core.parts import text_block
 from turnkeep.util.jsonio import Json, dumps
 
 INLINE_TOOLS_BETA = "inline-tools-2026-09-15"

@@ -14,7 +14,7 @@ from turnkeep.core.errors import ProtocolError
 from turnkeep.core.events import Emit, TextEvent
 from turnkeep.core.messages import Native
 from turnkeep.core.plugins import Extension
-from turnkeep.util.jsonio import Json, clean_text, loads
+from turnkeep.util.jsonio import Json, clean_text, hold_half_pair, loads
 
 EVENT_TYPES = frozenset(
     {
@@ -60,11 +60,8 @@ class _Block:
     half_pair: str = ""
 
     def mend(self, piece: str) -> str:
-        """Hold back half a surrogate pair until the next delta brings the other."""
-        piece, self.half_pair = self.half_pair + piece, ""
-        if "\ud800" <= piece[-1:] <= "\udbff":
-            piece, self.half_pair = piece[:-1], piece[-1]
-        return clean_text(piece)
+        piece, self.half_pair = hold_half_pair(self.half_pair + piece)
+        return piece
 
     def assemble(self) -> tuple[Native, str | None]:
         """The block, and the text of a call's arguments if that is not a JSON object."""

@@ -1,31 +1,25 @@
-"""The kinds of request. Each closes its response however it ends, and lets only our errors out."""
+"""The kinds of request."""
 
-import asyncio
-import errno
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-import aiohttp
 import anthropic
-import httpx2
 
-from anthropic_plugins import errors
 from anthropic_plugins.endpoints.endpoint import Endpoint
-from anthropic_plugins.transport.connections import proxy_for
-from anthropic_plugins.transport.pool import pools
-from anthropic_plugins.transport.reading import Feed, Reading, Silence, feed_reply
-from turnkeep.core.errors import ProtocolError, ProviderError, TurnkeepError
+from anthropic_plugins.response.reducer import EVENT_TYPES
+from anthropic_plugins.transport.clients import Client
+from turnkeep.core.errors import ProtocolError, ProviderError
+from turnkeep.core.transport import errors
+from turnkeep.core.transport.exchange import Sdk, exchange
+from turnkeep.core.transport.frames import Feed, feed_events
+from turnkeep.core.transport.pool import redact_logs
+from turnkeep.core.transport.reading import Reading
 from turnkeep.util.jsonio import Json
 from turnkeep.util.limits import MIB
 
 _MAX_BYTES_OF_LINES = 4096 * MIB
-_FAILURES = (
-    *(anthropic.AnthropicError, httpx2.HTTPError, aiohttp.ClientError),
-    *(ConnectionError, TimeoutError, UnicodeError),
-)
-_CHECK_PROXY = "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."
 _BINARY = {"options": {"headers": {"Accept": "application/binary"}}}
 
 
@@ -33,7 +27,7 @@ async def post_message(
     endpoint: Endpoint, body: bytes, headers: Mapping[str, str], timeout: float, feed: Feed
 ) -> str | None:
     """Send ready bytes and feed the reply, streamed or whole. Returns the request id."""
-    read = partial(feed_reply, feed=feed)
+    read = partial(_feed_reply, feed=feed)
     call = {"content": body, "options": {"headers": headers}}
     return (await _exchange(endpoint, timeout, "post", "/v1/messages", call, read)).request_id
 
@@ -89,89 +83,9 @@ async def read_lines(
     await _exchange(endpoint, timeout, "get", path, _BINARY, read)
 
 
-async def _exchange(
-    endpoint: Endpoint,
-    timeout: float,
-    method: str,
-    path: str,
-    call: Json,
-    read: Callable[[Reading], Awaitable[Any]],
-) -> Reading:
-    pool = await pools.current()
-    limit = asyncio.timeout(None)
-    reading = Reading(endpoint, silence := Silence(limit, timeout))
-    failure = None
-    pool.busy += 1
-    try:
-        async with limit:
-            reading.response = await pool.client(endpoint).open(method, path, call)
-            reading.value = await read(reading)
-    except _FAILURES as error:
-        failure = _translate(error, endpoint, timeout)
-    except ProviderError as error:
-        # Its frames hold what the endpoint sent, in which the key may be echoed.
-        failure, error.__context__ = error.with_traceback(None), None
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
-            failure = _not_reached(error, endpoint)
-        elif isinstance(error, TurnkeepError) or not (failure := _of_a_cloud(error, reading)):
-            raise
-    finally:
-        silence.stop()
-        pool.busy -= 1
-        if reading.response:
-            await reading.response.aclose()
-    if failure and not reading.complete:
-        failure.provider_request_id = failure.provider_request_id or reading.request_id
-        raise failure  # Out here, the SDK's error, which holds the key, is not chained to it.
-    return reading
-
-
-def _translate(error: Exception, endpoint: Endpoint, timeout: float) -> ProviderError:
-    if isinstance(error, anthropic.APIStatusError):
-        return errors.from_response(
-            error.status_code, error.body, error.response.headers, endpoint.secrets
-        )
-    if isinstance(error, UnicodeError | httpx2.DecodingError):
-        return ProtocolError("The endpoint sent bytes that cannot be decoded.")
-    if isinstance(error, TimeoutError):
-        words = f"{endpoint.base_url} was silent for {timeout:g} s. Try again, or raise timeout."
-        return ProviderError(words, category="timeout", retryable=True)
-    return _not_reached(error.__cause__ or error, endpoint)
-
-
-def _not_reached(error: BaseException, endpoint: Endpoint) -> ProviderError:
-    """The endpoint gets the blame only where this machine is not the cause."""
-    url, is_retryable = endpoint.base_url, True
-    match error:
-        case aiohttp.ClientConnectorCertificateError():
-            reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
-            words = (
-                f"The certificate of {url} is not trusted: {str(reason).rstrip('.')}. If a private "
-                "authority signed it, set SSL_CERT_FILE to that authority's PEM file."
-            )
-            is_retryable = False
-        case OSError(errno=errno.EMFILE | errno.ENFILE):
-            words = errors.NO_MORE_FILES
-        case aiohttp.ClientProxyConnectionError():
-            words = f"The proxy at {error.host}:{error.port} cannot be reached. {_CHECK_PROXY}"
-        case aiohttp.ClientHttpProxyError():
-            words = f"The proxy answered {error.status} when asked for {url}. {_CHECK_PROXY}"
-            is_retryable = error.status >= 500
-        case aiohttp.InvalidURL() if not endpoint.is_local and proxy_for(url):
-            words, is_retryable = f"The proxy's URL is malformed. {_CHECK_PROXY}", False
-        case _:
-            # A response error's text quotes what the server sent.
-            said = "" if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            detail = errors.safe(said, endpoint.secrets, 200).rstrip(".")
-            advice = f"Check that {url} is up and can be reached."
-            words = f"Connection error{detail and ': '}{detail}. {advice}"
-    return ProviderError(words, category="connection", retryable=is_retryable)
-
-
 def _of_a_cloud(error: Exception, reading: Reading) -> ProviderError | None:
     """The SDK lets the errors of AWS's and Google's libraries through as they are."""
-    endpoint = reading.endpoint
+    endpoint = cast(Endpoint, reading.endpoint)
     if not endpoint.cloud:
         return None
     if reading.response:
@@ -180,3 +94,22 @@ def _of_a_cloud(error: Exception, reading: Reading) -> ProviderError | None:
     cause = errors.safe(error, endpoint.secrets, 300).rstrip(".")
     words = f"The request to {endpoint.cloud} could not be signed: {cause}. Log in, or set api_key."
     return ProviderError(words, category="authentication")
+
+
+async def _feed_reply(reading: Reading, feed: Feed) -> None:
+    if reading.is_stream:
+        return await feed_events(reading, feed, "content_block_delta", EVENT_TYPES)
+    message = await reading.json()
+    if isinstance(message, dict) and message.get("error"):
+        raise reading.error(message)
+    if not isinstance(message, dict) or "content" not in message:
+        raise ProtocolError("The endpoint's answer is not a message. Check base_url.")
+    feed({"type": "message_start", "message": message})
+    feed({"type": "message_stop"})
+    return None
+
+
+_exchange = partial(
+    exchange, Sdk(Client, anthropic.AnthropicError, anthropic.APIStatusError, _of_a_cloud)
+)
+redact_logs("anthropic._base_client", "anthropic._response", "anthropic.lib.credentials._cache")

@@ -16,12 +16,13 @@ import anthropic
 import httpx2
 from anthropic.lib import credentials as sdk
 
-from anthropic_plugins import errors
-from anthropic_plugins.endpoints.endpoint import OFFICIAL_URL, Endpoint, note_token
-from anthropic_plugins.transport.connections import certificates, proxy_for
+from anthropic_plugins.endpoints.endpoint import OFFICIAL_URL, Endpoint
 from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
 from turnkeep.core.secrets import Secret
+from turnkeep.core.transport import errors
+from turnkeep.core.transport.address import note_token
+from turnkeep.core.transport.connections import certificates, proxy_for
 from turnkeep.util.forks import reset_after_fork
 from turnkeep.util.jsonio import loads
 from turnkeep.util.threads import in_thread

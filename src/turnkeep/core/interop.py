@@ -1,10 +1,12 @@
 """The tool interop registry: repairs of a call's arguments in which nothing can be lost."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from turnkeep.util.jsonio import Json, clean, loads
+from turnkeep.util.text import one_line
 
 ArgumentRepair = Callable[[str], Any]
 """Takes the text of the arguments and returns their object. Anything else means "not mine"."""
@@ -43,3 +45,28 @@ class ToolInterop:
             except (ValueError, RecursionError):
                 continue
         return None
+
+
+def checked_calls(calls: Any) -> list[Json]:
+    """The `tool_calls` of a core message that anyone may have written. Raises ValueError."""
+    if not isinstance(calls, list | tuple):
+        raise ValueError("its tool_calls must be a list of calls")
+    return [_checked_call(call) for call in calls]
+
+
+def _checked_call(call: Any) -> Json:
+    function = call.get("function", call) if isinstance(call, Mapping) else None
+    if not isinstance(function, Mapping) or "id" not in call or "name" not in function:
+        raise ValueError("each of its tool_calls must be a mapping with an id, a name and an input")
+    arguments = function.get("input", function.get("arguments", {}))
+    with suppress(ValueError):
+        arguments = loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+    if not isinstance(arguments, dict):
+        raise ValueError("a tool call's arguments must be a mapping, or the JSON text of one")
+    return {"id": call["id"], "name": function["name"], "input": arguments}
+
+
+def unreadable(arguments: str) -> str:
+    """The `error` of a call whose arguments no repair could read."""
+    shown = one_line(arguments, 200)
+    return f"The arguments are not a valid JSON object, so the call did not run: {shown}"

@@ -12,6 +12,10 @@ from turnkeep.core.settings import Name
 from turnkeep.util.jsonio import Json
 
 TOOL_NAME = r"\A[a-zA-Z0-9_-]{1,128}\Z"
+LEFT_OUT = "[Left out: the endpoint refused this content.]"
+"""What is sent in place of an entry that a `leave_out` amendment names."""
+NOT_RUN = "This call was not run."
+"""What is sent for a call that has no result."""
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Amount = Annotated[float, Meta(ge=0, le=2**53)]
@@ -197,3 +201,11 @@ def is_answer(reply: ReplyMeta) -> bool:
 
 def is_cut_short(reply: ReplyMeta) -> bool:
     return reply["stop_reason"] in ("max_tokens", "context_window", "refusal")
+
+
+def summary_prompt(summary: Json) -> str:
+    """What a provider sends, as the user's words, in place of the entries that it stands for."""
+    words = f"<summary of the conversation so far>\n{summary['text']}\n</summary>"
+    if "task" in summary:
+        return f"{words}\n\nYou are in the middle of this request:\n{summary['task']}"
+    return words

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypedDict
 
-from turnkeep.core.errors import ProviderError
+from turnkeep.core.errors import ConfigError, ProviderError, suggest
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.history import History
 from turnkeep.core.interop import ToolInterop
@@ -74,3 +74,24 @@ def is_new(amendment: Json, state: RequestState) -> bool:
     """Whether the request was not yet under this amendment, whenever that was made."""
     undated = amendment | {"made_at": None}
     return all(each | {"made_at": None} != undated for each in state["amendments"])
+
+
+def checked_tool_choice(state: RequestState) -> Json | None:
+    """With a `type`: `auto`, `any`, `none`, or `tool` and its `name`."""
+    given = state["tool_choice"]
+    if given is None:
+        return None
+    if isinstance(given, dict):
+        choice = {"type": "auto", **given}
+    elif given in ("auto", "any", "none"):
+        choice = {"type": given}
+    else:
+        choice = {"type": "tool", "name": given}
+    if choice["type"] in ("any", "tool"):
+        names = [tool["name"] for tool in state["history"].tools]
+        if not names or choice.get("name", names[0]) not in names:
+            name = str(choice.get("name", "any"))
+            raise ConfigError(
+                f"tool_choice is {name!r}, but there is no such tool. {suggest(name, names)}"
+            )
+    return choice

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import inspect
 
+from turnkeep.core.endpoints import MODEL_PATTERN, SHARED
 from turnkeep.core.settings import Setting
 from turnkeep.util.jsonio import Json
 
@@ -47,3 +48,15 @@ def composer_dropdown(drawn: Json, **fields: Any) -> Json:
     }
     rich_ui: Json = {"kind": "dropdown", "label": drawn["label"], **repeated, **fields}
     return {**drawn, "rich_ui": {**rich_ui, "placements": ["composer"], "default_pinned": True}}
+
+
+def model_dropdown(model: Json, models: list[Json]) -> Json:
+    dropdown = element(
+        SHARED["model"],
+        type="dropdown",
+        value=model["id"] or None,
+        options=[{"value": each["id"], "label": each["display_name"]} for each in models],
+        placeholder="Choose or type a model",
+        custom_value={"enabled": True, "pattern": MODEL_PATTERN, "option_label": "Use {value}"},
+    )
+    return composer_dropdown(dropdown, show_label=False, searchable=True)

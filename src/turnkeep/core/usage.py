@@ -80,3 +80,8 @@ class Usage:
 
 _FIELDS = tuple(field.name for field in fields(Usage) if field.name != "estimated")
 _values = attrgetter(*_FIELDS)
+
+
+def as_count(value: Any) -> int | None:
+    """For a field that an endpoint may have filled with anything."""
+    return value if type(value) is int and 0 <= value < 2**53 else None

@@ -49,6 +49,13 @@ def clean_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def hold_half_pair(piece: str) -> tuple[str, str]:
+    """A delta's clean text, and the half of a surrogate pair that waits for the next delta."""
+    if "\ud800" <= piece[-1:] <= "\udbff":
+        return clean_text(piece[:-1]), piece[-1]
+    return clean_text(piece), ""
+
+
 def clean(value: Any, depth: int = 0) -> Any:
     """A deep copy that can be stored and sent. Raises ValueError for what JSON cannot hold."""
     if isinstance(value, str):
@@ -67,3 +74,12 @@ def clean(value: Any, depth: int = 0) -> Any:
     if isinstance(value, (list, tuple)):
         return [clean(item, depth + 1) for item in value]
     raise ValueError(f"a {type(value).__name__} is not JSON data")
+
+
+def as_mapping(value: Any) -> Json:
+    """For a field that an endpoint may have left out, or filled with anything."""
+    return value if isinstance(value, dict) else {}
+
+
+def mappings_in(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

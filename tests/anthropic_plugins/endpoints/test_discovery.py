@@ -10,7 +10,6 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from support import needs_recordings, recorded_exchanges
 
-from anthropic_plugins.api import discovery
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import Raw, Script
 
@@ -202,7 +201,7 @@ def test_damaged_or_unwritable_cache_does_no_harm(endpoint, make_agent, home):
 def test_hanging_list_holds_up_one_prompt_briefly_and_the_next_not_at_all(
     endpoint, make_agent, monkeypatch
 ):
-    monkeypatch.setattr(discovery, "PATIENT_SECONDS", 3600)
+    monkeypatch.setattr("turnkeep.core.discovery.PATIENT_SECONDS", 3600)
     released = threading.Event()
     answer_with(endpoint, lambda _: Raw({"data": [], "released": released.wait(100)}))
     endpoint.reply("One").reply("Two")

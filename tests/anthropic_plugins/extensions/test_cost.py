@@ -236,7 +236,7 @@ def test_max_cost_is_refused_where_it_could_not_be_kept(endpoint, make_session):
 
 
 @pytest.mark.parametrize(
-    ("profile", "thread"), [("generic", None), ("anthropic", "turnkeep-worker")]
+    ("profile", "thread"), [("generic", None), ("anthropic", "turnkeep-import")]
 )
 def test_the_price_list_loads_only_when_needed_and_off_the_loop(endpoint, profile, thread):
     endpoint.reply("Hi.")

@@ -9,8 +9,8 @@ from shutil import which
 
 import pytest
 
-from anthropic_plugins.transport.connections import proxy_for
 from turnkeep import ProviderError
+from turnkeep.core.transport.connections import proxy_for
 from turnkeep.testing import Raw, Script
 
 FAR = "http://far.invalid"

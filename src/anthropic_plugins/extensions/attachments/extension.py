@@ -1,33 +1,27 @@
 """Putting attachments into messages, and leaving out those that an endpoint cannot take."""
 
-import base64
 import re
 from collections.abc import Iterable
-from itertools import chain, product
+from itertools import product
 from typing import Any
 
-from anthropic_plugins.content.blocks import (
-    as_blocks,
-    asset_id,
-    mappings_in,
-    media_blocks,
-    tags_needed,
-)
+from anthropic_plugins.content.blocks import media_blocks, tags_needed
 from anthropic_plugins.endpoints.profiles import profile_of, signer_of
-from anthropic_plugins.extensions.attachments.blocks import (
+from anthropic_plugins.extensions.attachments.clouds import (
     SMALL_IMAGE_PLATFORMS,
-    Fitter,
     fit_for_cloud,
 )
 from anthropic_plugins.request.build import outgoing_of
 from anthropic_plugins.request.recovery import amendment, blamed_entries, in_force
-from turnkeep.core.attachments import Attachment
+from turnkeep.core import parts
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import NoticeEvent
+from turnkeep.core.fitter import Fitter
 from turnkeep.core.messages import Draft, Native
+from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.settings import Config, Setting
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, mappings_in
 
 _REFUSALS = ("invalid_request", "not_found", "server")
 _ABOUT_MEDIA = re.compile(r"image|media|\bpdf|document|file_id|file not found", re.IGNORECASE)
@@ -51,26 +45,11 @@ class AnthropicAttachmentsExtension(Extension):
         return ["citing"] if config["anthropic_citations"] else []
 
     def to_native(self, message: Draft, native: Native) -> None:
-        given = message["metadata"].pop("attachments", None) or []
-        attached = [each for each in given if isinstance(each, Attachment)]
-        fitter = Fitter()
-        fit = fitter.for_result if message["role"] == "tool" else fitter.for_prompt
-        fitted = [fit(each) for each in attached]
-        added = [*chain(*fitted)]
-        if message["role"] == "tool":
-            [result] = native["content"]
-            if added or isinstance(result["content"], list):
-                returned = as_blocks(result["content"] or None)
-                result["content"] = [*chain(*map(fitter.for_result, returned)), *added]
-        elif added:
-            native["content"] = [*added, *native["content"]]
-            if fitter.notes:
-                native.setdefault("_metadata", {})["asset_notes"] = "\n\n".join(fitter.notes)
-        if fitter.notices:
-            native.setdefault("_metadata", {}).setdefault("notices", []).extend(fitter.notices)
-        made_from = {id(blocks[0]): each for blocks, each in zip(fitted, attached, strict=True)}
-        if assets := [_describe(b, made_from.get(id(b))) for b in media_blocks(native["content"])]:
-            native.setdefault("_metadata", {})["assets"] = assets
+        fitter = Fitter(message)
+        holder = native["content"][0] if message["role"] == "tool" else native
+        holder["content"] = fitter.added_to(holder["content"])
+        if meta := fitter.metadata(media_blocks(native["content"])):
+            native["_metadata"] = native.get("_metadata", {}) | meta
 
     def prepare(self, state: RequestState) -> None:
         """Media of earlier turns gives way to a note. What is attached now must get through."""
@@ -113,19 +92,12 @@ class AnthropicAttachmentsExtension(Extension):
         )
 
     def from_native(self, native: Native, message: Draft) -> None:
-        if assets := _assets(native):
-            message["metadata"]["attachments"] = assets
-        if notes := native["_metadata"].get("asset_notes"):  # The user did not write them.
-            message["content"] = str(message["content"]).removeprefix(notes).removeprefix("\n\n")
+        parts.show_assets(_assets(native), native["_metadata"], message)
         if native["role"] == "assistant" and (citations := _citations_in(native["content"])):
             message["metadata"]["citations"] = citations
 
     def read_asset(self, native: Native, wanted: str) -> bytes | None:
-        for block in media_blocks(native["content"]):
-            source = block["source"]
-            if isinstance(data := source.get("data"), str) and asset_id(block) == wanted:
-                return base64.b64decode(data) if source.get("type") == "base64" else data.encode()
-        return None
+        return parts.read_asset(media_blocks(native["content"]), wanted)
 
 
 def _obstacle(state: RequestState, asset: Json, block: Native) -> str | None:
@@ -147,26 +119,7 @@ def _assets(native: Native) -> list[Json]:
     if native.get("role") != "user":
         return []
     stored: list[Json] | None = native["_metadata"].get("assets")
-    return stored or [_describe(block) for block in media_blocks(native["content"])]
-
-
-def _describe(block: Native, made_from: Attachment | None = None) -> Json:
-    source = block["source"]
-    asset = {
-        "id": asset_id(block),
-        "type": block["type"],
-        "name": made_from.name if made_from else block.get("title"),
-        "media_type": source.get("media_type"),
-        "size": _size(source),
-        "url": source.get("url"),
-    }
-    return asset | ({"signer": made_from.remote.signer} if made_from and made_from.remote else {})
-
-
-def _size(source: Native) -> int | None:
-    if not isinstance(data := source.get("data"), str):
-        return None
-    return len(data.rstrip("=")) * 3 // 4 if source.get("type") == "base64" else len(data.encode())
+    return stored or [parts.describe(block) for block in media_blocks(native["content"])]
 
 
 def _citations_in(content: Any) -> list[Json]:

@@ -7,12 +7,7 @@ from typing import Self
 
 from msgspec import Raw
 
-from anthropic_plugins.content.blocks import (
-    SERVER_CALL_TYPES,
-    THINKING_TYPES,
-    as_blocks,
-    live_blocks,
-)
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blocks
 from anthropic_plugins.endpoints.profiles import capabilities_of, profile_of, signer_of
 from anthropic_plugins.extensions.server_tools.settings import SETTINGS, TAG_OF_SETTING, declaration
 from anthropic_plugins.extensions.server_tools.views import Progress, server_calls
@@ -24,6 +19,7 @@ from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Event
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import OUTPUT_TOOL, Draft, Native
+from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, Model, RequestState
 from turnkeep.core.secrets import Secret
 from turnkeep.core.settings import Config

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, as_mapping, mappings_in
+from anthropic_plugins.content.blocks import SERVER_CALL_TYPES
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.messages import Native
-from turnkeep.util.jsonio import Json, clean, loads
+from turnkeep.util.jsonio import Json, as_mapping, clean, loads, mappings_in
 from turnkeep.util.text import one_line
 
 _WIDTH = 160

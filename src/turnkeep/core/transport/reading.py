@@ -1,36 +1,32 @@
-"""Reading one response, within the limits, into events. Every delta passes here: keep it cheap."""
+"""Reading one response within the limits. Every delta passes through here, so keep it cheap."""
 
 import asyncio
-import codecs
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any, TypeVar, cast
 
 import httpx2
 
-from anthropic_plugins import errors
-from anthropic_plugins.endpoints.endpoint import Endpoint
-from anthropic_plugins.response.reducer import EVENT_TYPES
 from turnkeep.core.errors import ProtocolError, ProviderError
-from turnkeep.util.jsonio import Json, loads, loads_strictly
+from turnkeep.core.transport import errors
+from turnkeep.core.transport.address import Address
+from turnkeep.util.jsonio import loads
 from turnkeep.util.limits import MAX_EVENT_BYTES, MAX_REPLY_BYTES, MIB
 
-# After message_stop, the wait for the body's end, which frees the connection for reuse.
+# After the last event, the wait for the body's end, which frees the connection for reuse.
 _DRAIN_SECONDS = 0.05
 # Reading what is buffered never waits, so a burst would hold up other tasks, and a cancel too.
 _BYTES_AT_A_STRETCH = 8192
 
 T = TypeVar("T")
-Feed = Callable[[Json], bool]
-"""Takes the next event, and returns whether the message is complete."""
-
-# A line that is kept takes this much memory beside its text.
-_BYTES_OF_A_LINE = 64
 
 
 class Silence:
-    """Ends `limit` once `heard` is old. A timer moved at each read costs a sixth of a delta."""
+    """Ends `limit` once `heard` is old enough. Its timer looks only when that could be so.
+
+    Moving a timer at each read would cost a sixth of a delta's CPU.
+    """
 
     def __init__(self, limit: asyncio.Timeout, seconds: float) -> None:
         self.heard = time.monotonic()
@@ -54,7 +50,7 @@ class Silence:
 
 
 class Reading:
-    def __init__(self, endpoint: Endpoint, silence: Silence) -> None:
+    def __init__(self, endpoint: Address, silence: Silence) -> None:
         self.endpoint = endpoint
         self.response: httpx2.Response | None = None
         self.value: Any = None
@@ -68,6 +64,11 @@ class Reading:
     def request_id(self) -> str | None:
         found = self.response and errors.request_id_in(self.response.headers)
         return errors.safe(found, self.endpoint.secrets, 128) if found else None
+
+    @property
+    def is_stream(self) -> bool:
+        assert self.response
+        return "event-stream" in self.response.headers.get("content-type", "").lower()
 
     async def chunks(self, decode: Callable[[bytes], T]) -> AsyncGenerator[T, None]:
         """Each chunk of the body as it arrives."""
@@ -105,7 +106,7 @@ class Reading:
 
     def error(self, body: Any) -> ProviderError:
         assert self.response
-        return errors.from_response(200, body, self.response.headers, self.endpoint.secrets)
+        return self.endpoint.error(200, body, self.response.headers)
 
     def _chunks(self) -> AsyncGenerator[bytes, None]:
         assert self.response
@@ -122,73 +123,3 @@ async def _decoded(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
         async for chunk in chunks:
             for start in range(0, len(chunk), _BYTES_AT_A_STRETCH):
                 yield chunk[start : start + _BYTES_AT_A_STRETCH]
-
-
-class _Text(httpx2.Response):
-    """The body as `EventSource` reads it: within the limits, and strictly UTF-8."""
-
-    def __init__(self, reading: Reading, request: httpx2.Request) -> None:
-        super().__init__(200, headers={"content-type": "text/event-stream"}, request=request)
-        decode = codecs.getincrementaldecoder("utf-8")().decode
-
-        def text_of(chunk: bytes) -> str:
-            if b"\n\n" in chunk or b"\n\r\n" in chunk or b"\r\r" in chunk:
-                reading.event_bytes = 0  # Comments end in a blank line too, and give no event.
-            else:
-                reading.event_bytes += _BYTES_OF_A_LINE * (chunk.count(b"\n") + chunk.count(b"\r"))
-            return decode(chunk)
-
-        self.pieces = reading.chunks(text_of)
-
-    def aiter_text(self, chunk_size: int | None = None) -> AsyncGenerator[str, None]:
-        return self.pieces
-
-
-async def feed_reply(reading: Reading, feed: Feed) -> None:
-    assert reading.response
-    if "event-stream" not in reading.response.headers.get("content-type", "").lower():
-        return _feed_whole(reading, await reading.json(), feed)
-    body = _Text(reading, reading.response.request)
-    frames = cast(AsyncGenerator[Any, None], aiter(httpx2.EventSource(body, None)))
-    async with aclosing(body.pieces), aclosing(frames):
-        async for frame in frames:
-            reading.event_bytes = 0
-            try:
-                event = loads_strictly(frame.data)
-            except (ValueError, RecursionError):
-                event = None
-            if type(event) is not dict or event.get("type") != "content_block_delta":
-                name = None if frame.event == "message" else frame.event
-                if (event := _other_event(reading, name, frame.data, event)) is None:
-                    continue
-            if not reading.complete and feed(event):
-                reading.finish()
-    return None
-
-
-def _other_event(reading: Reading, name: str | None, data: str, event: Any) -> Json | None:
-    """All but a sound delta. None for what is no concern of a message, such as `[DONE]`."""
-    if reading.complete or data.strip() == "[DONE]":
-        return None
-    if event is None:  # It may hold half a surrogate pair, which `loads` takes.
-        with suppress(ValueError):
-            event = loads(data)
-    if not isinstance(event, dict):
-        if name == "error":
-            raise reading.error(data)
-        if name in EVENT_TYPES or (name is None and data.lstrip().startswith("{")):
-            raise ProtocolError(f"The endpoint sent a malformed {name or 'unnamed'} event.")
-        return None
-    kind = event.setdefault("type", name)
-    if "error" in (kind, name) or (kind is None and "error" in event):
-        raise reading.error(event)
-    return event
-
-
-def _feed_whole(reading: Reading, message: Any, feed: Feed) -> None:
-    if isinstance(message, dict) and message.get("error"):
-        raise reading.error(message)
-    if not isinstance(message, dict) or "content" not in message:
-        raise ProtocolError("The endpoint's answer is not a message. Check base_url.")
-    feed({"type": "message_start", "message": message})
-    feed({"type": "message_stop"})
