@@ -39,7 +39,7 @@ def pytest_collection_finish():
 def home(tmp_path, monkeypatch):
     """No test sees the user's keys, proxies, config or sessions."""
     for name in list(os.environ):
-        if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
+        if name.startswith(("ANTHROPIC_", "OPENAI_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TURNKEEP_HOME", str(tmp_path / "home"))
     return tmp_path / "home"

@@ -115,7 +115,7 @@ REFERENCES = {
     "plugins#a-provider": "Provider",
     "testing#the-endpoint": "ScriptedEndpoint",
     "testing#scripts": "Raw text thinking redacted_thinking tool_use stream_events",
-    "testing#": "Script Request PromptCache",
+    "testing#": "Script Request PromptCache ScriptedResponses",
     "testing#what-it-refuses": "check_request Refusal",
     "testing#the-bank-model": "BankModel",
 }
@@ -129,6 +129,7 @@ INTERNAL = {
     "Raw": {"data"},
     "Script": {"cut", "message"},
     "ScriptedEndpoint": {"check", "events", "response", "sent"},
+    "ScriptedResponses": {"check", "events", "response", "sent"},
     "Setting": {"check", "choices", "parse", "shape"},
     "Tool": {"bind", "is_async", "needs_approval"},
     "Usage": {"known"},

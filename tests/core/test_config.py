@@ -13,7 +13,7 @@ from turnkeep import Agent, ConfigError
         ({"timeout": 0}, "timeout"),
         ({"profile": "olama"}, "Did you mean 'ollama'"),
         ({"profile": "ollama"}, "usually http://localhost:11434"),
-        ({"provider": "openai"}, "No provider 'openai'"),
+        ({"provider": "gemini"}, "No provider 'gemini'"),
         ({"unsigned_thinking": "keep"}, "not one of"),
         ({"base_url": "localhost:11434"}, "http://localhost:11434"),
         ({"disabled_extensions": ["anthropic_tool"]}, "anthropic_tools"),

@@ -2,6 +2,8 @@
 
 import re
 
+_SIGNED = ("thinking", "reasoning")
+
 
 class Ledger:
     def __init__(self, world, tally):
@@ -32,6 +34,7 @@ class Ledger:
             if fault in ("400", "too_long"):
                 self.note("recovery", number)
         self._tally.update({"requests": len(world.sent), "summaries": len(world.summaries)})
+        self._tally["requests to openai"] += sum(s.target.profile == "openai" for s in world.sent)
         self._requests |= {sent.number: sent for sent in world.sent}
 
         before, self.stored = self.stored, session.native_messages
@@ -107,7 +110,7 @@ class Ledger:
             assert sent.setup == last.setup, (last.setup, sent.setup)
 
     def _check_nothing_withheld(self, sent, earlier):
-        on_the_wire = [block for _, block in sent.blocks if block["type"] == "thinking"]
+        on_the_wire = [block for _, block in sent.blocks if block["type"] in _SIGNED]
         for request, message in earlier:
             if request.target.signer != sent.target.signer or request.move.kind == "refusal":
                 continue
@@ -116,7 +119,9 @@ class Ledger:
             if self._causes_since(request.number, sent) or (is_foreign and self._had("setup")):
                 continue
             for block in message["content"]:
-                if block["type"] == "thinking":
+                # The Responses API refuses reasoning that nothing follows.
+                is_alone = block["type"] == "reasoning" and block is message["content"][-1]
+                if block["type"] in _SIGNED and not is_alone:
                     self._tally["signed blocks found"] += 1
                     assert block in on_the_wire
 

@@ -208,7 +208,7 @@ class Machine(RuleBasedStateMachine):
         with self._output_tool():
             self._turn("output", "A number.", moves, way, output=Answer)
 
-    @precondition(lambda self: self.target.signer == "claude")
+    @precondition(lambda self: self.target.signer in ("claude", "openai"))
     @rule(moves=moves, way=ways)
     def prompt_with_an_image(self, moves, way):
         self.has_image = True

@@ -15,6 +15,7 @@ from turnkeep.testing import (
     Refusal,
     Script,
     ScriptedEndpoint,
+    ScriptedResponses,
     check_request,
     text,
     thinking,
@@ -40,6 +41,7 @@ TARGETS = (
     Target("anthropic", "claude-sonnet-4-6"),
     Target("foundry", "claude-opus-5-6", appends=None),
     Target("generic", "lax"),
+    Target("openai", "gpt-5.4"),
     Target("strict", "strict"),
 )
 
@@ -66,6 +68,12 @@ ERRORS = {
 DISLIKES = ("thinking", "system", "image", "server_tool_use")
 WORDINGS = ("No", "Ungültige Anfrage", "invalid beta flag", "bad signature", "Unsupported schema")
 _STOP_REASONS = {"refusal": "refusal", "max_tokens": "max_tokens", "pause": "pause_turn"}
+_RESPONSES_EVENTS = {
+    "message_start": "response.created",
+    "content_block_stop": "response.output_item.done",
+    "message_delta": -1,
+    "message_stop": -1,
+}
 
 
 class Grudge(NamedTuple):
@@ -77,6 +85,10 @@ class Grudge(NamedTuple):
     """How far the index is off. With None, it names no message."""
 
     def against(self, body):
+        if "input" in body:
+            disliked = {"thinking": '"encrypted_content": ', "image": '"input_image"'}
+            is_held = disliked.get(self.dislike, "\0") in json.dumps(body["input"])
+            return self.wording if is_held else None
         for at, message in enumerate(body["messages"]):
             if self.dislike in (message["role"], *(block["type"] for block in message["content"])):
                 path = "" if self.shift is None else f"messages.{max(at + self.shift, 0)}: "
@@ -110,6 +122,8 @@ class World(ExitStack):
             server.cautious, server.responder = True, partial(self._respond, profile)
             server.profile = profile
             self.servers[profile] = server
+        self.servers["openai"] = server = self.enter_context(ScriptedResponses())
+        server.responder = partial(self._respond, "openai")
         self.begin([], None)
 
     def begin(self, moves, cancel):
@@ -126,14 +140,17 @@ class World(ExitStack):
 
     def settings(self, target):
         url = self.servers[target.profile].url
-        return {"base_url": url, "profile": target.profile, "model": target.model}
+        settings = {"provider": "anthropic", "base_url": url, "model": target.model}
+        if target.profile == "openai":
+            return settings | {"provider": "openai", "base_url": f"{url}/v1"}
+        return settings | {"profile": target.profile}
 
     def _respond(self, profile, request):
         body, number = request.body, next(self.clock)
         if self.faults and b'"thinking":"","signature":""' in request.data:
             return ERRORS["400"]  # A guess of the last resort, and the wrong one here.
         try:
-            if profile not in CLAUDE_PROFILES:
+            if profile not in (*CLAUDE_PROFILES, "openai"):
                 _check_foreign(body, profile)
         except Refusal as refusal:
             self.servers[profile].refusals.append(str(refusal))
@@ -148,8 +165,11 @@ class World(ExitStack):
         else:
             target = next(each for each in TARGETS if each.model == body["model"])
             blocks, stop_reason = _reply(move, number, profile, body)
-            setup = _unmarked(body.get("system")), _unmarked(body.get("tools"))
-            self.sent.append(Sent(number, target, setup, flat(body), move, blocks))
+            if profile == "openai":
+                blocks = self.servers[profile].response(Script(blocks), request)["output"]
+            system = body.get("system", body.get("instructions"))
+            setup = _unmarked(system), _unmarked(body.get("tools"))
+            self.sent.append(Sent(number, target, setup, _flat(body), move, blocks))
         if move.fault:
             self.faults.append((number, move.fault))
         if move.fault in ERRORS:
@@ -157,6 +177,7 @@ class World(ExitStack):
         if move.fault == "stall":
             self.cancel()
         at = move.at if blocks else "message_stop"
+        at = _RESPONSES_EVENTS[at] if profile == "openai" else at
         fields = {"id": str(number)}
         return Script(blocks, stop_reason, fields=fields, fault=move.fault, at=at, delta_size=16)
 
@@ -165,7 +186,7 @@ def _reply(move, number, profile, body):
     """Each call's `n` is unique. Foreign ids are illegal on Claude, empty or repeated."""
     is_claude, tools = profile in CLAUDE_PROFILES, {each["name"] for each in body.get("tools", ())}
     signature = {"generic": f"foreign{number}", "strict": ""}.get(profile)
-    blocks = [_search_result(call_id) for call_id in _open_searches(flat(body))]
+    blocks = [_search_result(call_id) for call_id in _open_searches(_flat(body))]
     blocks += [thinking(f"Thought {number}", signature)] if move.thinks else []
     if move.kind in ("search", "pause") and "web_search" in tools:
         call_id = f"srvtoolu_{number}"
@@ -185,6 +206,12 @@ def _reply(move, number, profile, body):
     if move.calls and not is_claude:
         blocks.append(text("After the calls"))
     return blocks, None if move.kind == "pause" else _STOP_REASONS.get(move.kind)
+
+
+def _flat(body):
+    if "input" not in body:
+        return flat(body)
+    return [(item.get("role"), {"type": "message"} | item) for item in body["input"]]
 
 
 def _unmarked(blocks):

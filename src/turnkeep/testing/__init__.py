@@ -3,6 +3,7 @@
 from turnkeep.testing.bank import BankModel
 from turnkeep.testing.endpoint import Request, ScriptedEndpoint
 from turnkeep.testing.prompt_cache import PromptCache
+from turnkeep.testing.responses import ScriptedResponses
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.script import (
     Raw,
@@ -22,6 +23,7 @@ __all__ = [
     "Request",
     "Script",
     "ScriptedEndpoint",
+    "ScriptedResponses",
     "check_request",
     "redacted_thinking",
     "stream_events",

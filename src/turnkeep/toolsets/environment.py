@@ -11,7 +11,7 @@ from turnkeep.core.secrets import is_secret
 from turnkeep.util.jsonio import Json
 
 _KEY_NAME = re.compile(
-    r"(ANTHROPIC|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK"
+    r"(ANTHROPIC|OPENAI|TURNKEEP)_\w*(KEY|TOKEN|SECRET|HEADERS)|AWS_BEARER_TOKEN_BEDROCK"
     r"|PG(SSL)?PASSWORD",
     re.IGNORECASE,
 )

@@ -1,0 +1,5 @@
+from turnkeep.testing.contract import ProviderContract
+
+
+class TestOpenAI(ProviderContract):
+    pass
