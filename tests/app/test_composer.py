@@ -203,3 +203,52 @@ async def test_output_of_a_command_goes_with_the_next_prompt_only(chat, endpoint
 
     assert "$ echo $((6 * 7))\n42" in prompt_of(endpoint.bodies[0])
     assert prompt_of(endpoint.bodies[1]) == "More"
+
+
+async def test_mention_of_lines_or_of_a_folder_sends_just_those(chat, endpoint, folder):
+    (folder / "src").mkdir()
+    (folder / "src" / "long.py").write_text("".join(f"line{n}\r\n" for n in range(1, 99)), "utf-16")
+    endpoint.reply("Seen")
+    async with chat() as user:
+        await user.send("See @src/long.py:500")
+        await user.sees("long.py has only 98 lines", "back below")
+        await user.press("ctrl+c")
+        await user.ask("See @src/long.py:56-57, in @src/", "Seen")
+        await user.sees("+ long.py:56-57", "+ src/")
+
+    lines, listing = (b["source"]["data"] for _, b in flat(endpoint.bodies[0]) if "source" in b)
+    assert (lines, listing.split("\n")[1:]) == ("56\tline56\n57\tline57", ["long.py"])
+
+
+async def test_a_few_letters_find_a_file_at_any_depth_but_no_ignored_one(chat, folder):
+    for name in ("src/deep/format.py", "build/format.o"):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).touch()
+    (folder / ".gitignore").write_text("build/\n")
+    async with chat() as user:
+        await user.type("@fmt")
+        await user.sees("src/deep/format.py")
+        assert "build" not in user.screen
+        await user.press("tab")
+
+        assert user.app.composer.text == "@src/deep/format.py "
+
+
+async def test_command_runs_at_once_during_a_turn(chat, endpoint):
+    endpoint.reply("Half", fault="stall", at="content_block_stop")
+    async with chat() as user:
+        await user.send("Go")
+        await user.sees("Half")
+        await user.send("!echo $((6 * 7))")
+        await user.sees("│ 42", "With the next prompt", "Esc stops")
+
+
+async def test_secret_where_the_output_of_a_command_is_cut_is_redacted(chat, endpoint, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "ghp_Zk39dLq0Xv81mmTTa7Rw")
+    endpoint.reply("Seen")
+    async with chat() as user:
+        await user.send("!printf %14985s; printenv GITHUB_TOKEN; printf %40000s end")
+        await user.ask("Look", "Seen")
+
+    assert "truncated" in (sent := prompt_of(endpoint.bodies[0]))
+    assert "ghp_" not in sent

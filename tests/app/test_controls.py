@@ -207,3 +207,8 @@ async def test_first_run_can_be_put_off_and_then_take_the_local_model_or_a_key(
 
         for config in (Agent(preset="default").config, user.app.session.config):
             assert (config["local"], config["api_key"].reveal()) == (False, "sk-test-typed")
+
+
+async def test_control_names_the_local_model_without_starting_it(chat):
+    async with chat(Agent(store="default", local=True)) as user:
+        await user.sees("granite-4.0-350m ▾")

@@ -191,3 +191,10 @@ async def test_reader_who_scrolled_up_is_left_in_place(chat, endpoint):
 
         await user.press("escape")
         await user.sees("Line 149.")
+
+
+@pytest.mark.parametrize(
+    "code", ["handlers[0](event)", "rows[i][j](a.b)", "[f, g](x)", "__init__.py", "2*x*y + a**b**c"]
+)
+def test_code_outside_backticks_is_shown_as_written(code):
+    assert drawn([Prose(f"Call {code} **now**")]) == ["", f"Call {code} now"]

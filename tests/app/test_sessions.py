@@ -160,3 +160,24 @@ async def test_compact_sends_a_summary_from_then_on(chat, session, endpoint):
     sent = str(flat(endpoint.bodies[-1]))
     assert "It was all about topics." in sent
     assert "About topic0" not in sent
+
+
+@pytest.mark.parametrize("keys", [["down"], [*"es", "down", "down", "up"]])
+async def test_keys_that_reach_a_picker_together_choose_the_right_row(chat, make_agent, keys):
+    make_agent().session("test").extend(turns("dates", "limes", "olives"))
+    async with chat() as user:
+        await user.send("/edit")
+        await user.sees("3. olives")
+        await user.type([*keys, "enter"])
+        await user.sees("Sending replaces")
+
+        assert user.app.composer.text == "limes"
+
+
+async def test_picker_finds_a_session_by_the_first_letters_of_its_id(chat, make_agent):
+    make_agent().session("3fa9c2d41b07").extend(turns("figs"))
+    async with chat() as user:
+        await user.send("/sessions 3fa9")
+        await user.sees("3fa9c2d41b07")
+        await user.press("enter")
+        await user.sees("About figs")

@@ -111,3 +111,23 @@ def test_without_a_terminal_it_points_to_ask():
     done = run_turnkeep("chat")
 
     assert (done.returncode, "turnkeep ask" in done.stderr) == (2, True)
+
+
+@needs_tmux
+def test_alt_enter_is_a_new_line_and_continue_passes_over_a_one_off(tmux, endpoint):
+    endpoint.reply("From the app").reply("From a pipe")
+    flags = "--base-url", endpoint.url, "--model", endpoint.model
+    tmux.start(*flags)
+    tmux.sees("Ask anything")
+    tmux("send-keys", "a", "M-Enter", "b", "Enter")
+    tmux.sees("From the app", "tok/s")
+    tmux("send-keys", "C-q")
+    tmux.sees("Exit status 0")
+    assert endpoint.bodies[0]["messages"][0]["content"][0]["text"] == "a\nb"
+
+    Agent(store="default", base_url=endpoint.url, model=endpoint.model).session("once").send("Hi")
+    tmux.start("--continue")
+    tmux.sees("From the app")
+
+    first_letters = Agent(store="default").sessions.list()[1]["id"][:5]
+    assert "From the app" in run_turnkeep("sessions", "show", first_letters).stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,11 +15,13 @@ from turnkeep.app.controls import Controls
 from turnkeep.app.dialogs import Choice, Picker
 from turnkeep.app.file_names import short_path
 from turnkeep.app.turns import Turns
+from turnkeep.app.user_shell import UserShell
 from turnkeep.app.window import Window
 
 if TYPE_CHECKING:
     from turnkeep.toolsets import McpTools, Workspace
 
+_MAX_IDS_SEARCHED = 2000
 _AGES = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
@@ -37,7 +40,8 @@ class Chat(Window):
         self.mcp, self.read_only = mcp, read_only
         self.controls, self.backlog = Controls(), Backlog(self)
         self.approvals = Approvals(self, allows, mcp)
-        self.turns = Turns(self, self.backlog, self.approvals)
+        self.user_shell = UserShell(self)
+        self.turns = Turns(self, self.backlog, self.approvals, self.user_shell)
         self._is_fresh = is_fresh
         """The open session was made just now, under an id that nobody chose."""
         self._opening = asyncio.Lock()
@@ -57,13 +61,18 @@ class Chat(Window):
         self.stored_id()
 
         async def search(words: str) -> list[Choice]:
+            found = await self.agent.sessions.alist(query=words or None)
+            if re.fullmatch(r"\S{3,}", words):
+                recent = await self.agent.sessions.alist(limit=_MAX_IDS_SEARCHED)
+                named = [each for each in recent if each["id"].startswith(words)]
+                found = [*named, *(each for each in found if each not in named)]
             return [
                 Choice(
                     each["id"],
                     each["title"] or each["id"],
-                    f"{_age(each['updated'])} · {short_path(each['folder'])}",
+                    f"{_age(each['updated'])} · {short_path(each['folder'])} · {each['id']}",
                 )
-                for each in await self.agent.sessions.alist(query=words or None)
+                for each in found
                 if each["title"] or each["id"] != self.session.id
             ]
 
@@ -87,6 +96,7 @@ class Chat(Window):
 
     async def open_session(self, session: Session, *, is_fresh: bool = False) -> None:
         async with self._opening:
+            self.user_shell.stop()
             await self.turns.halt()
             left = self.session, self._is_fresh
             self.session, self._is_fresh = session, is_fresh

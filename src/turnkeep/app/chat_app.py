@@ -93,7 +93,7 @@ class ChatApp(Chat):
         if found := re.fullmatch(r"/(\w+)(?:\s+(.*))?", text, re.DOTALL):
             self._run_typed(found[1].lower(), found[2] or "", text)
         elif text.startswith("!") and text[1:].strip() and not text.startswith("!["):
-            self.turns.shell(text[1:].strip())
+            self.user_shell.start(text[1:].strip())
         else:
             self._send(text)
 
@@ -112,17 +112,15 @@ class ChatApp(Chat):
 
     def action_stop(self) -> None:
         self.composer.focus()
-        if not self.turns.idle.is_set():
-            self.turns.stop()
-        else:
+        if not self._stop():
             self.extras = Extras()
             self.show_tray()
             self.transcript.follow()
 
     def action_interrupt(self) -> None:
-        if not self.turns.idle.is_set():
-            self.turns.stop()
-        elif self.composer.text:
+        if self._stop():
+            return
+        if self.composer.text:
             self.composer.fill("")
         elif monotonic() - self._interrupted < _SECOND_PRESS_SECONDS:
             self.exit()
@@ -135,6 +133,14 @@ class ChatApp(Chat):
 
     def action_page(self, direction: int) -> None:
         self.transcript.page(direction)
+
+    def _stop(self) -> bool:
+        """The user's own command first, then the turn. False if neither runs."""
+        if self.user_shell.stop():
+            return True
+        if is_busy := not self.turns.idle.is_set():
+            self.turns.stop()
+        return is_busy
 
     def _run_typed(self, name: str, argument: str, text: str) -> None:
         if name in COMMANDS:
@@ -150,8 +156,8 @@ class ChatApp(Chat):
         files, missing = mentions.files_in(text, self.folder, self.composer.inert_mentions)
         for name in missing[:3]:
             self.say(f"There is no file {name}, so @{name} goes as plain text.", "warning")
-        for path in mentions.files_in(text, self.folder)[0]:
-            if path not in files:
-                self.say(f"{path.name} is named in text that you did not type. /attach sends it.")
+        for each in mentions.files_in(text, self.folder)[0]:
+            if each not in files:
+                self.say(f"{each.name} is named in text that you did not type. /attach sends it.")
         draft, self.extras = Draft(text, self.extras, files), Extras()
         self.turns.send(draft)

@@ -11,6 +11,7 @@ from turnkeep.app import earlier_turns, editor, first_run
 from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
 from turnkeep.app.file_names import export_format, path_or_url
+from turnkeep.app.memory import Preferences
 from turnkeep.app.settings_screen import SettingsScreen
 from turnkeep.app.transcript.blocks import Listing
 from turnkeep.app.transcript.syntax import code_blocks
@@ -222,8 +223,8 @@ async def _theme(app: Chat, _: str) -> None:
     names = sorted(app.available_themes, key=lambda name: (not name.startswith("turnkeep"), name))
     picker = Picker("Theme", among([Choice(name, name) for name in names]), current=app.theme)
     if choice := await app.push_screen_wait(picker):
-        app.theme = app.preferences.theme = choice.value
-        app.preferences.save()
+        with Preferences.changing() as saved:
+            app.theme = saved.theme = choice.value
 
 
 @_command("Set up a key, a server or the local model")

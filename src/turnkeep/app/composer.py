@@ -17,6 +17,7 @@ from turnkeep import printable
 from turnkeep.app import mentions
 from turnkeep.app.keys import edit_in_order
 from turnkeep.app.memory import PromptHistory
+from turnkeep.util.threads import in_thread
 
 _LONGEST_PASTE = 1_000_000
 
@@ -65,6 +66,8 @@ class Composer(TextArea):
         self.commands: Mapping[str, str] = {}
         self._folder = folder
         self._recalled: str | None = None
+        self._project: list[str] = []
+        self._is_mentioning = False
 
     def fill(self, text: str) -> None:
         """Replace all the text, in a way that can be undone."""
@@ -136,6 +139,13 @@ class Composer(TextArea):
             self.completions.offer()
         elif key in ("tab", "enter"):
             before = self.text
+            if (
+                key == "enter"
+                and before.endswith("/")
+                and not self.completions.highlighted
+                and before != "/"
+            ):
+                return False  # It ends in a folder, which is sent as a listing.
             self.accept_completion()
             # Enter also sends a command, and a prompt that ends in a file's whole name.
             return key == "tab" or not (before.startswith("/") or self.text.strip() == before)
@@ -161,10 +171,18 @@ class Composer(TextArea):
         if "\n" in text.strip():
             self.inert_mentions.update(mentions.names_in(text))
 
+    async def _list_project(self) -> None:
+        self._project = await in_thread(mentions.project_files, self._folder)
+        self._suggest()
+
     def _suggest(self) -> None:
         row, column = self.cursor_location
         before = self.document.get_line(row)[:column]
         offered: list[Completion] = []
+        typed = mentions.unfinished(before)
+        if typed and not self._is_mentioning:
+            self.run_worker(self._list_project(), group="project", exclusive=True)
+        self._is_mentioning = bool(typed)
         if self.text == self._recalled:
             pass
         elif re.fullmatch(r"/\w*", self.text) and column:
@@ -173,10 +191,10 @@ class Composer(TextArea):
                 for name, what in self.commands.items()
                 if name.startswith(self.text[1:].lower())
             ]
-        elif typed := mentions.unfinished(before):
+        elif typed:
             offered = [
                 Completion(typed[0], mentions.written(name), Content(printable(name)))
-                for name in mentions.completions(typed[1], self._folder)
+                for name in mentions.completions(typed[1], self._folder, self._project)
             ]
         if [each[:2] for each in offered] != [each[:2] for each in self.completions.offered]:
             self.completions.offer(*offered)

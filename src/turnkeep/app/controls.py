@@ -15,6 +15,7 @@ from textual.widgets import Static
 from turnkeep import ConfigError
 from turnkeep.app.dialogs import Picker, Question
 from turnkeep.app.elements import Element
+from turnkeep.app.memory import Preferences
 from turnkeep.app.transcript.look import one_line
 from turnkeep.app.window import Window
 
@@ -75,8 +76,9 @@ class Controls(Horizontal):
         return self.app.preferences.pinned.get(element.key, element.is_pinned_by_default)
 
     async def toggle_pin(self, element: Element) -> None:
-        self.app.preferences.pinned[element.key] = not self.is_pinned(element)
-        self.app.preferences.save()
+        with Preferences.changing() as saved:
+            saved.pinned[element.key] = not self.is_pinned(element)
+        self.app.preferences = saved
         await self._show()
 
     async def edit(self, element: Element, query: str = "") -> None:
@@ -109,15 +111,22 @@ class Controls(Horizontal):
     async def change(self, key: str, value: Any) -> None:
         """Store the session's override. None removes it."""
         await self.app.session.aconfigure(**{key: value})
-        self.elements = [e.with_value(value) if e.key == key else e for e in self.elements]
+        self.elements = self._with(key, value)
         self.reload()
         await self._show()
+
+    def _with(self, key: str, value: Any) -> list[Element]:
+        return [each.with_value(value) if each.key == key else each for each in self.elements]
 
     async def _load(self) -> None:
         session = self.app.session
         try:
             self.overridden = set(await asyncio.to_thread(lambda: session.overrides))
             self.elements = [Element(each) for each in await session.aui_elements()]
+            if session.config["local"] and not session.config["model"]:
+                from turnkeep.local.server import BUILT_IN
+
+                self.elements = self._with("model", BUILT_IN)
         except Exception:
             self.loaded.set()
             raise

@@ -1,5 +1,6 @@
 """Dialogs: pick from a list, type a line, or read a page. Escape closes each, and gives None."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -88,14 +89,18 @@ class Dialog(ModalScreen[T | None]):
             self.action_answer(None)
 
 
-class Picker(Dialog[Choice]):
+class Query(Line):
+    """The keys that move in the list are its own, so that an Enter cannot overtake them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up", "move('cursor_up')", show=False),
-        Binding("down", "move('cursor_down')", show=False),
-        Binding("pageup", "move('page_up')", show=False),
-        Binding("pagedown", "move('page_down')", show=False),
+        Binding("up", "screen.move('cursor_up')", show=False),
+        Binding("down", "screen.move('cursor_down')", show=False),
+        Binding("pageup", "screen.move('page_up')", show=False),
+        Binding("pagedown", "screen.move('page_down')", show=False),
     ]
 
+
+class Picker(Dialog[Choice]):
     def __init__(
         self,
         heading: str,
@@ -110,10 +115,11 @@ class Picker(Dialog[Choice]):
         self._search = search
         self._note = note
         self._current = current
-        self._input = Line(query, one_line(placeholder), compact=True, select_on_focus=False)
+        self._input = Query(query, one_line(placeholder), compact=True, select_on_focus=False)
         self._options = Options()
         self._options.can_focus = False
         self._searched: str | None = None
+        self._searching = asyncio.Lock()
         self.choices: Sequence[Choice] = ()
 
     def compose(self) -> ComposeResult:
@@ -139,12 +145,16 @@ class Picker(Dialog[Choice]):
             self.action_answer(self.choices[event.option_index])
 
     async def action_move(self, how: str) -> None:
+        await self._update()  # Letters that came just before it would reset the row.
         if self._options.check_action(how, ()):
             await self._options.run_action(how)
 
     async def _update(self) -> None:
-        if (query := self._input.value.strip()) == self._searched:
-            return
+        async with self._searching:
+            if (query := self._input.value.strip()) != self._searched:
+                await self._list(query)
+
+    async def _list(self, query: str) -> None:
         self._searched, nothing = query, "Nothing matches." if query else "Nothing is listed."
         try:
             self.choices = (await self._search(query))[:_MAX_SHOWN]

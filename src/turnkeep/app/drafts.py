@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from turnkeep import Attachment
+from turnkeep.app.mentions import Mention
+
 
 @dataclass
 class Extras:
@@ -28,15 +31,16 @@ class Extras:
 class Draft:
     text: str
     extras: Extras = field(default_factory=Extras)
-    mentioned: list[Path] = field(default_factory=list)
-
-    @property
-    def attachments(self) -> list[Path | str]:
-        return list(dict.fromkeys([*self.extras.files, *self.mentioned]))
+    mentioned: list[Mention] = field(default_factory=list)
 
     @property
     def prompt(self) -> str:
         return "\n\n".join([self.text, *(_shared(*each) for each in self.extras.outputs)])
+
+    def attachments(self) -> list[Path | str | Attachment]:
+        """It may read files."""
+        mentioned = (each.attachment() for each in self.mentioned)
+        return list(dict.fromkeys([*self.extras.files, *mentioned]))
 
 
 @dataclass
@@ -46,8 +50,8 @@ class Job:
     run: Callable[[], Coroutine[Any, Any, None]]
 
 
-def file_name(attachment: Path | str) -> str:
-    return attachment.name if isinstance(attachment, Path) else attachment
+def file_name(attachment: Path | str | Attachment) -> str:
+    return attachment if isinstance(attachment, str) else attachment.name or ""
 
 
 def _shared(command: str, output: str) -> str:

@@ -45,8 +45,8 @@ def _take_up(app: Chat, prompt: Message) -> None:
     text, names = as_text(prompt["content"]), attachment_names(prompt)
     kept = set()
     for mention in set(mentions.names_in(text)):
-        if (path := mentions.file_of(mention, app.folder)) and path.name in names:
-            kept.add(path.name)
+        if (found := mentions.resolve(mention, app.folder)) and found.name in names:
+            kept.add(found.name)
         else:
             app.composer.inert_mentions.add(mention)
     app.composer.give_back(text)

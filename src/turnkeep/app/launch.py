@@ -10,6 +10,8 @@ from contextlib import suppress
 from logging.handlers import QueueHandler
 from queue import SimpleQueue
 
+from textual import constants
+
 from turnkeep import TurnkeepError
 from turnkeep.app.chat_app import ChatApp
 
@@ -27,6 +29,10 @@ def run(make_app: Callable[[], ChatApp]) -> ChatApp:
     gc.disable()
     try:
         app = make_app()
+        if sys.platform != "win32" and not constants.DRIVER:
+            from turnkeep.app.terminal import Driver
+
+            app.driver_class = Driver
         asyncio.run(_run(app, logged))
     finally:
         gc.enable()

@@ -1,11 +1,12 @@
-"""What the app remembers between runs: earlier prompts, pinned controls and the theme.
+"""What the app remembers between runs: prompts, pins, the theme and its own sessions.
 
 None of it is worth an error, so a file that cannot be read or written counts as empty.
 """
 
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,13 +14,15 @@ import msgspec
 from turnkeep.core import paths
 from turnkeep.util.decoding import decode
 
-_MAX_PROMPTS = 500
+_MAX_PROMPTS = _MAX_SESSIONS = 500
 _LONGEST_PROMPT = 20_000
 
 
 class Preferences(msgspec.Struct):
     theme: str | None = None
     pinned: dict[str, bool] = {}
+    sessions: list[str] = []
+    """The ids of the sessions last used here, as against those of `turnkeep ask`."""
 
     @classmethod
     def load(cls) -> "Preferences":
@@ -27,8 +30,13 @@ class Preferences(msgspec.Struct):
             return msgspec.json.decode(decode(_file("app.json").read_bytes()).text, type=cls)
         return cls()
 
-    def save(self) -> None:
-        _write(_file("app.json"), msgspec.json.encode(self), os.O_TRUNC)
+    @classmethod
+    @contextmanager
+    def changing(cls) -> Iterator["Preferences"]:
+        """As they are now, since the app may be open in other terminals too."""
+        yield (preferences := cls.load())
+        del preferences.sessions[:-_MAX_SESSIONS]
+        _write(_file("app.json"), msgspec.json.encode(preferences), os.O_TRUNC)
 
 
 class PromptHistory:

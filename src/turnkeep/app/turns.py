@@ -12,9 +12,9 @@ from turnkeep.app.backlog import Backlog
 from turnkeep.app.drafts import Draft, Job, file_name
 from turnkeep.app.transcript.blocks import Call, Prompt
 from turnkeep.app.transcript.writer import STOPPED, Writer
+from turnkeep.app.user_shell import UserShell
 from turnkeep.app.window import Window
 
-_SHELL_SECONDS = 600
 # Events that are already here never yield to the loop, and keys have to get a word in.
 _SECONDS_BETWEEN_BREATHS = 0.003
 _DOING = {
@@ -27,7 +27,10 @@ _DOING = {
 
 
 class Turns:
-    def __init__(self, app: Window, backlog: Backlog, approvals: Approvals) -> None:
+    def __init__(
+        self, app: Window, backlog: Backlog, approvals: Approvals, user_shell: UserShell
+    ) -> None:
+        self._user_shell = user_shell
         self._app, self._backlog, self._approvals = app, backlog, approvals
         self.idle = asyncio.Event()
         self.idle.set()
@@ -39,9 +42,6 @@ class Turns:
 
     def resume(self) -> None:
         self._enqueue(Job(Draft("/retry"), partial(self._converse, None)))
-
-    def shell(self, command: str) -> None:
-        self._enqueue(Job(Draft(f"!{command}"), partial(self._shell, command)))
 
     def compact(self) -> None:
         self._enqueue(Job(Draft("/compact"), self._compact))
@@ -107,15 +107,17 @@ class Turns:
             await app.session.arewind(draft.extras.replaces)
             draft.extras.replaces = None
             await self._backlog.show()
-        # The output of a command that was queued before this prompt goes with it.
+        await self._user_shell.idle()  # What a command typed before it prints goes with it.
         draft.extras.outputs += app.extras.outputs
         app.extras.outputs = []
         app.show_tray()
-        names = [file_name(each) for each in draft.attachments]
+        attachments = await asyncio.to_thread(draft.attachments)
+        app.remember_session()
+        names = list(map(file_name, attachments))
         app.transcript.add(
             Prompt(draft.text, [*names, *(f"!{c}" for c, _ in draft.extras.outputs)])
         )
-        await self._converse(draft.prompt, attachments=draft.attachments)
+        await self._converse(draft.prompt, attachments=attachments)
 
     async def _converse(self, prompt: str | None, **options: Any) -> None:
         app = self._app
@@ -158,22 +160,6 @@ class Turns:
         app.activity.doing = _DOING.get(event.type, app.activity.doing)
         writer.event(event)
         app.transcript.changed()
-
-    async def _shell(self, command: str) -> None:
-        from turnkeep.toolsets import run_shell
-
-        app, call = self._app, Call(f"!{command}")
-        call.opened = True
-        app.transcript.add(call)
-        try:
-            output = await run_shell(command, app.folder, _SHELL_SECONDS)
-        except BaseException:
-            call.finish("It did not finish.", is_error=True)
-            raise
-        call.finish(str(output), is_error=output.status != 0)
-        app.transcript.changed()
-        app.extras.outputs.append((command, str(output)))
-        app.show_tray()
 
     async def _compact(self) -> None:
         app = self._app

@@ -101,6 +101,12 @@ class Window(App[None]):
         title = self.session.title
         self.composer.border_subtitle = Content(one_line(title, 60)) if title else None
 
+    def remember_session(self) -> None:
+        """So that --continue prefers it to a later one-off of `turnkeep ask`."""
+        if self.session.id and self.session.id not in self.preferences.sessions:
+            with Preferences.changing() as self.preferences:
+                self.preferences.sessions.append(self.session.id)
+
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(printable(text))
         self.notify(f"Copied {len(text):,} characters.", timeout=2)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +14,19 @@ if TYPE_CHECKING:
     from turnkeep.cli.flags import Flags
     from turnkeep.util.jsonio import Json
 
+_SHORTEST_PREFIX = 3
 
-def open_chosen(flags: Flags, agent: Agent, *, must_be_ready: bool = True) -> tuple[Agent, Session]:
-    """A session stores no secret, so those go to the agent that is returned with it."""
+
+def open_chosen(
+    flags: Flags, agent: Agent, *, must_be_ready: bool = True, preferred: Collection[str] = ()
+) -> tuple[Agent, Session]:
+    """A session stores no secret, so those go to the agent that is returned with it.
+
+    --continue takes one of the `preferred` ids, if the folder has any.
+    """
     values = flags.values()
     secrets = {key: values.pop(key) for key in list(values) if agent.settings[key].secret}
-    session_id, owner, stored = _which(flags, agent)
+    session_id, owner, stored = _which(flags, agent, preferred)
     if secrets:
         # A key belongs to the endpoint in force beside it, and beats a stored api_key_env.
         config = _rehearse(agent, stored, values).config
@@ -43,13 +52,26 @@ def open_stored(agent: Agent, session_id: str) -> Session:
     return agent.session(session_id, create=False, owner=agent.sessions.get(session_id)["owner"])
 
 
-def _which(flags: Flags, agent: Agent) -> tuple[str | None, str | None, Json]:
+def whole_id(agent: Agent, typed: str) -> str:
+    """The id that begins so, if no session has that very id. With none, what was typed."""
+    with suppress(SessionNotFound):
+        return agent.sessions.get(typed)["id"]
+    listed = agent.sessions.list(limit=None) if len(typed) >= _SHORTEST_PREFIX else []
+    found = [each["id"] for each in listed if each["id"].startswith(typed)]
+    if len(found) > 1:
+        raise ConfigError(f"Several ids begin with {typed!r}, such as {found[0]} and {found[1]}.")
+    return found[0] if found else typed
+
+
+def _which(
+    flags: Flags, agent: Agent, preferred: Collection[str]
+) -> tuple[str | None, str | None, Json]:
     """The session's id, owner and stored overrides."""
     from turnkeep.engine.edits import new_session_id
 
     if sum(map(bool, (flags.session_id, flags.latest, flags.no_store))) > 1:
         raise ConfigError("Give only one of --session, --continue and --no-store.")
-    session_id = _latest_id(agent) if flags.latest else flags.session_id
+    session_id = _latest_id(agent, preferred) if flags.latest else flags.session_id
     if session_id is None:
         return None if flags.no_store else new_session_id(), None, {}
     try:
@@ -59,12 +81,12 @@ def _which(flags: Flags, agent: Agent) -> tuple[str | None, str | None, Json]:
     return session_id, stored.owner, stored.overrides
 
 
-def _latest_id(agent: Agent) -> str:
-    latest = agent.sessions.list(folder=str(Path.cwd()), limit=50)
+def _latest_id(agent: Agent, preferred: Collection[str]) -> str:
+    latest = agent.sessions.list(folder=str(Path.cwd()), limit=1000 if preferred else 50)
     if not latest:
         raise SessionNotFound("No session was begun in this folder. Leave out --continue.")
     # A run of the app that sent nothing leaves a session with no title.
-    return next((each for each in latest if each["title"]), latest[0])["id"]
+    return min(latest, key=lambda each: (not each["title"], each["id"] not in preferred))["id"]
 
 
 def _rehearse(agent: Agent, stored: Json, values: Json) -> Session:

@@ -3,17 +3,28 @@
 A reply is drawn in pieces of bounded size. Only the last is drawn again when more arrives.
 """
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
 
 LONGEST_PIECE = 4000
 _LONGEST_PARAGRAPH = 2000
 _LINES_IN_A_PIECE = 16
 _ROWS_IN_A_PIECE = 50
+# Code outside backticks that Markdown would take for a link or emphasis, and so change.
+_BARE_CODE = re.compile(
+    r"""(?<=[\w\])])\[(?![^\]]{0,200}\]\(https?:)  # handlers[0](event)
+      | \[(?=[^\]]{0,200}\]\([\w ,]*\))            # [f, g](x)
+      | __[a-z][a-z_]{0,40}__                      # __init__
+      | (?<=[\w)])\*\*?(?=\w)                       # 2*x*y
+    """,
+    re.VERBOSE | re.ASCII,
+)
 
 
 class Cut(NamedTuple):
@@ -30,7 +41,18 @@ def parser(*, inline: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     # HTML and link definitions stay text: parsed, they would vanish from the screen.
-    return MarkdownIt("js-default").disable(["reference", *([] if inline else ["inline"])])
+    markdown = MarkdownIt("js-default").disable(["reference", *([] if inline else ["inline"])])
+    markdown.inline.ruler.after("text", "bare_code", _bare_code)
+    return markdown
+
+
+def _bare_code(state: "StateInline", silent: bool) -> bool:
+    if not (found := _BARE_CODE.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
+    return True
 
 
 def code_blocks(source: str) -> list[tuple[str, str]]:

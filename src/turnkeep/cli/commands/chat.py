@@ -1,5 +1,6 @@
 """`turnkeep chat`: the terminal app."""
 
+import re
 import shlex
 import sys
 from importlib.util import find_spec
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 
-from turnkeep.cli.chosen_session import open_chosen
+from turnkeep.cli.chosen_session import open_chosen, whole_id
 from turnkeep.cli.flags import Flags
 from turnkeep.cli.options import attach_option, endpoint_options, session_options
 from turnkeep.core.errors import ConfigError
@@ -26,13 +27,19 @@ def command(words: tuple[str, ...], attachments: list[Path | str], **options: An
         raise ConfigError("The app needs a terminal. In a pipe or a script, use `turnkeep ask`.")
     if find_spec("textual") is None:
         raise ConfigError('The app needs Textual. In turnkeep\'s folder: pip install ".[app]"')
+    from turnkeep import Agent
     from turnkeep.app.chat_app import ChatApp
     from turnkeep.app.launch import run
+    from turnkeep.app.memory import Preferences
 
+    if re.fullmatch("[0-9a-f]{4,11}", options["session_id"] or "") and not options["no_store"]:
+        options["session_id"] = whole_id(Agent(store=options["store"]), options["session_id"])
     flags = Flags(**options)
 
     def make_app() -> ChatApp:
-        agent, session = open_chosen(flags, flags.agent(), must_be_ready=False)
+        agent, session = open_chosen(
+            flags, flags.agent(), must_be_ready=False, preferred=Preferences.load().sessions
+        )
         return ChatApp(
             agent,
             session,

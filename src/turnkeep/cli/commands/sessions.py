@@ -10,7 +10,7 @@ import click
 
 import turnkeep
 from turnkeep.app.file_names import export_format
-from turnkeep.cli.chosen_session import open_stored
+from turnkeep.cli.chosen_session import open_stored, whole_id
 from turnkeep.cli.options import store_option, together
 from turnkeep.cli.output import json_option, print_json, print_table
 from turnkeep.core.errors import ConfigError
@@ -61,7 +61,8 @@ def search(words: tuple[str, ...], **options: Any) -> None:
 @json_option
 def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
     """Print a session's messages."""
-    session = open_stored(turnkeep.Agent(store=store), session_id)
+    agent = turnkeep.Agent(store=store)
+    session = open_stored(agent, whole_id(agent, session_id))
     messages = session.all_messages() if everything else session.messages
     if as_json:
         about = {"id": session.id, "title": session.title, "overrides": session.overrides}
@@ -82,7 +83,8 @@ def show(session_id: str, everything: bool, store: str, as_json: bool) -> None:
 def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_json: bool) -> None:
     """Make a new session that shares this one's history, and print its id."""
     agent = turnkeep.Agent(store=store)
-    _print_new(agent, open_stored(agent, session_id).fork(at, id=new_id).id, as_json)
+    session = open_stored(agent, whole_id(agent, session_id))
+    _print_new(agent, session.fork(at, id=new_id).id, as_json)
 
 
 @command.command()
@@ -105,7 +107,8 @@ def fork(session_id: str, at: int | None, new_id: str | None, store: str, as_jso
 def export(session_id: str, chosen: Format | None, output: str, store: str) -> None:
     """Write a session as lossless JSON lines, as Markdown or as one HTML page."""
     chosen = chosen or export_format(Path(output)) or "jsonl"
-    data = turnkeep.Agent(store=store).sessions.export(session_id, chosen).encode()
+    agent = turnkeep.Agent(store=store)
+    data = agent.sessions.export(whole_id(agent, session_id), chosen).encode()
     if output == "-":
         return click.echo(data, nl=False)
     try:
