@@ -22,7 +22,7 @@ from turnkeep.core import ui
 from turnkeep.core.discovery import Discovery
 from turnkeep.core.endpoints import complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
-from turnkeep.core.events import Emit
+from turnkeep.core.events import Emit, ReasoningEvent, TextEvent
 from turnkeep.core.messages import Draft, Native
 from turnkeep.core.parts import cut_texts
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
@@ -152,6 +152,11 @@ class AnthropicProvider(Provider):
 
     def from_native(self, native: Native) -> Draft:
         return convert.from_native(native)
+
+    def replay(self, reply: Native) -> list[TextEvent | ReasoningEvent]:
+        kinds = {"text": TextEvent, "thinking": ReasoningEvent}
+        blocks = [(at, b) for at, b in enumerate(reply["content"]) if b["type"] in kinds]
+        return [kinds[b["type"]](b.get(b["type"]) or "", at) for at, b in blocks]  # type: ignore[misc]
 
     def can_end_with(self, reply: Native) -> bool:
         return super().can_end_with(reply) and not reply["_metadata"].get("open_server_calls")

@@ -104,7 +104,7 @@ def test_worker_paused_inside_a_transaction_does_not_hold_its_session(
             make_agent().session("s").extend([{"role": "user", "content": "Successor"}])
 
         with pytest.raises(SessionBusy):
-            journal.rewind(0)
+            journal.perform(journal.rewind_steps(0))
     assert len(make_agent().session("s").messages) == 2
 
 

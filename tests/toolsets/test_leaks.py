@@ -114,7 +114,7 @@ def test_a_redacted_key_is_not_written_over_the_real_one(call, folder):
 def test_a_process_with_a_store_for_each_tenant_can_still_search(tmp_path, caller):
     for tenant in range(2000):
         Agent(store=tmp_path / f"stores/tenant-{tenant}.db")
-    (folder := tmp_path / "project").mkdir()
+    (folder := tmp_path / "other").mkdir()
     (folder / "a.txt").write_text("needle")
 
     assert caller(Workspace(folder).tools)("grep", pattern="needle") == "a.txt:1:needle"

@@ -290,7 +290,7 @@ class AnthropicReasoningExtension(Extension):
         else:
             block = event["content_block"]
             text = block["type"] == "thinking" and clean_text(block.get("thinking") or "")
-        return (ReasoningEvent(text),) if text else ()
+        return (ReasoningEvent(text, event["index"]),) if text else ()
 
     def from_native(self, native: Native, message: Draft) -> None:
         blocks = [b for b in as_blocks(native["content"]) if b["type"] in THINKING_TYPES]

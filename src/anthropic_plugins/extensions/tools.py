@@ -40,9 +40,7 @@ class AnthropicToolsExtension(Extension):
             if (block := event["content_block"])["type"] == "tool_use":
                 previews[event["index"]] = Preview(block.get("id"), block.get("name"))
         elif (each := previews.get(event["index"])) and (piece := event["delta"]["partial_json"]):
-            each.pieces.append(piece)
-            each.length += len(piece)
-            return (ToolInputEvent(each.call_id, each.name, piece, each, each.length),)
+            return (each.add(piece),)
         return ()
 
     def finalize(self, state: RequestState) -> None:

@@ -45,6 +45,9 @@ def wire_tools(tools: Iterable[Json], can_enforce: bool) -> list[Json]:
     wired: list[Json] = []
     enforced: list[Json] = []
     for tool in tools:
+        if native := tool.get("native"):  # A typed tool's description and schema are the API's.
+            own = {"name": tool["name"]} if "type" in native else tool
+            tool = {key: value for key, value in own.items() if key != "native"} | native
         has_room = can_enforce and len(enforced) < _MAX_STRICT_TOOLS
         schema = enforceable(tool["input_schema"]) if has_room and tool.get("strict") else None
         if schema and is_within_limits([*enforced, schema]):

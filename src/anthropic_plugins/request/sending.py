@@ -30,8 +30,14 @@ class Sender:
         payload, headers = build.finish(state)
         body = build.encode(state, payload | {"stream": True} if config["streaming"] else payload)
         observers = _observers(state, extensions) if emit else None
-        await sdk_loader.load()
         reducer = Reducer()
+
+        def listen(late: Emit) -> None:
+            nonlocal emit, observers
+            emit, observers = late, _observers(state, extensions)
+            reducer.listen(emit, observers)
+
+        state["listen"] = listen
 
         async def attempt() -> None:
             nonlocal reducer
@@ -49,6 +55,7 @@ class Sender:
         def may_retry(error: ProviderError) -> bool:
             return not (reducer.has_output or _is_left_to_others(error, state))
 
+        await sdk_loader.load()
         await retrying(attempt, config["max_retries"], may_retry, emit)
 
     async def _attempt(

@@ -108,7 +108,7 @@ class Reducer:
     @property
     def output_size(self) -> int:
         """In characters."""
-        return sum(sum(map(len, block.pieces)) for block in self._blocks)
+        return sum(sum(map(len, block.pieces)) for block in self._blocks) or int(self.has_output)
 
     @property
     def has_output(self) -> bool:
@@ -137,7 +137,7 @@ class Reducer:
                         piece = delta[_PIECE_KEYS[kind]] = block.mend(piece)
                     block.pieces.append(piece)
                     if kind == "text_delta" and piece and self._emit:
-                        self._emit(TextEvent(piece))
+                        self._emit(TextEvent(piece, block.index))
                 elif self._on_other_delta(block, kind, delta):
                     return self.feed(event)
         except (KeyError, TypeError, AttributeError, ValueError):
@@ -150,6 +150,20 @@ class Reducer:
                 for shown in observer.on_event(self._state, event):
                     self._emit(shown)
         return self.stopped
+
+    def listen(self, emit: Emit, observers: Observers) -> None:
+        """Emit what has arrived, and from now on what arrives."""
+        again = Reducer(emit, observers, self._state)
+        again._started = True
+        for block in self._blocks:
+            place = {"index": block.index}
+            again.feed({"type": "content_block_start", **place, "content_block": block.native})
+            if block.grows_by and any(block.pieces):
+                delta = {"type": block.grows_by, _PIECE_KEYS[block.grows_by]: "".join(block.pieces)}
+                again.feed({"type": "content_block_delta", **place, "delta": delta})
+            if self._open.get(block.index) is not block:
+                again.feed({"type": "content_block_stop", **place})
+        self._emit, self._observers = emit, observers
 
     def content(self) -> tuple[list[Native], dict[int, str]]:
         """The blocks so far, and by position the arguments that could not be read."""
@@ -199,7 +213,7 @@ class Reducer:
         if kind == "fallback":
             self.fields["model"] = native["to"]["model"]
         elif kind == "text" and native.get("text") and self._emit:
-            self._emit(TextEvent(clean_text(native["text"])))
+            self._emit(TextEvent(clean_text(native["text"]), index))
 
     def _stop_block(self, index: int, incomplete: object) -> None:
         block = self._open.pop(index, None)

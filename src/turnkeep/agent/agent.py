@@ -1,8 +1,12 @@
 """The way in: a model, a system prompt, tools and a store."""
 
-import contextlib
+import asyncio
 import os
-from collections.abc import AsyncGenerator, Generator, Iterable
+import re
+import signal
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,27 +19,40 @@ from turnkeep.agent.sessions import Sessions
 from turnkeep.agent.spending import Grouping, Spending
 from turnkeep.bulk import Bulk, Inputs, Result
 from turnkeep.core import config_file
-from turnkeep.core.errors import ConfigError
+from turnkeep.core.errors import ConfigError, ProviderRequestCancelled
+from turnkeep.core.history import new_id
+from turnkeep.core.inputs import checked_name
 from turnkeep.core.messages import Out
 from turnkeep.core.plugins import Model, Plugin
 from turnkeep.core.registry import Registry
 from turnkeep.core.settings import Config, Layer, Setting
+from turnkeep.engine import control
 from turnkeep.engine.edits import checked_id
 from turnkeep.engine.layers import Layers
 from turnkeep.engine.spec import AgentSpec, System, system_fragments
+from turnkeep.engine.tasks import TurnTask
+from turnkeep.engine.worker import TurnInfo, Worker
 from turnkeep.store.commits import Steps, without_a_store
 from turnkeep.store.journal import Journal
 from turnkeep.store.listing import not_found
 from turnkeep.store.sessions import SessionRow, checked_owner
 from turnkeep.store.store import open_store
 from turnkeep.tools.executor import Approve, OnToolError
-from turnkeep.tools.tool import Tool, Toolbox, ToolLike
+from turnkeep.tools.hooks import Hooks
+from turnkeep.tools.output import Output
+from turnkeep.tools.tool import Tool, Toolbox, ToolLike, Toolset
+from turnkeep.util import threads
 from turnkeep.util.jsonio import Json, clean_text, copy
-from turnkeep.util.sync_loop import wait_for
+from turnkeep.util.sync_loop import background_loop, wait_for
 from turnkeep.util.threads import in_thread
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
+
+
+Prepare = Callable[[TurnInfo], Any]
+
+_GRACE_SECONDS = 25.0
 
 
 class JobOptions(TypedDict, total=False):
@@ -51,11 +68,14 @@ class Agent:
         self,
         *,
         system: System | None = None,
-        tools: Iterable[ToolLike] = (),
+        tools: Iterable[ToolLike] | Toolset = (),
         store: str | os.PathLike[str] | None = None,
         preset: str | None = None,
         approve: Approve | None = None,
         on_tool_error: OnToolError | None = None,
+        hooks: Iterable[object] = (),
+        output: Any = None,
+        name: str | None = None,
         plugins: Iterable[Plugin | type[Plugin]] | None = None,
         provider: str | None = None,
         model: str | None = None,
@@ -68,10 +88,11 @@ class Agent:
     ) -> None:
         """`plugins` takes the place of the installed ones. `config` takes any setting."""
         given = locals()
-        parts = {name: given[name] for name in _PARTS}
+        parts = {part: given[part] for part in _PARTS}
         config |= {key: given[key] for key in _TYPED_SETTINGS if given[key] is not None}
         self._spec = _changed(AgentSpec(Layers(Registry(plugins))), parts, config)
         self._is_derived = False
+        self._workers: list[TurnTask] = []
 
     def derive(self, **changes: Any) -> "Agent":
         """Another agent on the same connections and store. It takes this one's arguments.
@@ -84,7 +105,7 @@ class Agent:
         derived._spec = _changed(
             replace(self._spec, layers=self._spec.layers.without(unset)), parts, changes
         )
-        derived._is_derived = True
+        derived._is_derived, derived._workers = True, []
         return derived
 
     @property
@@ -100,6 +121,29 @@ class Agent:
     @property
     def tools(self) -> list[Tool]:
         return list(self._spec.tools.by_name.values())
+
+    @property
+    def name(self) -> str | None:
+        return self._spec.name
+
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, **options: Any
+    ) -> Tool:
+        """This agent as a sub-agent. `options` are a Tool's, such as `approval` and `timeout`."""
+
+        async def delegate(task: str) -> str:
+            return task
+
+        words = "Hand a task to a sub-agent, and get its answer. It sees nothing but the task."
+        tool = Tool(
+            delegate,
+            name=name or re.sub(r"[^\w-]", "_", self._spec.name or "agent", flags=re.ASCII),
+            description=description or words,
+            idempotent=True,  # It goes on where it was.
+            **options,
+        )
+        tool.agent = self._spec
+        return tool
 
     @property
     def sessions(self) -> Sessions:
@@ -180,33 +224,64 @@ class Agent:
         for extension in registry.enabled(config):
             await extension.load(config)
 
+    def work(
+        self,
+        concurrency: int = 64,
+        per_owner: int | None = None,
+        prepare: Prepare | None = None,
+        *,
+        grace: float = _GRACE_SECONDS,
+    ) -> None:
+        """Run the turns submitted under this agent's name, until it is closed or gets SIGTERM."""
+        task = self._start_worker(background_loop(), concurrency, per_owner, prepare, grace)
+        with _drained_on_sigterm(task), suppress(ProviderRequestCancelled):
+            task.result()
+
+    async def awork(
+        self,
+        concurrency: int = 64,
+        per_owner: int | None = None,
+        prepare: Prepare | None = None,
+        *,
+        grace: float = _GRACE_SECONDS,
+    ) -> None:
+        task = self._start_worker(
+            asyncio.get_running_loop(), concurrency, per_owner, prepare, grace
+        )
+        with _drained_on_sigterm(task), suppress(ProviderRequestCancelled):
+            await task.aresult()
+
     def cancel(self, request_id: str) -> bool:
         """Stop a turn, here or in another worker of the store. False if there is no such turn."""
-        tasks, store = self._spec.tasks, self._spec.store
-        return tasks.cancel(request_id) or bool(store and store.claims.request_cancel(request_id))
+        store = self._spec.store
+        if self._spec.tasks.cancel(request_id):
+            return True
+        if not (store and store.database.exists()):
+            return False
+        journals = [Journal.of(store, row) for row in store.queue.sessions_with(str(request_id))]
+        was_submitted = [control.cancel(self._spec.layers, each, request_id) for each in journals]
+        ask = partial(store.claims.request_cancel, column="request_id", value=request_id)
+        return any(was_submitted) or bool(store.database.write(ask))
 
     async def acancel(self, request_id: str) -> bool:
         return self._spec.tasks.cancel(request_id) or await in_thread(self.cancel, request_id)
 
-    def close(self) -> None:
+    def close(self, drain: bool = False) -> None:
         """Let detached turns finish, cancel the others, and disconnect. The agent stays usable.
 
-        On a derived agent it does nothing, since all that it uses is its parent's.
+        With `drain`, each turn stops at its next round boundary. A submitted turn is never
+        cancelled by this, but passes to another worker.
         """
-        if self._is_derived:
-            return
-        for task in self._spec.tasks.active():
-            if not task.detached:
-                task.cancel()
+        for task in self._closing(drain):
             task.join()
-        wait_for(self._disconnect())
+        if not self._is_derived:
+            wait_for(self._disconnect())
 
-    async def aclose(self) -> None:
-        if self._is_derived:
-            return
-        for task in self._spec.tasks.active():
-            await (task.over() if task.detached else task.stop())
-        await self._disconnect()
+    async def aclose(self, drain: bool = False) -> None:
+        for task in self._closing(drain):
+            await (task.stop() if task.cancelled else task.over())
+        if not self._is_derived:
+            await self._disconnect()
 
     def __enter__(self) -> Self:
         return self
@@ -227,9 +302,46 @@ class Agent:
         store = self._spec.required_store()
         fresh = SessionRow(id=checked_id(id), owner=owner, folder=_working_folder())
         row = yield from store.open_steps(fresh, create=create)
-        if row is None or row.owner != owner:
+        if row is None or row.root or row.owner != owner:
             raise not_found(id)
-        return Session(self._spec, Journal(store, row))
+        return Session(self._spec, Journal.of(store, row))
+
+    def _start_worker(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        concurrency: int,
+        per_owner: int | None,
+        prepare: Prepare | None,
+        grace: float,
+    ) -> TurnTask:
+        if not all(
+            type(n) is int and n > 0 for n in (concurrency, 1 if per_owner is None else per_owner)
+        ):
+            raise ConfigError("concurrency and per_owner are whole numbers, 1 or more.")
+
+        async def prepared(info: TurnInfo) -> tuple[AgentSpec, Json]:
+            match prepare and await threads.call(prepare, info):
+                case None:
+                    return self._spec, {}
+                case (Agent() | None as agent, dict() | None as options):
+                    return (agent or self)._spec, dict(options or {})
+                case Agent() as agent:
+                    return agent._spec, {}
+            raise ConfigError("prepare returns (agent, options), or None.")
+
+        worker = Worker(self._spec, concurrency, per_owner, prepared, grace)
+        task = TurnTask(f"worker_{new_id()}", new_id(), loop)
+        task.can_drain = True
+        self._workers = [*(each for each in self._workers if not each.outcome.done()), task]
+        self._spec.tasks.start(task, partial(worker.run, task))
+        return task
+
+    def _closing(self, drain: bool) -> list[TurnTask]:
+        """All that a derived agent uses is its parent's, but for its own workers."""
+        tasks = self._workers if self._is_derived else self._spec.tasks.active()
+        for task in tasks:
+            task.close(drain=drain)
+        return tasks
 
     async def _disconnect(self) -> None:
         for provider in self._spec.layers.registry.providers.values():
@@ -238,7 +350,17 @@ class Agent:
             await store.workers.run(store.database.close)
 
 
-_PARTS = ("system", "tools", "store", "preset", "approve", "on_tool_error")
+_PARTS = (
+    "system",
+    "tools",
+    "store",
+    "preset",
+    "approve",
+    "on_tool_error",
+    "hooks",
+    "output",
+    "name",
+)
 _TYPED_SETTINGS = (
     "provider",
     "model",
@@ -263,6 +385,12 @@ def _changed(spec: AgentSpec, parts: Json, config: Json) -> AgentSpec:
                 fields[name] = system_fragments(value)
             case "tools":
                 fields[name] = Toolbox(value)
+            case "hooks":
+                fields[name] = Hooks(() if value is None else value)
+            case "output":
+                fields[name] = None if value is None else Output(value)
+            case "name":
+                fields[name] = None if value is None else checked_name(value, "An agent's name")
             case "store":
                 fields[name] = None if value is None else open_store(value)
             case "preset":
@@ -276,7 +404,21 @@ def _changed(spec: AgentSpec, parts: Json, config: Json) -> AgentSpec:
     return replace(spec, layers=layers, **fields)
 
 
+@contextmanager
+def _drained_on_sigterm(worker: TurnTask) -> Iterator[None]:
+    """Unless the program, or a server around it, handles that signal itself."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: worker.drain())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def _working_folder() -> str | None:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         return clean_text(str(Path.cwd()))
     return None

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -12,23 +14,25 @@ from turnkeep.core.attachments import AttachmentLike
 from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError, SessionBusy
 from turnkeep.core.events import Emit, Event
-from turnkeep.core.history import History, new_id
+from turnkeep.core.history import History, Status, new_id
 from turnkeep.core.inputs import checked_name
 from turnkeep.core.messages import Message, Native, Out, Reply, ToolCall
 from turnkeep.core.settings import Config
 from turnkeep.core.usage import Usage
-from turnkeep.engine import compaction, edits, views
-from turnkeep.engine.preview import count_tokens
+from turnkeep.engine import compaction, control, edits, views
+from turnkeep.engine import follow as following
+from turnkeep.engine.preview import count_tokens, request_body
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.tokens import TokenCount, context_tokens
 from turnkeep.engine.turn import Turn
-from turnkeep.engine.turn_input import Remembered, TurnInput, unsent
+from turnkeep.engine.turn_input import Prompt, Remembered, TurnInput, unsent
 from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import Json, clean_text, copy
 from turnkeep.util.sync_loop import background_loop, wait_for
 from turnkeep.util.text import one_line
+from turnkeep.util.threads import in_thread, to_the_end
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -51,68 +55,70 @@ class Session:
     # Turns
 
     @overload
-    def send(self, prompt: str, *, output: "TypeForm[Out]", **options: Any) -> Reply[Out]: ...
+    def send(self, prompt: Prompt, *, output: "TypeForm[Out]", **options: Any) -> Reply[Out]: ...
     @overload
     def send(
         self,
-        prompt: str,
+        prompt: Prompt,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
         idempotency_key: str | None = None,
+        instructions: str | None = None,
         model: str | None = None,
         max_tokens: int | None = None,
         max_rounds: int | None = None,
         max_cost: float | None = None,
         **options: Any,
     ) -> Reply[Any]: ...
-    def send(self, prompt: str, **options: Any) -> Any:
+    def send(self, prompt: Prompt, **options: Any) -> Any:
         """Run one whole turn, tool rounds included. Its settings hold for this turn alone."""
         return self._start(background_loop(), prompt or "", options).result()
 
     @overload
     async def asend(
-        self, prompt: str, *, output: "TypeForm[Out]", **options: Any
+        self, prompt: Prompt, *, output: "TypeForm[Out]", **options: Any
     ) -> Reply[Out]: ...
     @overload
     async def asend(
         self,
-        prompt: str,
+        prompt: Prompt,
         *,
         request_id: str | None = None,
         attachments: Sequence[AttachmentLike] = (),
         idempotency_key: str | None = None,
+        instructions: str | None = None,
         model: str | None = None,
         max_tokens: int | None = None,
         max_rounds: int | None = None,
         max_cost: float | None = None,
         **options: Any,
     ) -> Reply[Any]: ...
-    async def asend(self, prompt: str, **options: Any) -> Any:
+    async def asend(self, prompt: Prompt, **options: Any) -> Any:
         return await self._start(asyncio.get_running_loop(), prompt or "", options).aresult()
 
     @overload
     def stream(
-        self, prompt: str | None, *, output: "TypeForm[Out]", **options: Any
+        self, prompt: Prompt | None, *, output: "TypeForm[Out]", **options: Any
     ) -> Stream[Out]: ...
     @overload
     def stream(
-        self, prompt: str | None, *, detach: bool = False, **options: Any
+        self, prompt: Prompt | None, *, detach: bool = False, discards: bool = False, **options: Any
     ) -> Stream[Any]: ...
-    def stream(self, prompt: str | None, **options: Any) -> Any:
+    def stream(self, prompt: Prompt | None, **options: Any) -> Any:
         """The same turn as events. It starts at once. With `detach`, it outlives its reader."""
         queue: SimpleQueue[Event | None] = SimpleQueue()
         return Stream(self._start(background_loop(), prompt, options, queue.put), queue)
 
     @overload
     def astream(
-        self, prompt: str | None, *, output: "TypeForm[Out]", **options: Any
+        self, prompt: Prompt | None, *, output: "TypeForm[Out]", **options: Any
     ) -> AsyncStream[Out]: ...
     @overload
     def astream(
-        self, prompt: str | None, *, detach: bool = False, **options: Any
+        self, prompt: Prompt | None, *, detach: bool = False, discards: bool = False, **options: Any
     ) -> AsyncStream[Any]: ...
-    def astream(self, prompt: str | None, **options: Any) -> Any:
+    def astream(self, prompt: Prompt | None, **options: Any) -> Any:
         mailbox, loop = Mailbox(), asyncio.get_running_loop()
         return AsyncStream(self._start(loop, prompt, options, mailbox.put), mailbox)
 
@@ -137,12 +143,94 @@ class Session:
         options["results"] = results
         return await self._start(asyncio.get_running_loop(), None, options).aresult()
 
-    def decide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
-        """Allow or deny a pending call. The next `resume` acts on it."""
-        self._blocking(edits.decide, self._converter(), self._journal, call_id, allow, reason)
+    # A turn, from outside
 
-    async def adecide(self, call_id: str, allow: bool, reason: str | None = None) -> None:
-        await self._awaiting(edits.decide, self._converter(), self._journal, call_id, allow, reason)
+    def submit(self, prompt: Prompt, **options: Any) -> str:
+        """Store a turn for a worker to run, and return its request id."""
+        return control.submit(self._spec, self._journal, prompt, options)
+
+    async def asubmit(self, prompt: Prompt, **options: Any) -> str:
+        return await self._apart(control.submit, self._spec, self._journal, prompt, options)
+
+    def follow(self, request_id: str | None = None) -> Generator[Event, None, None]:
+        """A turn's events from its start, wherever it runs. By default the current or next one."""
+        self._wait_until_begun()
+        turn = request_id or following.current_turn(self._journal.progress())
+        return _blocking_events(self._batches(turn) if turn else None)
+
+    def afollow(self, request_id: str | None = None) -> AsyncGenerator[Event, None]:
+        here = [task for task in self._spec.tasks.of(self._journal.row.key) if task.can_drain]
+
+        async def events() -> AsyncGenerator[Event, None]:
+            await self._await_begun()
+            turn = request_id or next((task.request_id for task in here), None)
+            if turn := turn or following.current_turn(
+                await self._journal.run(self._journal.progress)
+            ):
+                async with aclosing(self._batches(turn)) as batches:
+                    async for batch in batches:
+                        for event in batch:
+                            yield event
+
+        return events()
+
+    def steer(self, text: str) -> bool:
+        """Give words to the running turn, for its next request. False if none is running."""
+        self._wait_until_begun()
+        return control.steer(self._layers, self._journal, text)
+
+    async def asteer(self, text: str) -> bool:
+        await self._await_begun()
+        return await self._journal.run(control.steer, self._layers, self._journal, text)
+
+    @property
+    def undelivered(self) -> list[str]:
+        """Steering that came too late for its turn. A resume of that turn delivers it."""
+        return [*map(self._converter().text, self._blocking(self._journal.undelivered))]
+
+    def take_undelivered(self) -> list[str]:
+        """The same, after which the session forgets it."""
+        take = partial(self._journal.undelivered, forget=True)
+        return [*map(self._converter().text, self._blocking(take))]
+
+    async def atake_undelivered(self) -> list[str]:
+        return await self._awaiting(self.take_undelivered)
+
+    def cancel(self) -> bool:
+        """Stop whatever runs, is queued or is paused. Returns whether there was something."""
+        was_stored = control.cancel(self._layers, self._journal)
+        were_here = [task.cancel() for task in self._spec.tasks.of(self._journal.row.key)]
+        return was_stored or any(were_here)
+
+    async def acancel(self) -> bool:
+        return await self._apart(self.cancel)
+
+    def decide(
+        self, call_id: str, allow: bool, reason: str | None = None, input: Json | None = None
+    ) -> None:
+        """Allow or deny a pending call, perhaps with other arguments."""
+        self._blocking(control.decide, self._spec, self._journal, call_id, allow, reason, input)
+
+    async def adecide(
+        self, call_id: str, allow: bool, reason: str | None = None, input: Json | None = None
+    ) -> None:
+        await self._spec.tasks.outwait(self._journal.row.key)
+        await self._apart(control.decide, self._spec, self._journal, call_id, allow, reason, input)
+
+    def answer(self, call_id: str, result: Any) -> None:
+        """Store a pending call's outside result. An exception is an error result."""
+        self._blocking(control.answer, self._layers, self._journal, call_id, result)
+
+    async def aanswer(self, call_id: str, result: Any) -> None:
+        await self._spec.tasks.outwait(self._journal.row.key)
+        await self._apart(control.answer, self._layers, self._journal, call_id, result)
+
+    @property
+    def status(self) -> Status:
+        return self._blocking(self._journal.progress).status
+
+    async def astatus(self) -> Status:
+        return (await self._awaiting(self._journal.progress)).status
 
     # What it holds
 
@@ -166,6 +254,13 @@ class Session:
     @property
     def native_messages(self) -> list[Native]:
         return views.native_messages(self._history().entries)
+
+    def request_body(self) -> Json:
+        """The history as the provider's own SDK takes it: `messages`, and `system` and `tools`."""
+        return self._blocking(request_body, self._layers, self._journal)
+
+    async def arequest_body(self) -> Json:
+        return await self._awaiting(self.request_body)
 
     @property
     def system(self) -> list[Json]:
@@ -245,13 +340,17 @@ class Session:
         changes = self._layers.registry.schema.check(overrides)
         await self._journal.run(edits.configure, self._layers, self._journal, changes)
 
-    def compact(self, *, request_id: str | None = None) -> str | None:
+    def compact(
+        self, *, instructions: str | None = None, request_id: str | None = None
+    ) -> str | None:
         """Put a summary in place of the old turns, and return it. None if there are none."""
-        summary: str | None = self._compaction(background_loop(), request_id).result()
+        summary: str | None = self._compaction(background_loop(), request_id, instructions).result()
         return summary
 
-    async def acompact(self, *, request_id: str | None = None) -> str | None:
-        task = self._compaction(asyncio.get_running_loop(), request_id)
+    async def acompact(
+        self, *, instructions: str | None = None, request_id: str | None = None
+    ) -> str | None:
+        task = self._compaction(asyncio.get_running_loop(), request_id, instructions)
         summary: str | None = await task.aresult()
         return summary
 
@@ -301,7 +400,7 @@ class Session:
     def _start(
         self,
         loop: asyncio.AbstractEventLoop,
-        prompt: str | None,
+        prompt: Prompt | None,
         options: Json,
         reader: Emit | None = None,
     ) -> TurnTask:
@@ -310,7 +409,9 @@ class Session:
         try:
             request_id = options.pop("request_id", None) or f"turn_{new_id()}"
             is_detached = bool(reader and options.pop("detach", False))
-            given = TurnInput.of(prompt, options, self._layers.registry.schema)
+            if reader:
+                options.setdefault("discards", False)
+            given = TurnInput.of(prompt, options, spec)
             if self._streamed:
                 self._streamed.cancel()
             ending = spec.tasks.ending(journal.row.key)
@@ -320,7 +421,7 @@ class Session:
                     "Await its stream's aclose() first, or use asend."
                 )
             task = TurnTask(checked_name(request_id, "request_id"), journal.row.key, loop)
-            task.detached = is_detached
+            task.detached, task.can_drain = is_detached, True
             self._streamed = task if reader and not is_detached else None
             spec.tasks.start(task, Turn(spec, journal, given, task, reader, self._remembered).run)
         except BaseException as error:
@@ -329,16 +430,39 @@ class Session:
             raise
         return task
 
-    def _compaction(self, loop: asyncio.AbstractEventLoop, request_id: str | None) -> TurnTask:
+    def _compaction(
+        self, loop: asyncio.AbstractEventLoop, request_id: str | None, instructions: str | None
+    ) -> TurnTask:
         name = checked_name(request_id or f"compaction_{new_id()}", "request_id")
         task = TurnTask(name, self._journal.row.key, loop)
 
         async def work() -> str | None:
             await self._spec.tasks.outwait(task.session_key, task)
-            return await compaction.compact(self._layers, self._journal, task)
+            return await compaction.compact(self._spec, self._journal, task, instructions)
 
         self._spec.tasks.start(task, work)
         return task
+
+    def _batches(self, request_id: str) -> AsyncGenerator[list[Event], None]:
+        return following.follow(self._journal, self._converter(), request_id, self._spec.output)
+
+    def _unbegun(self) -> list[TurnTask]:
+        """Turns that were started here a moment ago, and that the store does not show yet."""
+        return [
+            t for t in self._spec.tasks.of(self._journal.row.key) if t.can_drain and not t.has_begun
+        ]
+
+    def _wait_until_begun(self) -> None:
+        while any(task.can_end_while_blocking() for task in self._unbegun()):
+            time.sleep(0.001)
+
+    async def _await_begun(self) -> None:
+        while any(task.loop.is_running() for task in self._unbegun()):
+            await asyncio.sleep(0.001)
+
+    async def _apart(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For what may wait for a writer, who needs the store's own threads."""
+        return await to_the_end(in_thread(function, *arguments))
 
     def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         """All but a turn waits until a cancelled turn is over."""
@@ -348,3 +472,23 @@ class Session:
     async def _awaiting(self, function: Callable[..., T], *arguments: Any) -> T:
         await self._spec.tasks.outwait(self._journal.row.key)
         return await self._journal.run(function, *arguments)
+
+
+def _blocking_events(
+    batches: AsyncGenerator[list[Event], None] | None,
+) -> Generator[Event, None, None]:
+    async def step() -> list[Event]:
+        return await anext(batches, []) if batches else []
+
+    loop = background_loop()
+    try:
+        while batch := wait_for(step()):
+            yield from batch
+    finally:
+        if batches:  # The collector may get here on the loop's own thread, so nothing waits.
+            asyncio.run_coroutine_threadsafe(_close(batches), loop)
+
+
+async def _close(batches: AsyncGenerator[list[Event], None]) -> None:
+    with suppress(RuntimeError):  # After Ctrl-C, its last step is still being cancelled.
+        await batches.aclose()

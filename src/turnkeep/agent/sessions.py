@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from turnkeep.agent.session import Session
+from turnkeep.core.history import Status
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.store import listing, sessions
 from turnkeep.store.journal import Journal
@@ -36,6 +37,7 @@ class Sessions:
         owner: Owner = ...,
         folder: str | None = None,
         query: str | None = None,
+        status: Status | None = None,
         limit: int | None = 100,
         after: str | None = None,
     ) -> builtins.list[SessionInfo]:
@@ -49,6 +51,7 @@ class Sessions:
             owner=owner,
             folder=folder,
             query=query,
+            status=status,
             limit=limit,
             after=after,
         )
@@ -58,7 +61,7 @@ class Sessions:
         return await run(partial(self.list, **filters))
 
     def get(self, id: str, *, owner: Owner = ...) -> SessionInfo:
-        return listing.info(self._find(id, owner))
+        return listing.describe(self._store.database, id, owner)
 
     async def aget(self, id: str, *, owner: Owner = ...) -> SessionInfo:
         return await self._store.workers.run(partial(self.get, id, owner=owner))
@@ -72,7 +75,7 @@ class Sessions:
 
     def delete_all(self, *, owner: str) -> int:
         """Remove all of one owner's sessions, such as a job's, and return how many there were."""
-        clause = "WHERE owner = ?", [checked_owner(owner or "")]
+        clause = "WHERE owner = ? AND root IS NULL", [checked_owner(owner or "")]
         database = self._store.database
         rows = database.read(lambda sql: sessions.select(sql, *clause)) if database.exists() else []
         if rows:
@@ -101,7 +104,7 @@ class Sessions:
         from turnkeep.archive.importing import import_session
 
         row = import_session(self._store, self._spec.layers, source, id, owner)
-        return Session(self._spec, Journal(self._store, row))
+        return Session(self._spec, Journal.of(self._store, row))
 
     async def aimport_(
         self, source: "Source", *, id: str | None = None, owner: str | None = None

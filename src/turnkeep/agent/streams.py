@@ -27,7 +27,7 @@ class _Reading(Generic[Out]):
 
     def _last_event(self) -> Partial | DoneEvent[Out]:
         self._ended = True
-        return DoneEvent(self._task.outcome.result())
+        return DoneEvent.of(self._task.outcome.result())
 
     def _leave(self) -> bool:
         return not self._task.detached and self._task.cancel()

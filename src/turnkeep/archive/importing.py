@@ -28,16 +28,21 @@ def import_session(
         header, nodes = jsonl.read(source)
         row = _row(header, sanitizer.settings(header.overrides), session_id, owner)
         converter = layers.converter(row.overrides)
+        rows, by_id = _with_children(row, header.children), {node.entry.id: node for node in nodes}
+        asides = {each.aside for each in rows}
         for _, entry in nodes:
             # A converter keeps each view that it makes, so none serves more than one entry.
             validate.check_entry(entry, converter.fresh())
-            if entry.id == row.aside and entry.kind != "prompt":
+            if entry.id in asides and entry.kind != "prompt":
                 raise ValueError("what it has set aside is not a prompt")
-        branch = _branch(nodes, row.head)
-        validate.check_order(branch)
-        nodes = sanitizer.entries(nodes, branch)
-        row = replace(row, status="failed" if row.aside else History(branch).status)
-        validate.rehearse(layers, row, _branch(nodes, row.head))
+        branches = [_branch(by_id, each.head) for each in rows]
+        for branch in branches:
+            validate.check_order(branch)
+        nodes = sanitizer.entries(nodes, branches)
+        by_id = {node.entry.id: node for node in nodes}
+        for at, each in enumerate(rows):
+            validate.rehearse(layers, each, branch := _branch(by_id, each.head))
+            rows[at] = replace(each, status="failed" if each.aside else History(branch).status)
     except OSError as error:
         name = error.filename or "the export"
         raise ConfigError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -45,8 +50,9 @@ def import_session(
         problem = one_line(str(error) or "it does not fit in memory", 400).rstrip(".")
         raise ConfigError(f"Cannot import the session: {problem}. Nothing was added.") from None
     if store.has_any([entry.id for _, entry in nodes]):
-        row, nodes = _renumbered(row, nodes)
-    if not store.create(row, nodes):
+        rows, nodes = _renumbered(rows, nodes)
+    row, *children = rows
+    if not store.create(row, nodes, children):
         raise ConfigError(f"Session {row.id!r} exists already. Import it under another id.")
     if dropped := sorted(sanitizer.dropped):
         log.warning("These settings are not imported: %s.", one_line(", ".join(dropped), 200))
@@ -70,16 +76,32 @@ def _row(
     )
 
 
-def _branch(nodes: list[Node], head: str | None) -> list[Entry]:
+def _with_children(row: SessionRow, children: list[jsonl.Child]) -> list[SessionRow]:
+    rows = [row]
+    for each in children:
+        id = f"{rows[each.parent].key}/{each.reply}/{each.position}"
+        rows.append(
+            SessionRow(
+                id=id,
+                tree=row.tree,
+                root=row.key,
+                owner=row.owner,
+                head=each.head,
+                aside=each.aside,
+            )
+        )
+    return rows
+
+
+def _branch(by_id: dict[str, Node], head: str | None) -> list[Entry]:
     found = []
-    for parent, entry in reversed(nodes):
-        if entry.id == head:
-            found.append(entry)
-            head = parent
+    while head:
+        head, entry = by_id[head]
+        found.append(entry)
     return found[::-1]
 
 
-def _renumbered(row: SessionRow, nodes: list[Node]) -> tuple[SessionRow, list[Node]]:
+def _renumbered(rows: list[SessionRow], nodes: list[Node]) -> tuple[list[SessionRow], list[Node]]:
     """For a store that has these entries already. Amendments name entries, so they change too."""
     ids: dict[Any, str] = {entry.id: new_id() for _, entry in nodes}
 
@@ -88,10 +110,16 @@ def _renumbered(row: SessionRow, nodes: list[Node]) -> tuple[SessionRow, list[No
             return {mapped(key): mapped(each) for key, each in value.items()}
         return list(map(mapped, value)) if isinstance(value, list) else ids.get(value, value)
 
+    def id_of(row: SessionRow) -> str:
+        return "/".join(mapped(row.id.split("/"))) if row.root else row.id
+
     def meta_of(entry: Entry) -> Json:
         return dict(mapped(entry.meta)) if entry.kind == "amendment" else entry.meta
 
     return (
-        replace(row, head=ids.get(row.head), aside=ids.get(row.aside)),
+        [
+            replace(row, id=id_of(row), head=ids.get(row.head), aside=ids.get(row.aside))
+            for row in rows
+        ],
         [Node(ids.get(parent), replace(e, id=ids[e.id], meta=meta_of(e))) for parent, e in nodes],
     )

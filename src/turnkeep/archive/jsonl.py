@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
 
@@ -36,6 +36,17 @@ _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{26}\Z")]
 _Time = Annotated[float, Meta(ge=0, le=2**35)]
 
 
+class Child(Struct):
+    """A sub-agent's session. Its entries are among the others."""
+
+    parent: int
+    """0 for the session itself, or else the place of an earlier child, counted from 1."""
+    reply: _Id
+    position: Annotated[int, Meta(ge=0)]
+    head: _Id | None
+    aside: _Id | None = None
+
+
 class Header(Struct):
     id: str
     entries: Annotated[int, Meta(ge=0, le=MAX_ENTRIES)]
@@ -45,6 +56,7 @@ class Header(Struct):
     aside: _Id | None = None
     title: str | None = None
     overrides: Json = {}
+    children: list[Child] = []
 
 
 class _Line(Struct):
@@ -56,13 +68,17 @@ class _Line(Struct):
     meta: Json
 
 
-def write(row: SessionRow, nodes: Iterable[Node]) -> str:
+def write(row: SessionRow, children: Sequence[SessionRow], nodes: Iterable[Node]) -> str:
     lines = [
         _text(_Line(e.id, parent, e.kind, e.created, e.message, e.meta)) for parent, e in nodes
     ]
     header = Header(
         row.id, len(lines), row.head, row.created, row.updated, row.aside, row.title, row.overrides
     )
+    places = {each.key: at for at, each in enumerate([row, *children])}
+    for child in children:
+        parent, reply, position = child.id.split("/")
+        header.children.append(Child(places[parent], reply, int(position), child.head, child.aside))
     first = _text({"format": FORMAT, "version": VERSION, **msgspec.structs.asdict(header)})
     return "\n".join([first, *lines, ""])
 
@@ -89,7 +105,14 @@ def read(source: Source) -> tuple[Header, list[Node]]:
         nodes[line.id] = Node(line.parent, entry)
     if len(nodes) < header.entries:
         raise ValueError(f"it is cut short, at {len(nodes)} of {header.entries} entries")
-    if any(end and end not in nodes for end in (header.head, header.aside)):
+    ends = [
+        header.head,
+        header.aside,
+        *(end for c in header.children for end in (c.head, c.aside, c.reply)),
+    ]
+    if any(not 0 <= child.parent <= at for at, child in enumerate(header.children)):
+        raise ValueError("a sub-agent on its first line comes before its parent")
+    if any(end and end not in nodes for end in ends):
         raise ValueError("its first line names an entry that it does not hold")
     return header, list(nodes.values())
 

@@ -119,7 +119,7 @@ def rehearse(layers: Layers, row: SessionRow, branch: Sequence[Entry]) -> None:
         for entries in (branch, own, *([unsummarized] if len(unsummarized) < len(own) else [])):
             context_tokens(history := continued(entries, converter, [prompt]), converter)
             with suppress(ConfigError):  # The settings are at fault, and can be changed.
-                next_request(history, converter, active)
+                next_request(layers, history, converter, active)
 
 
 def _as_own(entry: Entry, origin: Json) -> Entry:

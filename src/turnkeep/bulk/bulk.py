@@ -67,7 +67,7 @@ class Bulk:
         self._asked_anew = 0
         self._job = Job(spec.store, job)
         self._batcher = Batcher(provider.batches(config), self._job) if batch else None
-        self._output = None if output is None else Output(output)
+        self._output = spec.output if output is None else Output(output)
         self._schema = self._output.schema if self._output else None
         self._tasks = [Task(item) for item in read_items(inputs, durable=bool(job))]
         self._rate_limiter = RateLimiter(concurrency)

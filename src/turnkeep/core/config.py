@@ -55,6 +55,13 @@ HOST_SETTINGS = (
         operational=True,
     ),
     Setting(
+        "max_seconds", Amount, "Seconds that a turn may run, pauses not counted.", operational=True
+    ),
+    Setting(
+        "max_queued", Positive, "Unfinished submitted turns of one owner.", 10_000, operational=True
+    ),
+    Setting("max_attempts", Positive, "Tries of a submitted turn by workers.", 5, operational=True),
+    Setting(
         "output_retries", Count, "Further tries at a valid structured answer.", 2, operational=True
     ),
     Setting(

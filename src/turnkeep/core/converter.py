@@ -1,11 +1,12 @@
 """Between entries and core messages. To the host, each provider's own messages are opaque."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from turnkeep.core.attachments import Attachment
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.events import ReasoningEvent, TextEvent
 from turnkeep.core.history import DEFAULT_PROVIDER, Entry, History, Kind
 from turnkeep.core.messages import Draft, Message, Native, as_text
 from turnkeep.core.plugins import Extension, Provider
@@ -70,6 +71,7 @@ class Converter:
                 call["id"] = call_id
         elif entry.kind == "result":
             metadata |= {"tool_call_id": meta["call_id"], "name": meta.get("name")}
+            metadata |= {key: meta[key] for key in ("denied", "input") if key in meta}
             metadata.setdefault("is_error", False)
         if "usage" in meta:
             usages = {key: Usage.from_dict(meta.get(key)) for key in _USAGES}
@@ -77,6 +79,17 @@ class Converter:
             metadata["usage_line"] = str(usages["usage"])
             metadata["context_window"] = meta.get("context_window")
         return cast(Message, message)
+
+    def pieces(self, entry: Entry) -> Sequence[TextEvent | ReasoningEvent]:
+        """What a reader of its stream was shown of a reply, a block at a time."""
+        pieces = self.plugins_of(entry)[0].replay(entry.native) if entry.message else []
+        if pieces is None:
+            view = self.view(entry)
+            pieces = [
+                ReasoningEvent(view["metadata"].get("reasoning", "")),
+                TextEvent(view["content"], 1),
+            ]
+        return [piece for piece in pieces if piece.text]
 
     def text(self, entry: Entry) -> str:
         """What was said in it, with no copy made."""

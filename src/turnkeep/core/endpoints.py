@@ -198,22 +198,29 @@ async def retrying(
         try:
             return await attempt()
         except ProviderError as error:
-            # Coming back sooner than asked is futile, and waiting longer is the caller's decision.
-            is_soon = (error.retry_after or 0) <= _MAX_ASKED_DELAY
-            if not (
-                error.retryable and is_soon and retries_made < max_retries and may_retry(error)
-            ):
+            error.retries_made = retries_made
+            if not (is_worth_a_retry(error, max_retries) and may_retry(error)):
                 raise
-            delay = delay_before_retry(error, retries_made)
-            if emit:
-                emit(
-                    NoticeEvent("retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict())
-                )
+            delay = announce_retry(error, retries_made, emit)
         await asyncio.sleep(delay)
     raise AssertionError
 
 
-def delay_before_retry(error: ProviderError, retries_made: int) -> float:
+def is_worth_a_retry(error: ProviderError, max_retries: int) -> bool:
+    # Coming back sooner than asked is futile, and waiting longer is the caller's decision.
+    is_soon = (error.retry_after or 0) <= _MAX_ASKED_DELAY
+    return error.retryable and is_soon and error.retries_made < max_retries
+
+
+def announce_retry(error: ProviderError, retries_made: int, emit: Emit | None) -> float:
+    """Gives the seconds to wait."""
+    delay = _delay(error, retries_made)
+    if emit:
+        emit(NoticeEvent("retry", f"{error} Trying again in {delay:.1f} s.", error.to_dict()))
+    return delay
+
+
+def _delay(error: ProviderError, retries_made: int) -> float:
     if error.retry_after is not None:
         return error.retry_after
     return min(_MAX_DELAY, _FIRST_DELAY * 2.0 ** min(retries_made, 8)) * random.uniform(0.75, 1.0)

@@ -1,6 +1,6 @@
 """Every error that turnkeep raises on purpose. Messages name the cause and hold no secret."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -41,6 +41,17 @@ class SessionBusy(TurnkeepError):
     category = "session_busy"
     retryable = True
 
+    def __init__(self, message: str, request_id: str | None = None) -> None:
+        super().__init__(message)
+        self.request_id = request_id
+
+
+class QueueFull(TurnkeepError):
+    """An owner has as many unfinished submitted turns as `max_queued` allows."""
+
+    category = "queue_full"
+    retryable = True
+
 
 class SessionNotFound(TurnkeepError):
     """There is no such session, or it is another owner's."""
@@ -64,8 +75,17 @@ class ProviderRequestCancelled(TurnkeepError):
     category = "cancelled"
 
 
+class TurnInterrupted(ProviderRequestCancelled):
+    """The turn's writer died or was drained. A resume goes on with it."""
+
+    category = "interrupted"
+    retryable = True
+
+
 class ProviderError(TurnkeepError):
     """The endpoint could not be reached, or it refused or broke off the request."""
+
+    retries_made = 0
 
     def __init__(
         self,
@@ -92,6 +112,18 @@ class ProtocolError(ProviderError):
 
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message, category="protocol", retryable=retryable)
+
+
+def from_dict(stored: Mapping[str, Any]) -> TurnkeepError:
+    """An error like the one that gave this `to_dict`, which may be in another process."""
+    category = stored.get("category", "error")
+    kinds: dict[str, type[TurnkeepError]] = {"error": TurnkeepError, "protocol": ProtocolError}
+    kinds = {each.category: each for each in TurnkeepError.__subclasses__()} | kinds
+    error = kinds.get(category, ProviderError)(stored["message"])
+    vars(error).update(
+        {key: stored[key] for key in error.to_dict().keys() & stored.keys() - {"message"}}
+    )
+    return error
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

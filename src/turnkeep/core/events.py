@@ -1,20 +1,52 @@
-"""What a turn tells its reader while it runs. Narrow an `Event` by its `type`."""
+"""What a turn tells its readers while it runs. Narrow an `Event` by its `type`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Generic, Literal
 
 from turnkeep.core.messages import Out, Reply
+from turnkeep.core.usage import Usage
 from turnkeep.util.jsonio import Json
+
+NoticeKind = Literal[
+    "retry",
+    "recovery",
+    "compaction",
+    "limit",
+    "setting",
+    "setup",
+    "cache",
+    "model",
+    "attachment",
+    "media",
+    "server_tool",
+    "refusal",
+    "fallback",
+    "progress",
+    "steering",
+]
+
+# Up to this length a preview is always exact. Past it, it is renewed once the text has grown by
+# an eighth, which keeps a reader that looks at every delta linear.
+_EXACT_PREVIEW = 2048
 
 
 @dataclass(slots=True)
 class _Event:
     type: ClassVar[str]
+    round: int = field(default=0, kw_only=True, compare=False)
+    """Counted from 1 within the turn. It is 0 before the first request."""
 
     def to_dict(self) -> Json:
         shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        return {"type": self.type, **shown}
+        nested = {k: v.to_dict() for k, v in shown.items() if isinstance(v, _Event | Reply | Usage)}
+        return {"type": self.type, **shown, **nested}
+
+
+@dataclass(slots=True)
+class RoundStartEvent(_Event):
+    type: ClassVar[Literal["round_start"]] = "round_start"
 
 
 @dataclass(slots=True)
@@ -23,6 +55,8 @@ class TextEvent(_Event):
 
     type: ClassVar[Literal["text"]] = "text"
     text: str
+    block: int = field(default=0, compare=False)
+    """The place of its block within the reply."""
 
 
 @dataclass(slots=True)
@@ -31,6 +65,7 @@ class ReasoningEvent(_Event):
 
     type: ClassVar[Literal["reasoning"]] = "reasoning"
     text: str
+    block: int = field(default=0, compare=False)
 
 
 @dataclass(slots=True)
@@ -41,17 +76,34 @@ class ToolInputEvent(_Event):
     call_id: str
     name: str
     text: str
-    preview: Callable[[int], Json] = field(repr=False, compare=False)
+    preview: Callable[[int], Any] = field(repr=False, compare=False)
     """Parses the first so many characters of the arguments."""
     length: int = field(repr=False, compare=False)
 
     @property
     def input(self) -> Json:
         """The arguments so far, for display. They are parsed only when asked for."""
-        return self.preview(self.length)
+        return parsed if isinstance(parsed := self.preview(self.length), dict) else {}
 
     def to_dict(self) -> Json:
         return {**_Event.to_dict(self), "input": self.input}
+
+
+@dataclass(slots=True)
+class OutputEvent(_Event):
+    """The structured answer so far, as plain data."""
+
+    type: ClassVar[Literal["output"]] = "output"
+    value: Any
+
+
+@dataclass(slots=True)
+class RoundEndEvent(_Event):
+    """The reply is stored. Its calls follow."""
+
+    type: ClassVar[Literal["round_end"]] = "round_end"
+    usage: Usage
+    stop_reason: str
 
 
 @dataclass(slots=True)
@@ -65,6 +117,34 @@ class ToolCallEvent(_Event):
 
 
 @dataclass(slots=True)
+class ApprovalEvent(_Event):
+    """A call waits for a decision."""
+
+    type: ClassVar[Literal["approval"]] = "approval"
+    call_id: str
+    name: str
+    input: Json
+
+
+@dataclass(slots=True)
+class ProgressEvent(_Event):
+    """What a running tool gave to `context.emit`."""
+
+    type: ClassVar[Literal["progress"]] = "progress"
+    call_id: str
+    data: Any
+
+
+@dataclass(slots=True)
+class SubagentEvent(_Event):
+    """An event of the sub-agent that this call runs."""
+
+    type: ClassVar[Literal["subagent"]] = "subagent"
+    call_id: str
+    event: "Event"
+
+
+@dataclass(slots=True)
 class ToolResultEvent(_Event):
     """A call's result, stored."""
 
@@ -74,6 +154,7 @@ class ToolResultEvent(_Event):
     input: Json
     content: Any
     is_error: bool
+    denied: bool = False
 
 
 @dataclass(slots=True)
@@ -81,14 +162,14 @@ class NoticeEvent(_Event):
     """Something that turnkeep did or saw and a person should know, such as a retry."""
 
     type: ClassVar[Literal["notice"]] = "notice"
-    kind: str
+    kind: NoticeKind
     text: str
     details: Json = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class DiscardEvent(_Event):
-    """What this round has streamed is void, and the model is asked again."""
+    """What this round has streamed is void."""
 
     type: ClassVar[Literal["discard"]] = "discard"
 
@@ -100,18 +181,52 @@ class DoneEvent(_Event, Generic[Out]):
     type: ClassVar[Literal["done"]] = "done"
     reply: Reply[Out]
 
-    def to_dict(self) -> Json:
-        return {"type": self.type, "reply": self.reply.to_dict()}
+    @classmethod
+    def of(cls, reply: Reply[Out]) -> "DoneEvent[Out]":
+        replies = (m for m in reply.messages if m["role"] == "assistant")
+        return cls(reply, round=sum("partial" not in each["metadata"] for each in replies))
 
 
 Partial = (
-    TextEvent
+    RoundStartEvent
+    | TextEvent
     | ReasoningEvent
     | ToolInputEvent
+    | OutputEvent
+    | RoundEndEvent
     | ToolCallEvent
+    | ApprovalEvent
+    | ProgressEvent
+    | SubagentEvent
     | ToolResultEvent
     | NoticeEvent
     | DiscardEvent
 )
 Event = Partial | DoneEvent
 Emit = Callable[[Event], object]
+
+
+class JsonPreview:
+    """JSON text as it arrives. Called with a length, it parses that much of it."""
+
+    def __init__(self, call_id: str = "", name: str = "") -> None:
+        self.call_id, self.name = call_id, name
+        self.length = self._parsed_length = 0
+        self._pieces: list[str] = []
+        self._parsed: Any = None
+
+    def add(self, piece: str) -> ToolInputEvent:
+        """A piece that is not empty."""
+        self._pieces.append(piece)
+        self.length += len(piece)
+        return ToolInputEvent(self.call_id, self.name, piece, self, self.length)
+
+    def __call__(self, length: int, *, is_last: bool = False) -> Any:
+        import jiter
+
+        if is_last or length <= _EXACT_PREVIEW or length > self._parsed_length * 9 // 8:
+            self._parsed_length = length
+            with suppress(ValueError):
+                text = "".join(self._pieces[:length])[:length].encode()
+                self._parsed = jiter.from_json(text, partial_mode="trailing-strings")
+        return self._parsed

@@ -31,6 +31,7 @@ Kind = Literal[
     "result",
     "decision",
     "started",
+    "held",
     "amendment",
     "failure",
 ]
@@ -79,6 +80,11 @@ class History:
         self.providers: set[str] = set()
         self.call_ids: set[str] = set()
         self.turn_by_key: dict[str, int] = {}
+        self.turn_by_request: dict[str, int] = {}
+        self.rounds = 0
+        """The replies of the latest turn."""
+        self.sent = 0
+        """How many of the entries are messages."""
         self.summary: Summary | None = None
         self.tool_state: Json = {}
         self.last_prompt = -1
@@ -124,10 +130,13 @@ class History:
         since = self.unanswered
         if since and since[-1].kind == "failure":
             return "failed" if since[-1].meta["stop_reason"] == "error" else "stopped"
-        held = self.reply.meta.get("waiting", ()) if self.reply else ()
-        begun = {each.meta["call_id"] for each in since if each.kind in ("result", "started")}
-        is_paused = self.last_reply > self.last_prompt and not begun.issuperset(held)
-        return "waiting" if is_paused else "interrupted"
+        held = {*self.reply.meta.get("waiting", ())} if self.reply and self.rounds else set()
+        for each in since:
+            if each.kind == "held":
+                held.add(each.meta["call_id"])
+            elif each.kind in ("result", "started"):
+                held.discard(each.meta["call_id"])
+        return "waiting" if held else "interrupted"
 
     def position(self, entry_id: str | None) -> int:
         """-1 for an entry that is not on this branch."""
@@ -142,6 +151,21 @@ class History:
             if total in (meta := self.entries[position].meta):
                 return Usage.from_dict(meta[total])
         return Usage()
+
+    def end_of_turn(self, start: int) -> int | None:
+        """Where the next turn begins, if there is one."""
+        later = range(start + 1, self.last_prompt + 1)
+        return next((at for at in later if self.entries[at].kind == "prompt"), None)
+
+    def untold_notes(self) -> list[str]:
+        """What tools have told the model beside their results, and no message carries yet."""
+        notes: list[str] = []
+        for entry in self.unanswered:
+            if entry.kind == "result":
+                notes += entry.meta.get("notes", ())
+            elif entry.kind == "nudge" and entry.meta.get("carries_notes"):
+                notes = []
+        return notes
 
     def end_of_turns(self, count: int | None) -> int:
         """How many entries the first `count` turns hold. A negative count is from the end."""
@@ -164,14 +188,17 @@ class History:
                 case "amendment":
                     self._amend(entry.meta)
                 case "reply":
-                    self.last_reply = position
+                    self.last_reply, self.rounds = position, self.rounds + 1
                     self.call_ids.update(entry.meta.get("call_ids", ()))
                 case "result":
                     self.tool_state.update(entry.meta.get("state", ()))
                 case "prompt":
-                    self.last_prompt = position
+                    self.last_prompt, self.rounds = position, 0
                     if "idempotency_key" in entry.meta:
                         self.turn_by_key[entry.meta["idempotency_key"]] = position
+            self.sent += entry.kind in SENT_KINDS
+            if "request_id" in entry.meta:
+                self.turn_by_request[entry.meta["request_id"]] = self.last_prompt
 
     def _amend(self, amendment: Amendment) -> None:
         self.amendments.append(amendment)

@@ -69,6 +69,11 @@ class Metadata(TypedDict, total=False):
     discarded: bool
     summary: str
     nudge: bool
+    steering: bool
+    denied: bool
+    input: Json
+    response_id: Any
+    provider_request_id: str | None
     tool_call_id: str
     name: str | None
     is_error: bool

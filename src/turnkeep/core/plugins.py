@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from turnkeep.core import ui
 from turnkeep.core.endpoints import complete_key
 from turnkeep.core.errors import ConfigError, ProviderError
-from turnkeep.core.events import Emit, Event
+from turnkeep.core.events import Emit, Event, ReasoningEvent, TextEvent
 from turnkeep.core.interop import ArgumentRepair
 from turnkeep.core.messages import Draft, Native
 from turnkeep.core.request import Model as Model
@@ -153,6 +153,10 @@ class Provider(Plugin, ABC):
 
     @abstractmethod
     def from_native(self, native: Native) -> Draft: ...
+
+    def replay(self, reply: Native) -> Sequence[TextEvent | ReasoningEvent] | None:
+        """A stored reply's text and reasoning, as streamed. None leaves it to the view."""
+        return None
 
     def can_end_with(self, reply: Native) -> bool:
         """Whether a history that is cut after this reply leaves nothing of it hanging."""

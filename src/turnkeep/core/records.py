@@ -20,8 +20,8 @@ NOT_RUN = "This call was not run."
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Amount = Annotated[float, Meta(ge=0, le=2**53)]
 
-Hold = Literal["approval", "result", "order"]
-"""What a call waits for. With `order`, it is behind another that waits."""
+Hold = Literal["approval", "result", "order", "child"]
+"""What a call waits for. With `order` it is behind another; with `child` its sub-agent waits."""
 
 
 class UsageRecord(TypedDict, total=False):
@@ -36,10 +36,12 @@ class UsageRecord(TypedDict, total=False):
 
 
 class EntryMeta(TypedDict, total=False):
-    """Of any entry. A `nudge`, which turnkeep wrote inside a turn, and a `system` have no more."""
+    """Of any entry. A `system` has no more."""
 
     provider: str
     """In whose format its message is. Absent for the default provider."""
+    request_id: str
+    """Of the call that stored it: on a prompt, and on the first reply of a resume."""
     usage: UsageRecord | None
     turn_usage: UsageRecord
     session_usage: UsageRecord
@@ -54,6 +56,8 @@ class ToolSpec(TypedDict):
     input_schema: Json
     description: NotRequired[str]
     strict: NotRequired[bool]
+    native: NotRequired[Json]
+    """The other keys of a definition in the provider's own format, such as its `type`."""
 
 
 class SetupMeta(EntryMeta):
@@ -75,6 +79,14 @@ class PromptMeta(EntryMeta, total=False):
     """The options that it was sent with, and that cannot be stored."""
     order: str
     """The id under which the first caller remembers those."""
+    instructions: str
+
+
+class NudgeMeta(EntryMeta, total=False):
+    """A user message inside a turn. turnkeep wrote it, unless it is `steering`."""
+
+    steering: bool
+    carries_notes: bool
 
 
 class ReplyMeta(EntryMeta, total=False):
@@ -94,6 +106,10 @@ class ReplyMeta(EntryMeta, total=False):
     response: Json
     """What the endpoint said of the reply, such as its `id` and `model`."""
     waiting: dict[str, Hold]
+    repeatable: list[str]
+    """The calls that may run again after a crash."""
+    invalid: bool
+    """It was not valid structured output."""
     final: bool
     """It holds valid structured output, so its calls need no further reply."""
 
@@ -102,9 +118,30 @@ class CallMeta(EntryMeta):
     """Of a `started` entry: from here on, a call that had waited may have run."""
 
     call_id: Name
+    input: NotRequired[Json]
+    """The arguments, where a person or a hook changed them."""
+
+
+class Ask(TypedDict):
+    """A pending call of a sub-agent, under an id that is unique in the tree."""
+
+    call_id: Name
+    name: str
+    input: Json
+    waits_for: Literal["approval", "result"]
+
+
+class HeldMeta(CallMeta):
+    """A call waits, though it did not when its reply was stored."""
+
+    hold: Hold
+    asks: NotRequired[list[Ask]]
 
 
 class ResultMeta(CallMeta, total=False):
+    denied: bool
+    notes: list[str]
+    """What its tool told the model beside the result."""
     name: str
     position: _Count
     """Among the reply's calls. Results are stored as they end."""
@@ -114,6 +151,10 @@ class ResultMeta(CallMeta, total=False):
 class DecisionMeta(CallMeta):
     allow: bool
     reason: str | None
+    parent: NotRequired[str]
+    """The call whose sub-agent asked."""
+    result: NotRequired[tuple[Any, bool]]
+    """For that sub-agent: an outside result, and whether it is an error."""
 
 
 class StoredError(TypedDict, total=False):
@@ -129,6 +170,8 @@ class FailureMeta(EntryMeta):
 
     stop_reason: Literal["cancelled", "error"]
     error: NotRequired[StoredError]
+    limit: NotRequired[bool]
+    """The turn's time was up."""
 
 
 class Amendment(EntryMeta, total=False):
@@ -178,12 +221,13 @@ class Features(TypedDict, total=False):
 META: dict[str, Any] = {
     "setup": SetupMeta,
     "prompt": PromptMeta,
-    "nudge": EntryMeta,
+    "nudge": NudgeMeta,
     "system": EntryMeta,
     "reply": ReplyMeta,
     "result": ResultMeta,
     "decision": DecisionMeta,
     "started": CallMeta,
+    "held": HeldMeta,
     "amendment": Amendment,
     "failure": FailureMeta,
 }

@@ -1,9 +1,10 @@
 """One request, as plugins see it."""
 
-from typing import NamedTuple, TypedDict
+from collections.abc import Callable
+from typing import NamedTuple, NotRequired, TypedDict
 
 from turnkeep.core.errors import ConfigError, ProviderError, suggest
-from turnkeep.core.events import NoticeEvent
+from turnkeep.core.events import Emit, NoticeEvent
 from turnkeep.core.history import History
 from turnkeep.core.interop import ToolInterop
 from turnkeep.core.messages import Native
@@ -26,7 +27,7 @@ class Request(TypedDict):
 class BrokenTry(NamedTuple):
     raw_usage: Json | None
     output_size: int
-    """How many characters had arrived."""
+    """How many characters had arrived. With any, the host decides whether to ask again."""
 
 
 def may_be_billed(error: BaseException) -> bool:
@@ -58,6 +59,8 @@ class RequestState(TypedDict):
     raw_usage: Json | None
     broken: list[BrokenTry]
     """The provider adds each try that may be billed, though it gave no reply."""
+    listen: NotRequired[Callable[[Emit], object]]
+    """A provider with no `emit` may set it. It emits what has arrived, and then what follows."""
     notices: list[NoticeEvent]
     features: Json
     """What the host says of this request (`records.Features`), and each plugin's own state."""

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ProviderError
 from turnkeep.core.events import NoticeEvent
 from turnkeep.core.history import Entry
@@ -13,14 +12,15 @@ from turnkeep.core.messages import Message, as_text
 from turnkeep.core.records import Features, ReplyMeta, Summary, is_cut_short
 from turnkeep.core.request import is_forced
 from turnkeep.core.usage import Usage
-from turnkeep.engine.layers import Layers
 from turnkeep.engine.model import ModelCaller
+from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.tokens import BYTES_PER_TOKEN, context_tokens, tokens_of
-from turnkeep.engine.tracing import trace_of
+from turnkeep.engine.tracing import tracing_hooks
 from turnkeep.engine.views import read_once
 from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import open_calls
+from turnkeep.tools.tool import ToolContext
 from turnkeep.util.jsonio import Json
 from turnkeep.util.text import one_line
 
@@ -39,18 +39,22 @@ _MAX_SUMMARY_TOKENS = 16_000
 _MAX_TRIES = 3
 
 
-async def compact(layers: Layers, journal: Journal, task: TurnTask) -> str | None:
+async def compact(
+    spec: AgentSpec, journal: Journal, task: TurnTask, instructions: str | None
+) -> str | None:
     """Between turns, when a person asks for it."""
     await journal.aperform(journal.claim_steps(task.request_id, task.cancel))
     try:
-        config = layers.config(journal.row.overrides)
-        converter = Converter(layers.registry, layers.registry.provider(config["provider"]))
+        layers, row = spec.layers, journal.row
+        config, converter = layers.config(row.overrides), layers.converter(row.overrides)
         converter.provider.check_ready(config)
-        trace = trace_of(config, journal, converter, task.request_id)
+        active = await layers.activate(config)
+        hooks = tracing_hooks(spec.hooks, active) if config["telemetry"] else spec.hooks
+        context = ToolContext(None, row.id or None, "", owner=row.owner, request_id=task.request_id)
         model = ModelCaller(
-            await layers.activate(config), journal, converter, task.request_id, None, trace
+            layers, active, journal, converter, task.request_id, hooks.request, lambda: context
         )
-        if (summary := await Compactor(model).summary()) is None:
+        if (summary := await Compactor(model, instructions).summary()) is None:
             return None
         meta = {**summary, "session_usage": journal.totals.session.known()}
         await journal.commit([Entry("amendment", meta=meta)])
@@ -60,7 +64,8 @@ async def compact(layers: Layers, journal: Journal, task: TurnTask) -> str | Non
 
 
 class Compactor:
-    def __init__(self, model: ModelCaller) -> None:
+    def __init__(self, model: ModelCaller, instructions: str | None = None) -> None:
+        self._wishes = instructions
         self._model = model
         self._converter = model.converter
         self._history = model.journal.history
@@ -100,9 +105,9 @@ class Compactor:
         if end is None:
             return None
         self._model.notify(NoticeEvent("compaction", "Summarizing the earlier turns to make room."))
-        made = None if on_trial else await self._by_the_endpoint(end)
+        made = None if on_trial or self._wishes else await self._by_the_endpoint(end)
         if made is None:
-            summarizer = _Summarizer(self._model, window)
+            summarizer = _Summarizer(self._model, window, self._wishes)
             may_fit = self._is_prefix_reusable and not (
                 on_trial or open_calls(history, self._converter)
             )
@@ -205,7 +210,8 @@ class Compactor:
 
 
 class _Summarizer:
-    def __init__(self, model: ModelCaller, window: int) -> None:
+    def __init__(self, model: ModelCaller, window: int, wishes: str | None) -> None:
+        self._instructions = f"{_INSTRUCTIONS} The user adds: {wishes}" if wishes else _INSTRUCTIONS
         self.unread: list[str] = []
         """The names of media that a transcript cannot hold."""
         self._model = model
@@ -232,7 +238,7 @@ class _Summarizer:
         stop = history.last_prompt if history.last_prompt > history.last_reply else None
         entries = [
             *history.entries[: stop and max(stop, end)],
-            self._converter.entry("prompt", "user", _INSTRUCTIONS),
+            self._converter.entry("prompt", "user", self._instructions),
         ]
         choice = None if is_forced(config["tool_choice"]) else config["tool_choice"]
         try:
@@ -269,7 +275,7 @@ class _Summarizer:
 
     async def _ask(self, summary: str, piece: str) -> str:
         so_far = f"Summary of the conversation before this:\n{summary}\n\n" if summary else ""
-        text = f"<conversation>\n{so_far}{piece}\n</conversation>\n\n{_INSTRUCTIONS}"
+        text = f"<conversation>\n{so_far}{piece}\n</conversation>\n\n{self._instructions}"
         for _ in range(_MAX_TRIES):
             prompt = self._converter.entry("prompt", "user", text)
             reply = await self._model.ask([prompt], max_tokens=self._max_tokens)

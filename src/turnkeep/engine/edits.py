@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import History, new_id
 from turnkeep.core.inputs import checked_name
@@ -15,8 +14,8 @@ from turnkeep.core.totals import Totals
 from turnkeep.engine.import_messages import import_messages
 from turnkeep.engine.layers import Layers
 from turnkeep.store.journal import Journal
-from turnkeep.tools.calls import OpenCalls, close_calls, decision_entry
-from turnkeep.util.jsonio import Json, clean_text, copy
+from turnkeep.tools.calls import close_calls
+from turnkeep.util.jsonio import Json, copy
 
 
 def new_session_id() -> str:
@@ -25,25 +24,6 @@ def new_session_id() -> str:
 
 def checked_id(session_id: object) -> str:
     return checked_name(session_id, "A session id")
-
-
-def decide(
-    converter: Converter, journal: Journal, call_id: str, allow: bool, reason: str | None
-) -> None:
-    if not isinstance(allow, bool):
-        raise ConfigError("allow is True or False.")
-    with journal.claimed() as history:
-        kept: OpenCalls = journal.cache.setdefault("open_calls", OpenCalls())
-        calls = kept.of(history, converter)
-        if not (
-            isinstance(call_id, str) and call_id in calls and calls[call_id].can_be_decided(allow)
-        ):
-            waiting = [key for key, each in calls.items() if each.can_be_decided(allow)]
-            raise ConfigError(
-                f"No call {call_id!r} waits for a decision. "
-                f"Waiting: {', '.join(waiting) or 'none'}."
-            )
-        journal.append([decision_entry(call_id, allow, reason and clean_text(reason))])
 
 
 def configure(layers: Layers, journal: Journal, changes: Json) -> None:
@@ -75,34 +55,39 @@ def extend(layers: Layers, journal: Journal, messages: Iterable[Any]) -> None:
             added = [*close_calls(history, converter), *entries]
             status = History([*history.entries[history.last_prompt :], *added]).status
             totals = Totals(journal.totals.session)
-            journal.perform(journal.append_steps(added, status=status, totals=totals))
+            journal.append(added, status=status, totals=totals, request_id=None)
 
 
 def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
     store, now = journal.store, time.time()
     row = store.find(journal.row.id) if store and at is None else None
-    if row and row.key == journal.row.key and not row.aside:
+    if row and row.key == journal.row.key and not (row.aside or row.queued):
         # All of it needs no reading: the fork catches up from what is at hand, when it is used.
         head, entries = row.head, journal.history.entries[:]
         row = replace(row, status="interrupted") if row.status == "running" else row
+        replies = None
     else:
         history = journal.refresh()
         row, entries = journal.row, history.entries[: history.end_of_turns(at)]
         head = entries[-1].id if entries else None
         row = replace(row, status=History(entries).status, totals=None)
+        replies = {entry.id for entry in entries}
     forked = replace(
         row,
         id=checked_id(session_id or new_session_id()) if store else "",
         key=new_id(),
         head=head,
         aside=None,
+        request_id=None,
+        mail=0,
+        queued=0,
         title=row.title if head else None,
         created=now,
         updated=now,
     )
-    if store and not store.fork(row, forked):
+    if store and not store.fork(row, forked, replies):
         raise ConfigError(f"Session {forked.id!r} exists already. Choose another id.")
-    return Journal(store, forked, entries)
+    return Journal.of(store, forked, entries) if store else Journal(None, forked, entries)
 
 
 def rewind(journal: Journal, to: int) -> None:

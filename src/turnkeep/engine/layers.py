@@ -31,6 +31,11 @@ class Layers:
         above = [Layer("session", chosen[0]), *(Layer("turn", each) for each in turns)]
         return self.registry.resolve([*self.below_a_session(preset), *above])
 
+    def above(self, config: Config, settings: Json) -> Config:
+        """With a hook's settings laid over it."""
+        below = [layer for layer in config.layers if layer.source != "local"]
+        return self.registry.resolve([*below, Layer("hook", self.registry.schema.check(settings))])
+
     def converter(self, overrides: Json) -> Converter:
         """For reading. A turn's own is for the provider that its configuration names."""
         below = [*self.of_file, *self.of_agent]

@@ -1,8 +1,10 @@
 """The limits of a turn. They hold across pauses and crashes, since their use is stored."""
 
+import asyncio
 import json
-from collections.abc import Sequence
-from typing import Any
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,9 +13,14 @@ from turnkeep.core.events import NoticeEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.settings import Config
 from turnkeep.core.totals import Limit
+from turnkeep.engine.tasks import TurnTask
 from turnkeep.store.journal import Journal
+from turnkeep.tools.executor import Halt
 from turnkeep.tools.tool import Toolbox
 from turnkeep.util.jsonio import dumps
+from turnkeep.util.threads import checkpoint
+
+T = TypeVar("T")
 
 _REPEATS_BEFORE_A_WARNING = 3
 _MAX_REPEATS = 8
@@ -23,32 +30,84 @@ _WARNING = (
 )
 
 
-class LimitReached(Exception):
-    """Ends a turn cleanly, wherever its next request would have been made."""
-
-    def __init__(self, notices: list[NoticeEvent]) -> None:
-        self.notices = notices
+class LimitReached(Halt):
+    def __init__(self, limits: "Limits", notices: list[NoticeEvent]) -> None:
+        self.limits, self.notices = limits, notices
 
 
-def check_limits(journal: Journal, config: Config) -> None:
-    """Call it before each request."""
-    limits: dict[Limit, Any] = {
-        "max_rounds": config["max_rounds"],
-        "max_cost": config["max_cost"],
-        "output_retries": config["output_retries"] + 1,
-        "repeats": _MAX_REPEATS,
-    }
-    totals = journal.totals
-    if (reached := totals.reached(limits)) != totals.stopped_at:
-        journal.totals = replace(totals, stopped_at=reached)
-    if reached:
-        raise LimitReached([_notice(limit, totals.used[limit]) for limit in reached])
+class Drained(Halt):
+    """The process is shutting down."""
+
+
+class Limits:
+    """A sub-agent is held to its own, and to those of each ancestor."""
+
+    def __init__(
+        self, journal: Journal, config: Config, task: TurnTask, parent: "Limits | None"
+    ) -> None:
+        self._journal, self._task, self._parent = journal, task, parent
+        # The default is there to stop one model's loop, and would be too few for a wide tree.
+        self._counts_children = config.sources["max_rounds"] != "default"
+        self._counted_until = time.monotonic()
+        self._most: dict[Limit, Any] = {
+            "max_rounds": config["max_rounds"],
+            "max_cost": config["max_cost"],
+            "max_seconds": config["max_seconds"],
+            "output_retries": config["output_retries"] + 1,
+            "repeats": _MAX_REPEATS,
+        }
+
+    def check(self) -> None:
+        """Call it before each request."""
+        if self._parent:
+            self._parent.check()
+        elif self._task.is_draining:
+            raise Drained
+        self._count_time()
+        totals = self._journal.totals
+        if (reached := totals.reached(self._most)) != totals.stopped_at:
+            self._journal.totals = replace(totals, stopped_at=reached)
+        if reached:
+            raise LimitReached(self, [_notice(limit, totals.used[limit]) for limit in reached])
+
+    def count_round(self, *, is_own: bool = True) -> None:
+        if is_own or self._counts_children:
+            self._journal.totals = self._journal.totals.using("max_rounds")
+        if self._parent:
+            self._parent.count_round(is_own=False)
+
+    async def in_time(self, work: Awaitable[T]) -> T:
+        """Pings alone can keep a request alive, so `max_seconds` also ends one under way."""
+        if (most := self._most["max_seconds"]) is None:
+            return await work
+        try:
+            async with asyncio.timeout(
+                most - self._journal.totals.used.get("max_seconds", 0)
+            ) as limit:
+                value = await work
+                await checkpoint()  # The time may have run out during the last commit.
+                return value
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            self._journal.totals = replace(self._journal.totals, stopped_at=("max_seconds",))
+            raise LimitReached(self, [_notice("max_seconds", most)]) from None
+        finally:
+            self._count_time()
+
+    def _count_time(self) -> None:
+        if self._most["max_seconds"] is not None:
+            since, self._counted_until = self._counted_until, time.monotonic()
+            self._journal.totals = self._journal.totals.using(
+                "max_seconds", self._counted_until - since
+            )
 
 
 def _notice(limit: Limit, used: float) -> NoticeEvent:
     words = {
         "max_rounds": f"Stopped after round {used:.0f} (max_rounds).",
         "max_cost": f"Stopped at a cost of ${used:.4f} (max_cost).",
+        "max_seconds": f"Stopped after {used:.3g} s (max_seconds).",
         "output_retries": f"Stopped after {used:.0f} invalid answers (output_retries).",
         "repeats": "Stopped, since the model keeps repeating calls that give the same results. "
         "If a tool is meant to be polled, give it Tool(polled=True).",
@@ -68,7 +127,7 @@ class Repeats:
         """Once each of its calls has a result."""
         journal = self._journal
         entries, start = journal.history.entries, journal.history.last_reply
-        if entries[-1].kind != "result":
+        if entries[-1].kind != "result" or self._consumed == len(entries):
             return
         self._seen.update(self._outcomes(entries[self._consumed : start], tools))
         outcomes, self._consumed = self._outcomes(entries[start:], tools), len(entries)

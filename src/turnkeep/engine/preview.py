@@ -6,6 +6,7 @@ from turnkeep.core.converter import Converter
 from turnkeep.core.history import Entry, History
 from turnkeep.core.plugins import RequestState
 from turnkeep.core.registry import Active
+from turnkeep.engine.layers import Layers
 from turnkeep.engine.model import ModelCaller, Request
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tokens import TokenCount, context_tokens
@@ -13,6 +14,7 @@ from turnkeep.engine.turn_input import TurnInput
 from turnkeep.store.journal import Journal
 from turnkeep.store.sessions import SessionRow
 from turnkeep.tools.calls import close_calls
+from turnkeep.util.jsonio import Json, copy
 
 
 def continued(entries: Sequence[Entry], converter: Converter, added: Sequence[Entry]) -> History:
@@ -21,9 +23,11 @@ def continued(entries: Sequence[Entry], converter: Converter, added: Sequence[En
     return history
 
 
-def next_request(history: History, converter: Converter, active: Active) -> RequestState:
-    model = ModelCaller(active, Journal(None, SessionRow(id="")), converter, "preview")
-    return model.prepare(Request(active, history, {}), [])
+def next_request(
+    layers: Layers, history: History, converter: Converter, active: Active
+) -> RequestState:
+    model = ModelCaller(layers, active, Journal(None, SessionRow(id="")), converter, "preview")
+    return model.prepare(Request(active, converter, history, {}), [])
 
 
 async def count_tokens(spec: AgentSpec, journal: Journal, prompt: str | None) -> TokenCount:
@@ -37,7 +41,18 @@ async def count_tokens(spec: AgentSpec, journal: Journal, prompt: str | None) ->
     converter.provider.check_ready(config)
     active = await spec.layers.activate(config)
     if history.prompt and (
-        count := await active.provider.count_tokens(next_request(history, converter, active))
+        count := await active.provider.count_tokens(
+            next_request(spec.layers, history, converter, active)
+        )
     ):
         return TokenCount(count)
     return TokenCount(context_tokens(history, converter), is_estimate=True)
+
+
+def request_body(layers: Layers, journal: Journal) -> Json:
+    """What the provider would send for the history as it stands."""
+    entries, overrides = journal.refresh().entries, journal.row.overrides
+    config, converter = layers.config(overrides), layers.converter(overrides)
+    active = layers.registry.activate(config, converter.provider.select_model(config, []))
+    state = next_request(layers, continued(entries, converter, []), converter, active)
+    return dict(copy(state["request"]["payload"]))

@@ -60,7 +60,7 @@ def answered_turn(
     start, entries = history.turn_by_key[key], history.entries
     if entries[start].message != prompt.message:
         raise _reused(key, "prompt")
-    end = next((at for at in range(start + 1, len(entries)) if entries[at].kind == "prompt"), None)
+    end = history.end_of_turn(start)
     if end is None and history.needs_reply:
         return None
     if not any(entry.kind == "reply" for entry in entries[start:end]):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.messages import OUTPUT_TOOL
 from turnkeep.core.records import Fragment, SetupMeta
 from turnkeep.core.secrets import redact_content
 from turnkeep.core.settings import Config
@@ -13,6 +14,8 @@ from turnkeep.engine.model import Send
 from turnkeep.engine.tasks import TurnTasks
 from turnkeep.store.store import Store
 from turnkeep.tools.executor import Approve, OnToolError
+from turnkeep.tools.hooks import Hooks
+from turnkeep.tools.output import Output
 from turnkeep.tools.tool import Toolbox
 from turnkeep.util.jsonio import clean
 
@@ -29,6 +32,9 @@ class AgentSpec:
     tools: Toolbox = field(default_factory=Toolbox)
     approve: Approve | None = None
     on_tool_error: OnToolError | None = None
+    hooks: Hooks = field(default_factory=Hooks)
+    output: Output | None = None
+    name: str | None = None
     send: Send | None = None
     """Takes each request to the provider, for a job that paces or batches them."""
 
@@ -40,12 +46,28 @@ class AgentSpec:
             )
         return self.store
 
+    def required_name(self) -> str:
+        if self.name is None:
+            raise ConfigError('Workers know an agent by its name. Give the Agent name="...".')
+        return self.name
+
     def setup(
         self, stored: SetupMeta | None, config: Config, tools: Toolbox | None = None
     ) -> SetupMeta:
-        kept = stored["system"] if stored else []
-        system = kept if self.system is None else redact_content(self.system, config.secrets)
-        return {"system": system, "tools": (tools or self.tools).specs}
+        """With no `tools`, what the toolsets gave last is taken to stand."""
+        tools, kept = tools or self.tools, stored["system"] if stored else []
+        added: list[Any] = [{"text": text, "source": "toolset"} for text in tools.instructions]
+        if self.system is None:
+            own = [each for each in kept if each.get("source") != "toolset"]
+        else:
+            own = redact_content(self.system, config.secrets)
+        if stored and tools.toolsets:
+            added = [each for each in kept if each.get("source") == "toolset"]
+            return {
+                "system": own + added,
+                "tools": [t for t in stored["tools"] if t["name"] != OUTPUT_TOOL],
+            }
+        return {"system": own + redact_content(added, config.secrets), "tools": tools.specs}
 
 
 def system_fragments(system: System | None) -> list[Fragment] | None:

@@ -12,7 +12,7 @@ from typing import Any
 from turnkeep.core.errors import ConfigError, ProviderRequestCancelled
 from turnkeep.util.forks import reset_after_fork
 from turnkeep.util.sync_loop import shut_down_loops
-from turnkeep.util.threads import running_loop, to_the_end
+from turnkeep.util.threads import current_stop, running_loop, to_the_end
 
 _EXIT_SECONDS = 3
 
@@ -26,17 +26,23 @@ class TurnTask:
         self.loop = loop
         self.cancelled = False
         self.detached = False
+        self.is_submitted = False
+        """It is the store's turn, so it passes to another worker unless it was cancelled."""
+        self.can_drain = self.is_draining = False
+        self.on_drain: Callable[[], object] | None = None
+        self.has_begun = False
+        """Its prompt is stored, or never will be."""
         self.outcome: futures.Future[Any] = futures.Future()
         self.outcome.set_running_or_notify_cancel()  # A waiter that gives up must not settle it.
         self._task: asyncio.Task[None] | None = None
-        self._begun = self._interrupted = False
+        self._begun = self._interrupted = self._must_stop = False
 
     def start(self, work: Callable[[], Awaitable[Any]], on_end: Callable[[], object]) -> None:
         """Start it on its loop, with the caller's context variables."""
 
         async def perform() -> None:
             self._begun = True
-            if self.cancelled:  # It came first, but the turn still keeps its prompt.
+            if self._must_stop:  # It came first, but the turn still keeps its prompt.
                 self._interrupt()
             try:
                 value = await work()
@@ -70,11 +76,29 @@ class TurnTask:
         """From any thread. False if the turn was over already."""
         if self.outcome.done():
             return False
-        if not self.cancelled:
-            self.cancelled = True
+        self.cancelled = True
+        self.interrupt()
+        return True
+
+    def interrupt(self) -> None:
+        if not self._must_stop:
+            self._must_stop = True
             with contextlib.suppress(RuntimeError):  # Its loop is closed, so nothing is running.
                 self.loop.call_soon_threadsafe(self._interrupt)
-        return True
+
+    def drain(self) -> None:
+        """Stop at the next round boundary."""
+        self.is_draining = True
+        if self.on_drain:
+            self.on_drain()
+
+    def close(self, *, drain: bool) -> None:
+        if drain and self.can_drain:
+            self.drain()
+        elif self.is_submitted:
+            self.interrupt()
+        elif not self.detached:
+            self.cancel()
 
     def join(self) -> None:
         """Block until it is over, unless that would block the very loop that it runs on."""
@@ -133,17 +157,23 @@ class TurnTasks:
 
     def start(self, task: TurnTask, work: Callable[[], Awaitable[Any]]) -> None:
         with self._lock:
-            if self._by_id.setdefault(task.request_id, task) is not task:
+            # The id of a submitted turn is unique only within its session.
+            if not task.is_submitted and self._by_id.setdefault(task.request_id, task) is not task:
                 raise ConfigError(f"Request id {task.request_id!r} is in use. Give each its own.")
             self._by_session[task.session_key] = (*self._by_session.get(task.session_key, ()), task)
         task.start(work, lambda: self._forget(task))
+        if (stop := current_stop.get()) and not (task.detached or task.is_submitted):
+            stop.then(task.cancel)  # A tool began it, so it stops with that tool's turn.
 
     def cancel(self, request_id: str) -> bool:
         task = self._by_id.get(request_id)
         return task is not None and task.cancel()
 
     def active(self) -> list[TurnTask]:
-        return list(self._by_id.values())
+        return [task for tasks in list(self._by_session.values()) for task in tasks]
+
+    def of(self, session_key: str) -> tuple[TurnTask, ...]:
+        return self._by_session.get(session_key, ())
 
     def ending(self, session_key: str) -> list[TurnTask]:
         """Cancelled tasks that still hold the session, and that a new writer can simply outwait."""
@@ -165,7 +195,8 @@ class TurnTasks:
     def _forget(self, task: TurnTask) -> None:
         key = task.session_key
         with self._lock:
-            self._by_id.pop(task.request_id, None)
+            if self._by_id.get(task.request_id) is task:
+                del self._by_id[task.request_id]
             if others := tuple(each for each in self._by_session.get(key, ()) if each is not task):
                 self._by_session[key] = others
             else:
@@ -179,8 +210,8 @@ _all: "weakref.WeakSet[TurnTasks]" = weakref.WeakSet()
 def _finish_at_exit() -> None:
     """Detached turns finish, and the rest stop in good order."""
     live = [task for tasks in list(_all) for task in tasks.active() if task.loop.is_running()]
-    futures.wait(
-        [task.outcome for task in live if not task.detached and task.cancel()], _EXIT_SECONDS
-    )
+    for task in live:
+        task.close(drain=False)
+    futures.wait([task.outcome for task in live if not task.detached], _EXIT_SECONDS)
     futures.wait([task.outcome for task in live if task.detached])
     shut_down_loops()

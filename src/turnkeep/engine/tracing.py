@@ -1,56 +1,36 @@
 """OpenTelemetry spans for a turn, its requests and its tools, in the GenAI conventions.
 
-Each method takes the work and returns it traced. With telemetry off it returns the same object,
-and OpenTelemetry is never imported.
+It is a hook like any other. With telemetry off, OpenTelemetry is never imported.
 """
 
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any
 
-from turnkeep.core.converter import Converter
+from turnkeep.core.endpoints import origin_of
 from turnkeep.core.errors import ConfigError, ProviderError, TurnkeepError
-from turnkeep.core.history import Entry
-from turnkeep.core.messages import Message, ToolCall, as_text
+from turnkeep.core.messages import Message, Reply, ToolCall, as_text
+from turnkeep.core.registry import Active
 from turnkeep.core.secrets import redact
-from turnkeep.core.settings import Config
 from turnkeep.core.usage import Usage
-from turnkeep.store.journal import Journal
+from turnkeep.engine.model_request import ModelRequest
+from turnkeep.tools.hooks import Hooks, Wrapper
+from turnkeep.tools.tool import ToolContext
 from turnkeep.util.jsonio import Json, clean, clean_text, dumps
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-T = TypeVar("T")
 
-_SAID_TO_THE_MODEL = ("prompt", "system", "result")
-
-
-class Trace:
-    """The trace of one turn. This one records nothing."""
-
-    def turn(self, work: Awaitable[T]) -> Awaitable[T]:
-        return work
-
-    def request(
-        self, work: Awaitable[list[Entry]], config: Config, model: str
-    ) -> Awaitable[list[Entry]]:
-        """`work` gives the entries to store, of which the last is the reply."""
-        return work
-
-    def tool(self, work: Awaitable[T], call: ToolCall) -> Awaitable[T]:
-        return work
+def tracing_hooks(hooks: Hooks, active: Active) -> Hooks:
+    """It is innermost, so it records what is really sent and run."""
+    return Hooks([*hooks.all, _Tracing(active)])
 
 
-def trace_of(config: Config, journal: Journal, converter: Converter, request_id: str) -> Trace:
-    return _Spans(config, journal, converter, request_id) if config["telemetry"] else Trace()
+class _Tracing:
+    """Of one turn."""
 
-
-class _Spans(Trace):
-    def __init__(
-        self, config: Config, journal: Journal, converter: Converter, request_id: str
-    ) -> None:
+    def __init__(self, active: Active) -> None:
         try:
             from opentelemetry import trace
         except ImportError:
@@ -58,86 +38,88 @@ class _Spans(Trace):
                 'telemetry needs an extra. In turnkeep\'s folder: pip install ".[otel]"'
             ) from None
         self._api, self._tracer = trace, trace.get_tracer("turnkeep")
-        self._config, self._journal, self._converter = config, journal, converter
-        self._request_id = request_id
+        self._config = config = active.config
         self._spent = Usage()
-        self._platform = converter.provider.origin(config).get("platform", config["provider"])
+        self._platform = active.provider.origin(config).get("platform", config["provider"])
 
-    async def turn(self, work: Awaitable[T]) -> T:
+    async def wrap_turn(self, context: ToolContext[Any], proceed: Wrapper) -> None:
         about = {
             "gen_ai.provider.name": self._platform,
-            "gen_ai.request.model": self._config.get("model"),
-            "turnkeep.request_id": self._request_id,
+            "gen_ai.request.model": self._config["model"],
+            "turnkeep.request_id": context.request_id,
         }
-        with self._span("invoke_agent", None, about) as span:
+        with self._span(context, "invoke_agent", None, about) as span:
             try:
-                outcome = await work
+                reply: Reply = await proceed()
             finally:
                 _set(span, _usage(self._spent))
-            if reply := self._journal.history.reply:
-                _set(span, {"gen_ai.response.finish_reasons": [reply.meta["stop_reason"]]})
-            return outcome
+            _set(span, {"gen_ai.response.finish_reasons": [reply.stop_reason]})
 
-    async def request(
-        self, work: Awaitable[list[Entry]], config: Config, model: str
-    ) -> list[Entry]:
-        url, history = urlsplit(config.get("base_url") or ""), self._journal.history
+    async def wrap_request(
+        self, request: ModelRequest, context: ToolContext[Any], proceed: Wrapper
+    ) -> Message:
+        config = request.config
+        _, host, port = origin_of(config["base_url"])
+        is_same = config["provider"] == self._config["provider"]
         about = {
-            "gen_ai.provider.name": self._platform,
-            "gen_ai.request.model": model,
-            "gen_ai.request.max_tokens": config.get("max_tokens"),
-            "gen_ai.request.stream": config.get("streaming"),
-            "server.address": url.hostname,
-            "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
+            "gen_ai.provider.name": self._platform if is_same else config["provider"],
+            "gen_ai.request.model": request.model,
+            "gen_ai.request.max_tokens": config["max_tokens"],
+            "gen_ai.request.stream": config["streaming"],
+            "server.address": host,
+            "server.port": port,
         }
-        with self._span("chat", model, about, is_remote=True) as span:
-            # A request for a summary has its own settings, and is not made of this history.
-            if self._shows_content(span) and config is self._config:
+        with self._span(context, "chat", request.model, about, is_remote=True) as span:
+            if self._shows_content(span) and not request.internal:
                 # Only what is new: the whole history in each span would grow with its square.
-                news = [each for each in history.unanswered if each.kind in _SAID_TO_THE_MODEL]
-                system = history.setup["system"] if history.setup else []
-                self._show(span, "gen_ai.input.messages", self._messages(news))
-                self._show(span, "gen_ai.system_instructions", [_text(f["text"]) for f in system])
-            entries = await work
-            meta = entries[-1].meta
-            usage, response = Usage.from_dict(meta.get("usage")), meta.get("response", {})
+                news = [each for each in request.new_messages if each["role"] != "assistant"]
+                self._show(span, "gen_ai.input.messages", _messages(news))
+                self._show(span, "gen_ai.system_instructions", [*map(_text, request.system)])
+            message: Message = await proceed(request)
+            metadata = message["metadata"]
+            usage, reason = Usage.from_dict(metadata.get("usage")), metadata["stop_reason"]
             self._spent += usage
             outcome = {
-                "gen_ai.response.id": response.get("id"),
-                "gen_ai.response.model": response.get("model"),
-                "gen_ai.response.finish_reasons": [meta.get("stop_reason", "other")],
-                "turnkeep.provider_request_id": meta.get("provider_request_id"),
+                "gen_ai.response.id": metadata["response_id"],
+                "gen_ai.response.model": metadata.get("model"),
+                "gen_ai.response.finish_reasons": [reason],
+                "turnkeep.provider_request_id": metadata["provider_request_id"],
             }
             _set(span, outcome | _usage(usage))
             if self._shows_content(span):
-                ending = {"finish_reason": meta.get("stop_reason", "other")}
-                said = [each | ending for each in self._messages(entries[-1:])]
+                said = [each | {"finish_reason": reason} for each in _messages([message])]
                 self._show(span, "gen_ai.output.messages", said)
-            return entries
+            return message
 
-    async def tool(self, work: Awaitable[T], call: ToolCall) -> T:
+    async def wrap_tool(self, call: ToolCall, context: ToolContext[Any], proceed: Wrapper) -> Any:
         about = {
             "gen_ai.tool.name": call.name,
             "gen_ai.tool.call.id": call.call_id,
             "gen_ai.tool.type": "function",
         }
-        with self._span("execute_tool", call.name, about) as span:
+        with self._span(context, "execute_tool", call.name, about) as span:
             if self._shows_content(span):
                 self._show(span, "gen_ai.tool.call.arguments", call.input)
-            value = await work
+            value = await proceed(call)
             if self._shows_content(span):
                 self._show(span, "gen_ai.tool.call.result", value)
             return value
 
     @contextmanager
     def _span(
-        self, operation: str, subject: str | None, about: Json, *, is_remote: bool = False
+        self,
+        context: ToolContext[Any],
+        operation: str,
+        subject: str | None,
+        about: Json,
+        *,
+        is_remote: bool = False,
     ) -> Iterator["Span"]:
         """The API's own record of an exception is left off: its message may quote content."""
         api = self._api
         common = {
             "gen_ai.operation.name": operation,
-            "gen_ai.conversation.id": self._journal.row.id or None,
+            "gen_ai.conversation.id": context.session_id,
         }
         with self._tracer.start_as_current_span(
             f"{operation} {subject}" if subject else operation,
@@ -170,9 +152,9 @@ class _Spans(Trace):
     def _safe(self, text: str) -> str:
         return redact(clean_text(text), self._config.secrets)
 
-    def _messages(self, entries: Sequence[Entry]) -> list[Json]:
-        viewed = (self._converter.view(each) for each in entries if each.message)
-        return [{"role": message["role"], "parts": _parts(message)} for message in viewed]
+
+def _messages(messages: Sequence[Message]) -> list[Json]:
+    return [{"role": message["role"], "parts": _parts(message)} for message in messages]
 
 
 def _text(words: str) -> Json:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnkeep.core.attachments import AttachmentLike, load_redacted
-from turnkeep.core.config import Schema
 from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError, StoreError
 from turnkeep.core.history import Entry, new_id
@@ -15,12 +14,23 @@ from turnkeep.core.secrets import Secret, redact_content
 from turnkeep.core.settings import Config
 from turnkeep.engine.layers import Layers
 from turnkeep.engine.questions import settings_digest
+from turnkeep.engine.spec import AgentSpec
 from turnkeep.store.journal import Journal
 from turnkeep.tools.output import Output
-from turnkeep.util.jsonio import Json, clean_text, copy
+from turnkeep.util.jsonio import Json, clean, clean_text, copy
 from turnkeep.util.limits import MAX_PROMPT_BYTES, MIB
 
-_KEYWORDS = ("context", "idempotency_key", "results", "attachments", "output")
+_KEYWORDS = (
+    "context",
+    "idempotency_key",
+    "results",
+    "attachments",
+    "output",
+    "instructions",
+    "discards",
+)
+Prompt = str | Sequence[Mapping[str, Any]]
+"""Text, or blocks in the provider's own format."""
 _MAX_UNSENT = 100_000
 
 
@@ -28,24 +38,26 @@ _MAX_UNSENT = 100_000
 class TurnInput:
     """What the caller asked for. Without a prompt, it goes on with the last turn."""
 
-    prompt: str | None
+    prompt: Prompt | None
     config: Json
     context: Any = None
     idempotency_key: str | None = None
     results: Mapping[str, Any] = field(default_factory=dict)
     attachments: Sequence[AttachmentLike] = ()
     output: Output | None = None
+    instructions: str | None = None
+    discards: bool = True
+    """Whether the reader expects a `discard` after a round broke off."""
     renews: bool = True
     """Whether a resume renews the limits at which the turn stopped."""
     id: str = field(default_factory=new_id)
 
     @classmethod
-    def of(cls, prompt: str | None, options: Json, schema: Schema) -> "TurnInput":
+    def of(cls, prompt: Prompt | None, options: Json, spec: AgentSpec) -> "TurnInput":
         """From the keywords of `send`, of which all but these few are settings."""
         own = {name: given for name in _KEYWORDS if (given := options.pop(name, None)) is not None}
-        schema.check(options)
-        if "output" in own:
-            own["output"] = Output(own["output"])
+        spec.layers.registry.schema.check(options)
+        own["output"] = Output(own["output"]) if "output" in own else spec.output
         return cls(prompt, options, **own)
 
     @property
@@ -59,15 +71,21 @@ class TurnInput:
             raise ConfigError("attachments takes a list: write attachments=[Path(name)].")
         if not isinstance(self.results, Mapping):
             raise ConfigError("results takes a mapping: write results={call_id: value}.")
+        if not isinstance(self.instructions, str | None):
+            raise ConfigError("instructions is a string.")
         if self.prompt is None:
             if self.attachments:
                 raise ConfigError("Attachments go with a prompt.")
             return
         if self.results:
             raise ConfigError("results go with resume(), not with a new prompt.")
-        if not isinstance(self.prompt, str):
-            raise ConfigError(f"A prompt is a string, not a {type(self.prompt).__name__}.")
-        if not self.prompt.strip() and not self.attachments:
+        if not isinstance(self.prompt, str | list | tuple):
+            kind = type(self.prompt).__name__
+            raise ConfigError(f"A prompt is a string or a list of blocks, not a {kind}.")
+        if (
+            not (self.prompt.strip() if isinstance(self.prompt, str) else self.prompt)
+            and not self.attachments
+        ):
             raise ConfigError("The prompt is empty. To go on with a turn, resume it.")
         if len(self.prompt) > MAX_PROMPT_BYTES:
             raise ConfigError(f"The prompt is over {MAX_PROMPT_BYTES // MIB} MiB. Send less.")
@@ -77,8 +95,12 @@ class TurnInput:
         metadata = {
             "attachments": [load_redacted(each, config.secrets) for each in self.attachments]
         }
-        text = clean_text(redact_content(self.prompt or "", config.secrets))
-        prompt: Entry[PromptMeta] = converter.entry("prompt", "user", text, metadata)
+        content = redact_content(_content(self.prompt or "", converter), config.secrets)
+        prompt: Entry[PromptMeta] = converter.entry("prompt", "user", content, metadata)
+        if self.instructions and self.instructions.strip():
+            prompt.meta["instructions"] = clean_text(
+                redact_content(self.instructions, config.secrets)
+            )
         if metadata.get("attachments"):
             raise ConfigError("No installed extension takes attachments.")
         if self.idempotency_key is not None:
@@ -109,19 +131,28 @@ class TurnInput:
             remembered[self.id] = replace(self, prompt=None, attachments=())
 
     def resumed(
-        self, remembered: "Remembered", layers: Layers, journal: Journal
+        self,
+        remembered: "Remembered",
+        spec: AgentSpec,
+        journal: Journal,
+        submitted: Entry | None = None,
     ) -> tuple["TurnInput", Json]:
         """With what its turn began with, and those of that turn's settings that still hold.
 
         What cannot be stored is known only to the Session object that sent the prompt.
         """
-        given, prompt = self, journal.failed_prompt() or journal.history.prompt
+        given, prompt = self, submitted or journal.failed_prompt() or journal.history.prompt
+        layers, default = spec.layers, spec.output
         notes: PromptMeta = prompt.meta if prompt else {}
         unset = {key for key, value in given.config.items() if value is None}
         began_with = {k: v for k, v in notes.get("config", {}).items() if k not in unset}
         if first := remembered.get(notes.get("order", "")):
             context = first.context if given.context is None else given.context
-            given = replace(given, context=context, output=given.output or first.output)
+            given = replace(
+                given,
+                context=context,
+                output=first.output if given.output is default else given.output,
+            )
         for key, endpoint in notes.get("secrets", {}).items():
             if key in given.config:
                 continue
@@ -131,7 +162,7 @@ class TurnInput:
                     f"This turn was sent with its own {key}. Give one again to resume."
                 )
             given = replace(given, config=given.config | {key: first.config[key]})
-        is_over = not (journal.row.aside or journal.history.needs_reply)
+        is_over = not (submitted or journal.row.aside or journal.history.needs_reply)
         for name in notes.get("needs", ()):
             if getattr(given, name, True) is None and not (is_over and name == "context"):
                 raise ConfigError(
@@ -139,6 +170,18 @@ class TurnInput:
                     "Give it again to resume."
                 )
         return given, began_with
+
+
+def _content(prompt: Prompt, converter: Converter) -> Any:
+    try:
+        content = clean(prompt)
+        if not isinstance(content, str):
+            first, *others = converter.provider.split_native({"role": "user", "content": content})
+            if others or converter.view(converter.native_entry("prompt", first))["role"] != "user":
+                raise ValueError("a tool's result goes to answer() or resume()")
+    except ValueError as error:
+        raise ConfigError(f"The prompt is invalid: {error}.") from None
+    return content
 
 
 def _endpoint_of(key: str, config: Config) -> str | None:

@@ -6,23 +6,34 @@ from typing import Any, cast
 
 from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.history import Entry
+from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import Message, Native, Reply, StopReason
 from turnkeep.core.usage import Usage
-from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import copy
 
 
 def native_messages(entries: Sequence[Entry]) -> list[Native]:
-    return list(copy([entry.native for entry in _shown(entries) if entry.kind != "failure"]))
+    natives = copy([entry.native for entry in _shown(entries) if entry.kind != "failure"])
+    for native in natives:
+        native["_metadata"].pop("request_id", None)  # It names a call, and is no part of a message.
+    return list(natives)
 
 
 def messages(entries: Sequence[Entry], converter: Converter, start: int = 0) -> list[Message]:
     """The core messages of `entries[start:]`, with their places in the whole native history."""
-    index = sum(entry.is_sent for entry in entries[:start])
+    return _numbered(entries[start:], converter, sum(entry.is_sent for entry in entries[:start]))
+
+
+def tail(history: History, converter: Converter, start: int) -> list[Message]:
+    """The same, at a cost that does not depend on what comes before."""
+    entries = history.entries[start:]
+    return _numbered(entries, converter, history.sent - sum(entry.is_sent for entry in entries))
+
+
+def _numbered(entries: Sequence[Entry], converter: Converter, index: int) -> list[Message]:
     viewed = []
-    for entry in _shown(entries[start:]):
+    for entry in _shown(entries):
         viewed.append(view(entry, converter, [] if entry.kind == "failure" else [index]))
         index += entry.kind != "failure"
     return viewed
@@ -62,7 +73,9 @@ def all_messages(
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
     message = converter.of(entry)
     message["metadata"].update({"native_indices": native_indices, "entry": entry.id})
-    if entry.kind == "nudge":
+    if entry.kind == "nudge" and entry.meta.get("steering"):
+        message["metadata"]["steering"] = True
+    elif entry.kind == "nudge":
         message["metadata"]["nudge"] = True
     if entry.kind == "failure":
         message["metadata"].update(copy(entry.meta | {"partial": True}))
@@ -76,12 +89,16 @@ def set_aside(entry: Entry, converter: Converter) -> Message:
     return message
 
 
-def reply(journal: Journal, converter: Converter, start: int, end: int | None = None) -> Reply[Any]:
+def reply(
+    history: History, converter: Converter, spent: Usage | None, start: int, end: int | None = None
+) -> Reply[Any]:
     """The turn whose prompt is at `start`. With no `end` it is the latest."""
-    history = journal.history
-    added = messages(history.entries[:end] if end else history.entries, converter, start)
+    added = (
+        messages(history.entries[:end], converter, start)
+        if end
+        else tail(history, converter, start)
+    )
     is_paused = not end and any(c.waits_for == "approval" for c in pending(history, converter))
-    spent = None if end or journal.row.aside else journal.totals.turn
     replies = [m for m in added if m["role"] == "assistant" and "partial" not in m["metadata"]]
     if not replies:  # It stopped at a limit first.
         return Reply("", "", "other", spent or Usage(), added)

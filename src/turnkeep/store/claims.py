@@ -1,165 +1,203 @@
 """One writer a session. A claim is renewed while its process lives, and checked at each write."""
 
 import json
-import logging
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from turnkeep.core.errors import SessionBusy, StoreError
+from turnkeep.core.errors import SessionBusy
 from turnkeep.core.history import new_id
-from turnkeep.store.commits import Step, Steps
+from turnkeep.store.channel import Channel
 from turnkeep.store.database import Database, Sql, batches
+from turnkeep.store.poller import Poller
 from turnkeep.util.forks import reset_after_fork
 
 LEASE_SECONDS = 15.0
-_POLL_SECONDS = 0.2
-
-log = logging.getLogger("turnkeep")
+_POLL_SECONDS = 0.1
 
 # Of all this process's stores. A claim whose release failed is not here, so it blocks nobody here.
 _held_tokens: set[str] = set()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claim:
     session_key: str
     session_id: str
     request_id: str | None = None
+    """None for a short edit."""
     on_cancel: Callable[[], object] | None = None
+    channel: Channel = field(default_factory=Channel)
     token: str = field(default_factory=new_id)
+
+    @property
+    def is_held(self) -> bool:
+        return self.token in _held_tokens
+
+    def cancel(self) -> None:
+        if self.on_cancel:
+            self.on_cancel()
+
+
+class Signals(NamedTuple):
+    """What others have left for the holder of a claim."""
+
+    cancelled: int
+    followed: int
+    mail: int
+    queued: int
 
 
 class Claims:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(
+        self, database: Database, poller: Poller, on_followed: Callable[[Claim], object]
+    ) -> None:
+        self._database, self._poller, self._on_followed = database, poller, on_followed
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
         self._held: dict[str, Claim] = {}
-        self._lock = threading.Lock()
-        self._watching = False
+        self._renewed = 0.0
 
     def take(self, sql: Sql, claim: Claim) -> None:
         """Claim the session, or raise SessionBusy. If the transaction fails, `forget` the claim."""
         from turnkeep.store import holders  # Readers need not load psutil.
 
-        self._watch(claim)
+        if not self._held:
+            self._renewed = time.monotonic()
+        self._held[claim.token] = claim
+        _held_tokens.add(claim.token)
+        self._poller.watch(self)
         now, me = self._database.now, holders.this_process()
-        other = sql.execute(
-            f"SELECT token, holder, NOT {is_live(now)} FROM turnkeep_claims WHERE session = ?",
-            (claim.session_key,),
-        ).fetchone()
-        if other:
-            token, holder, lapsed = other
-            if token == claim.token:
-                return  # An earlier try was committed after all.
-            if token not in _held_tokens if holder == me else lapsed or holders.is_gone(holder):
-                _drop(sql, claim.session_key, token)
-        taken = sql.execute(
-            f"INSERT INTO turnkeep_claims VALUES (?, ?, ?, {now} + ?, ?, 0) ON CONFLICT DO NOTHING",
+        insertion = (
+            f"INSERT INTO turnkeep_claims VALUES (?, ?, ?, {now} + ?, ?, 0, 0)"
+            " ON CONFLICT DO NOTHING",
             (claim.session_key, claim.token, me, LEASE_SECONDS, _stored(claim.request_id)),
         )
-        if not taken.rowcount:
+        if sql.execute(*insertion).rowcount:
+            return
+        token, holder, has_lapsed, request_id = sql.execute(
+            f"SELECT token, holder, NOT {_is_leased(now)}, request_id FROM turnkeep_claims"
+            " WHERE session = ?",
+            (claim.session_key,),
+        ).fetchone() or ("", me, True, None)
+        if token == claim.token:
+            return  # An earlier try was committed after all.
+        if token not in _held_tokens if holder == me else has_lapsed or holders.is_gone(holder):
+            drop(sql, claim.session_key, token, was_followed=True)
+        if not sql.execute(*insertion).rowcount:
             raise SessionBusy(
                 f"Session {claim.session_id!r} is in the middle of a turn elsewhere. "
-                "Wait for it, cancel it, or fork the session."
+                "Wait for it, cancel it, or fork the session.",
+                request_id and json.loads(request_id),
             )
 
-    def verify(self, sql: Sql, claim: Claim) -> None:
-        """The fence. It holds the row, so no successor slips in before the commit."""
-        statement = "SELECT 1 FROM turnkeep_claims WHERE session = ? AND token = ?"
-        held = sql.execute(statement + self._database.holding, (claim.session_key, claim.token))
-        if not held.fetchall():
-            raise SessionBusy(
-                f"Another writer took over session {claim.session_id!r} while this one was stalled."
-            )
+    def hold(self, sql: Sql, claim: Claim) -> Signals | None:
+        """None if it is lost. It holds the rows, so nobody slips in before the commit."""
+        row = sql.execute(
+            "SELECT cancelled, followed, mail, queued FROM turnkeep_claims"
+            " JOIN turnkeep_sessions ON key = session WHERE session = ? AND token = ?"
+            + self._database.holding,
+            (claim.session_key, claim.token),
+        ).fetchall()
+        return Signals(*row[0]) if row else None
 
-    def release_steps(
-        self, claim: Claim, last: Callable[[Sql], object] | None = None
-    ) -> Steps[None]:
-        """`last` is done in the same transaction, if the claim still holds."""
-
-        def work(sql: Sql) -> None:
-            if _drop(sql, claim.session_key, claim.token) and last:
-                last(sql)
-
-        try:
-            yield Step(work, durable=False)
-        except StoreError as error:
-            log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
-        finally:
-            self.forget(claim)
+    def verify(self, sql: Sql, claim: Claim) -> Signals:
+        """The fence."""
+        if signals := self.hold(sql, claim):
+            return signals
+        raise SessionBusy(
+            f"Another writer took over session {claim.session_id!r} while this one was stalled."
+        )
 
     def forget(self, claim: Claim) -> None:
-        with self._lock:
-            self._held.pop(claim.token, None)
-            _held_tokens.discard(claim.token)
+        self._held.pop(claim.token, None)
+        _held_tokens.discard(claim.token)
 
-    def request_cancel(self, request_id: str) -> bool:
-        """Ask whichever worker runs the request to cancel it."""
-        database = self._database
+    def is_alive(self, sql: Sql) -> str:
+        """SQL for whether the claim `c` is a turn's, and its writer is still there."""
+        return is_alive(sql, self._database.now)
+
+    def running(self, sql: Sql, session_key: str) -> str | None:
+        """The request id of whoever is writing the session."""
         statement = (
-            "UPDATE turnkeep_claims SET cancelled = 1"
-            f" WHERE request_id = ? AND {is_live(database.now)}"
+            f"SELECT request_id FROM turnkeep_claims c WHERE session = ? AND {self.is_alive(sql)}"
         )
-        return database.exists() and database.write(
-            lambda sql: sql.execute(statement, (_stored(request_id),)).rowcount > 0
-        )
+        found = sql.execute(statement, (session_key,)).fetchall()
+        return str(json.loads(found[0][0])) if found else None
 
-    def _watch(self, claim: Claim) -> None:
-        with self._lock:
-            self._held[claim.token] = claim
-            _held_tokens.add(claim.token)
-            if not self._watching:
-                threading.Thread(target=self._keep, name="turnkeep-claims", daemon=True).start()
-                self._watching = True
+    def request_cancel(self, sql: Sql, column: str, value: str) -> list[str]:
+        """Ask the writer with this `session` or `request_id` to stop. Gives the request ids."""
+        value = value if column == "session" else json.dumps(str(value))
+        found = sql.execute(
+            f"SELECT token, request_id FROM turnkeep_claims c WHERE {column} = ?"
+            f" AND {self.is_alive(sql)}{self._database.holding}",
+            (value,),
+        ).fetchall()
+        for token, _ in found:
+            sql.execute("UPDATE turnkeep_claims SET cancelled = 1 WHERE token = ?", (token,))
+            if token in self._held:
+                self._poller.watch(self, at_once=True)
+        return [json.loads(request_id) for _, request_id in found]
 
-    def _keep(self) -> None:
-        """A thread, so that claims outlive a blocked event loop."""
-        renewed = time.monotonic()
-        while True:
-            time.sleep(_POLL_SECONDS)
-            with self._lock:
-                held = dict(self._held)
-                if not held:
-                    self._watching = False
-                    return
-            try:
-                self._pass_on_cancels(held)
-                if time.monotonic() - renewed > LEASE_SECONDS / 4:
-                    self._renew(held)
-                    renewed = time.monotonic()
-            except StoreError as error:
-                log.debug("Claims were not renewed. %s", error)
+    def mark_followed(self, session_keys: Sequence[str]) -> None:
+        with self._database.transaction(write=True, durable=False) as sql:
+            for key in sorted(session_keys):
+                sql.execute("UPDATE turnkeep_claims SET followed = 1 WHERE session = ?", (key,))
 
-    def _pass_on_cancels(self, held: dict[str, Claim]) -> None:
+    def pass_on(self, claim: Claim, cancelled: int, followed: int) -> None:
+        if cancelled:
+            claim.cancel()
+        if followed:
+            self._on_followed(claim)
+
+    @property
+    def interval(self) -> float | None:
+        return _POLL_SECONDS if self._held else None
+
+    def poll(self) -> None:
+        held = self._held.copy()
         with self._database.transaction(write=False) as sql:
-            asked = sql.execute("SELECT token FROM turnkeep_claims WHERE cancelled = 1").fetchall()
-        for (token,) in asked:
-            if token in held and (cancel := held[token].on_cancel):
-                cancel()
+            flagged = sql.execute(
+                "SELECT token, cancelled, followed FROM turnkeep_claims"
+                " WHERE cancelled = 1 OR followed = 1"
+            ).fetchall()
+        for token, *flags in flagged:
+            if token in held:
+                self.pass_on(held[token], *flags)
+        if time.monotonic() - self._renewed > LEASE_SECONDS / 4:
+            with self._database.transaction(write=True) as sql:
+                for marks, tokens in batches(list(held)):
+                    sql.execute(
+                        f"UPDATE turnkeep_claims SET expires = {self._database.now} + ?"
+                        f" WHERE token IN ({marks})",
+                        (LEASE_SECONDS, *tokens),
+                    )
+            self._renewed = time.monotonic()
 
-    def _renew(self, held: dict[str, Claim]) -> None:
-        with self._database.transaction(write=True) as sql:
-            for marks, tokens in batches(list(held)):
-                sql.execute(
-                    f"UPDATE turnkeep_claims SET expires = {self._database.now} + ?"
-                    f" WHERE token IN ({marks})",
-                    (LEASE_SECONDS, *tokens),
-                )
+
+def is_alive(sql: Sql, now: str) -> str:
+    gone = []
+    for holder, token in sql.execute(
+        "SELECT holder, min(token) FROM turnkeep_claims GROUP BY holder"
+    ).fetchall():
+        from turnkeep.store import holders
+
+        if holder != holders.this_process() and holders.is_gone(holder) and token.isalnum():
+            gone.append(f"(SELECT holder FROM turnkeep_claims WHERE token = '{token}')")
+    is_there = "".join(f" AND c.holder <> coalesce({each}, '')" for each in gone)
+    return f"c.request_id IS NOT NULL AND {_is_leased(now)}{is_there}"
 
 
-def is_live(now: str) -> str:
-    """SQL. A lease that ends far ahead was given on another clock, as before a reboot."""
+def drop(sql: Sql, session_key: str, token: str, *, was_followed: bool) -> None:
+    for table in ("turnkeep_claims", *(["turnkeep_live"] if was_followed else [])):
+        sql.execute(f"DELETE FROM {table} WHERE session = ? AND token = ?", (session_key, token))
+
+
+def _is_leased(now: str) -> str:
+    """A lease that ends far ahead was given on another clock, as before a reboot."""
     return f"(expires - {now} BETWEEN 0 AND 3600)"
-
-
-def _drop(sql: Sql, session_key: str, token: str) -> bool:
-    statement = "DELETE FROM turnkeep_claims WHERE session = ? AND token = ?"
-    return sql.execute(statement, (session_key, token)).rowcount > 0
 
 
 def _stored(request_id: str | None) -> str | None:

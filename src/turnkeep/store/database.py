@@ -50,6 +50,8 @@ class Database(ABC):
     """SQL for seconds on a clock that all workers share. Only differences mean anything."""
     holding: ClassVar[str]
     """The end of a SELECT whose rows no other writer may change until the commit."""
+    skipping: ClassVar[str] = ""
+    """The same, for the rows of the table `i` that no other writer holds."""
     has_word: ClassVar[str]
     """A condition on a row of `turnkeep_words`. Its parameter comes from `word_query`."""
     connections: ClassVar[int]
@@ -98,6 +100,12 @@ class Database(ABC):
 
     def check_writable(self) -> None:  # noqa: B027
         """Raise for a store in which even what is not durable would never arrive."""
+
+    def notify(self, sql: Sql) -> None:  # noqa: B027
+        """Hint to other processes that there is work. They poll in any case."""
+
+    def listen(self, wake: Callable[[], object], is_over: Callable[[], bool]) -> None:  # noqa: B027
+        """Pass on such hints. It blocks, so give it a thread."""
 
     @abstractmethod
     def exists(self) -> bool:

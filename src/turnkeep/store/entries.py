@@ -28,11 +28,19 @@ class Link(NamedTuple):
     blobs: str | None
 
 
+class Branch(NamedTuple):
+    continues: bool
+    """Whether it goes on from the known entry. If not, it begins at the root."""
+    entries: list[Entry]
+    size: int = 0
+
+
 def chain(parent: str | None, entries: Sequence[Entry]) -> list[Node]:
     return list(map(Node, [parent, *(entry.id for entry in entries)], entries))
 
 
-def insert(sql: Sql, session: SessionRow, nodes: Sequence[Node]) -> None:
+def insert(sql: Sql, session: SessionRow, nodes: Sequence[Node]) -> int:
+    """Gives their size."""
     rows, held = [], []
     found: dict[str, str] = {}
     for parent, entry in nodes:
@@ -43,6 +51,7 @@ def insert(sql: Sql, session: SessionRow, nodes: Sequence[Node]) -> None:
     if found:
         blobs.keep(sql, held, found)
     insert_rows(sql, "turnkeep_entries", rows)
+    return sum(len(row[-1]) + len(row[-2]) for row in rows) + sum(map(len, found.values()))
 
 
 def any_stored(sql: Sql, ids: Sequence[str]) -> bool:
@@ -56,10 +65,9 @@ def get(sql: Sql, ids: Sequence[str]) -> list[Entry]:
     return list(_entries(sql, _rows(sql, ids)))
 
 
-def branch(sql: Sql, head: str | None, known: str | None) -> tuple[bool, list[Entry]]:
-    """Whether `known` is an ancestor of `head`, and the entries since it (else since the root)."""
+def branch(sql: Sql, head: str | None, known: str | None) -> Branch:
     if head in (known, None):
-        return head == known, []
+        return Branch(head == known, [])
     # As a subquery, each step is one look-up. Given a join, a planner may scan the table for it.
     rows = sql.execute(
         f"""WITH RECURSIVE chain (id) AS (
@@ -77,7 +85,12 @@ def branch(sql: Sql, head: str | None, known: str | None) -> tuple[bool, list[En
         head = row[-1]
     if head not in (known, None):
         raise damaged()
-    return head == known, list(_entries(sql, ordered[::-1]))
+    found = list(_entries(sql, ordered[::-1]))
+    sizes = (
+        len(dumps(e.message) if r[5] else r[1]) + len(r[2])
+        for r, e in zip(ordered[::-1], found, strict=True)
+    )
+    return Branch(head == known, found, sum(sizes))
 
 
 def written_by(sql: Sql, session: SessionRow) -> list[Entry]:
@@ -87,9 +100,9 @@ def written_by(sql: Sql, session: SessionRow) -> list[Entry]:
     return list(_entries(sql, rows.fetchall()))
 
 
-def held_by(sql: Sql, session: SessionRow) -> Iterator[Node]:
+def held_by(sql: Sql, session: SessionRow, children: Sequence[SessionRow]) -> Iterator[Node]:
     """All that the store keeps for the session's sake, each entry after its parent."""
-    kept = _kept(links(sql, session.tree), [session])
+    kept = _kept(links(sql, session.tree), [session, *children])
     ordered = parents_first(kept.values())
     if len(ordered) < len(kept) or session.head not in (None, *kept):
         raise damaged()

@@ -17,7 +17,7 @@ def _note_statuses(sql: Sql) -> None:
         "SELECT key, head, aside FROM turnkeep_sessions"
     ).fetchall():
         with suppress(StoreError, KeyError):  # Opening the session reports the damage.
-            status = "failed" if aside else History(entries.branch(sql, head, None)[1]).status
+            status = "failed" if aside else History(entries.branch(sql, head, None).entries).status
             sql.execute("UPDATE turnkeep_sessions SET status = ? WHERE key = ?", (status, key))
 
 
@@ -123,6 +123,39 @@ MIGRATIONS: tuple[tuple[str | dict[Engine, str] | Callable[[Sql], None], ...], .
         " WHERE owner IS NOT NULL",
         "ALTER TABLE turnkeep_sessions ADD COLUMN status TEXT NOT NULL DEFAULT 'idle'",
         "ALTER TABLE turnkeep_sessions ADD COLUMN totals TEXT",
+        "ALTER TABLE turnkeep_sessions ADD COLUMN request_id TEXT",  # Of its latest turn.
+        "ALTER TABLE turnkeep_sessions ADD COLUMN root TEXT",  # Set for a sub-agent's session.
+        "ALTER TABLE turnkeep_sessions ADD COLUMN mail INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE turnkeep_sessions ADD COLUMN queued INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE turnkeep_claims ADD COLUMN followed INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE turnkeep_inbox (
+            id TEXT PRIMARY KEY,
+            session TEXT NOT NULL,
+            number BIGINT NOT NULL,  -- its order within the session
+            kind TEXT NOT NULL,  -- prompt, steering, decision or undelivered
+            request_id TEXT,  -- this and the next six are a prompt's
+            idempotency_key TEXT,
+            agent TEXT,
+            owner TEXT,
+            place BIGINT,  -- its order among the agent's turns
+            ready DOUBLE PRECISION,  -- from when on a worker may take it
+            attempts INTEGER NOT NULL DEFAULT 0,
+            data TEXT NOT NULL
+        )""",
+        "CREATE INDEX turnkeep_inbox_by_session ON turnkeep_inbox (session, number)",
+        "CREATE INDEX turnkeep_inbox_by_owner ON turnkeep_inbox (agent, owner, place)",
+        "CREATE INDEX turnkeep_inbox_by_request ON turnkeep_inbox (request_id)",
+        "CREATE INDEX turnkeep_inbox_ready ON turnkeep_inbox (agent, place, id)"
+        " WHERE ready IS NOT NULL",
+        """CREATE TABLE turnkeep_live (
+            session TEXT NOT NULL,
+            token TEXT NOT NULL,
+            number BIGINT NOT NULL,
+            attempt BIGINT NOT NULL,
+            data TEXT NOT NULL,
+            PRIMARY KEY (session, token, number)
+        )""",
+        {"postgres": "ALTER TABLE turnkeep_live SET UNLOGGED"},
         ledger.fill,
         search.start_over,
         _note_statuses,

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -67,6 +67,7 @@ class _Connection(psycopg.Connection[Any]):
 class Postgres(Database):
     now = "date_part('epoch', clock_timestamp())"
     holding = " FOR UPDATE"
+    skipping = " FOR UPDATE OF i SKIP LOCKED"
     has_word = "words @@ ?::tsquery"
     connections = 8
 
@@ -111,6 +112,19 @@ class Postgres(Database):
             " FROM unnest(?::text[]) AS name",
             [sorted(names)],
         )
+
+    def notify(self, sql: Sql) -> None:
+        sql.execute("NOTIFY turnkeep")
+
+    def listen(self, wake: Callable[[], object], is_over: Callable[[], bool]) -> None:
+        while not is_over():
+            with suppress(StoreError, psycopg.Error), self._connect() as connection:
+                connection.execute("LISTEN turnkeep")
+                connection.has_deadline = False
+                while not is_over():
+                    for _ in connection.notifies(timeout=1):
+                        wake()
+            time.sleep(0 if is_over() else 1)
 
     def word_query(self, spellings: Sequence[Sequence[str]]) -> str:
         return " | ".join(

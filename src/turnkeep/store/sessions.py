@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from turnkeep.core.errors import StoreError
+from turnkeep.core.errors import SessionNotFound, StoreError
 from turnkeep.core.history import Status, new_id
 from turnkeep.core.inputs import checked_name
 from turnkeep.core.totals import Totals
@@ -37,6 +37,11 @@ class SessionRow:
     """`running` stays behind if the writer dies."""
     totals: Totals | None = None
     """None until it first differs from what the branch shows."""
+    request_id: str | None = None
+    root: str | None = None
+    """For a sub-agent, the key of the top session. Its id is `PARENT KEY/REPLY ID/POSITION`."""
+    mail: int = 0
+    queued: int = 0
 
 
 _NAMES = [column.name for column in fields(SessionRow)]
@@ -58,6 +63,17 @@ def by_key(sql: Sql, key: str) -> SessionRow | None:
     return next(iter(select(sql, "WHERE key = ?", [key])), None)
 
 
+def current(sql: Sql, key: str, ending: str = "") -> SessionRow:
+    for row in select(sql, f"WHERE key = ?{ending}", [key]):
+        return row
+    raise SessionNotFound("This session was deleted.")
+
+
+def descendants(sql: Sql, root: SessionRow) -> list[SessionRow]:
+    """Its sub-agents' sessions, each after its parent."""
+    return select(sql, "WHERE tree = ? AND root = ? ORDER BY key", [root.tree, root.key])
+
+
 def by_id(sql: Sql, session_id: str) -> SessionRow | None:
     return next(iter(select(sql, "WHERE id = ?", [session_id])), None)
 
@@ -68,10 +84,12 @@ def update(sql: Sql, key: str, changes: Json) -> None:
     sql.execute(f"UPDATE turnkeep_sessions SET {assignments} WHERE key = ?", values)
 
 
-def select(sql: Sql, clause: str, parameters: list[Any]) -> list[SessionRow]:
+def select(
+    sql: Sql, clause: str, parameters: list[Any], status: str = "status"
+) -> list[SessionRow]:
     found = []
     for row in sql.execute(
-        f"SELECT {_COLUMNS} FROM turnkeep_sessions {clause}", parameters
+        f"SELECT {_COLUMNS.replace('status', status)} FROM turnkeep_sessions {clause}", parameters
     ).fetchall():
         values = dict(zip(_NAMES, row, strict=True))
         try:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -27,6 +29,7 @@ class Output:
             self.schema.keys() & _COMBINATORS
         )
 
+    @cached_property
     def tool(self) -> Tool:
         """The way to answer where the endpoint cannot enforce a schema."""
 
@@ -90,6 +93,18 @@ class Output:
             output=value,
             stop_reason="approval" if is_paused else "end_turn",
         )
+
+    def plain(self, message: Message) -> Any:
+        """What a reply gives as its answer, unchecked. None if it gives none."""
+        for call in message["metadata"].get("tool_calls", ()):
+            if call["name"] == OUTPUT_TOOL:
+                return self.unwrapped(call["input"])
+        with suppress(ValueError):
+            return loads(_unfenced(message["content"]))
+        return None
+
+    def unwrapped(self, arguments: Json) -> Any:
+        return arguments.get("value") if self._is_wrapped else arguments
 
     def _from_arguments(self, arguments: Json) -> Any:
         if self._is_wrapped and "value" not in arguments:

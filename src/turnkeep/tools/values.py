@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     value: Any
     is_error: bool = False
     attachments: Sequence[Attachment] = ()
+    is_denied: bool = False
 
 
 def failed(words: str) -> Outcome:
@@ -71,7 +72,7 @@ class Fitter:
             content = self._content(value)
             attachments = [self._attachment(load(each)) for each in attached]
             _check_size(sum(len(each.data or b"") for each in attachments))
-            return Outcome(content, outcome.is_error, attachments)
+            return outcome._replace(value=content, attachments=attachments)
         except Exception as error:  # Writing a value down runs its own code.
             self._room = room
             return failed(

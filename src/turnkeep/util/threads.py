@@ -6,6 +6,7 @@ These are daemon threads, unlike an executor's, so an abandoned tool cannot hold
 import asyncio
 import contextlib
 import contextvars
+import inspect
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -128,3 +129,34 @@ async def checkpoint() -> None:
 
 
 in_thread = Workers("turnkeep-worker", limit=4096).run
+
+
+class Stop:
+    """Tells work that cannot be cancelled, such as a thread's, that it is no longer wanted."""
+
+    __slots__ = ("_callbacks", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._callbacks: list[Callable[[], object]] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        for callback in self._callbacks[:]:
+            callback()
+
+    def then(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
+        if self.is_set:
+            callback()
+
+
+current_stop: contextvars.ContextVar[Stop | None] = contextvars.ContextVar("stop", default=None)
+
+
+async def call(function: Callable[..., Any], *arguments: Any, is_async: bool | None = None) -> Any:
+    """Call a user's function without blocking the loop, be it sync or async."""
+    if inspect.iscoroutinefunction(function) if is_async is None else is_async:
+        return await function(*arguments)
+    value = await in_thread(function, *arguments)
+    return await value if inspect.isawaitable(value) else value
