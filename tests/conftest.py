@@ -93,3 +93,24 @@ def live(request):
     variable = f"TURNKEEP_TEST_{request.param.upper().replace('-', '_')}"
     url = live_setting(variable, f"a real {request.param}")
     return {"base_url": url, "profile": request.param, "model": "scripted"}
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty schema."""
+    url = live_setting("TURNKEEP_TEST_POSTGRES", "a PostgreSQL server")
+    import psycopg
+
+    schema = f"test_{os.urandom(6).hex()}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+        options = f"options=-csearch_path%3D{schema}&application_name={schema}"
+        yield f"{url}{'&' if '?' in url else '?'}{options}"
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_store(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return str(tmp_path / "sessions.db")

@@ -1,9 +1,13 @@
 """What many test files share."""
 
 import json
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -83,3 +87,68 @@ def run_turnkeep(*arguments, stdin="", **options):
     """The command line in a process of its own."""
     command = turnkeep_command(*arguments)
     return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", **options)
+
+
+def within_rounds(stream):
+    """Its events, without those that only mark a round's start and end."""
+    return (event for event in stream if not event.type.startswith("round_"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return value
+
+
+def playing(endpoint, **plays):
+    """A model that goes by the first prompt of each conversation, and by how far that has got."""
+    from turnkeep.testing import Script
+
+    def respond(request):
+        messages = request.body["messages"]
+        first = messages[0]["content"][0]["text"]
+        play = plays[first.split()[0]]
+        step = play[min(sum(each["role"] == "assistant" for each in messages), len(play) - 1)]
+        return (
+            step if isinstance(step, Script) else Script(step if isinstance(step, list) else [step])
+        )
+
+    endpoint.responder = respond
+
+
+def text_of(events):
+    """What a reader is left with, once it has dropped what was discarded."""
+    rounds = {}
+    for event in events:
+        if event.type == "text":
+            rounds[event.round] = rounds.get(event.round, "") + event.text
+        elif event.type == "discard":
+            rounds.pop(event.round, None)
+    return "".join(rounds.values())
+
+
+class Gate:
+    """A tool that waits until the test lets it go."""
+
+    def __init__(self):
+        self.entered, self.opened, self.runs = threading.Event(), threading.Event(), 0
+
+    def wait(self) -> str:
+        self.runs += 1
+        self.entered.set()
+        assert self.opened.wait(60)
+        return "Through."
+
+
+def killed_in(function):
+    """Runs it in a forked process, which it must end with `die()`."""
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join(60)
+    assert child.exitcode == -signal.SIGKILL
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)

@@ -82,6 +82,7 @@ EXPORTED = {
     name: getattr(module, name)
     for module in (turnkeep, testing, toolsets, doctor)
     for name in module.__all__
+    if name == "Event" or not name.endswith("Event")
 }
 # Public too, though they are reached through an attribute or imported by a plugin.
 UNEXPORTED = {each.__name__: each for each in (Sessions, Files, Assets, Provider, Setting)}
@@ -94,8 +95,11 @@ REFERENCES = {
     "python#reply-and-usage": "Reply Usage",
     "python#messages": "Message",
     "python#events": "Stream AsyncStream Event printable",
+    "hooks#hooks": "ModelRequest",
+    "hooks#toolsets": "Toolset",
+    "workers#workers": "TurnInfo",
     "python#errors": "TurnkeepError ConfigError SessionBusy SessionNotFound StoreError "
-    "OutputError ProviderRequestCancelled ProviderError ProtocolError",
+    "QueueFull TurnInterrupted OutputError ProviderRequestCancelled ProviderError ProtocolError",
     "configuration#changing-it": "save_settings",
     "storage#agentsessions": "Sessions SessionInfo",
     "tools#tool": "Tool",
@@ -124,6 +128,11 @@ PLACES = {name: place for place, names in REFERENCES.items() for name in names.s
 # Members that only turnkeep's own modules call.
 INTERNAL = {
     "BankModel": {"seen"},
+    "Event": {"of"},
+    "ModelRequest": {"with_settings"},
+    "ProviderError": {"retries_made"},
+    "ProtocolError": {"retries_made"},
+    "TurnInfo": set(turnkeep.SessionInfo.__annotations__),
     "McpTools": {"reset"},
     "PromptCache": {"begin", "look_up"},
     "Raw": {"data"},
@@ -131,7 +140,7 @@ INTERNAL = {
     "ScriptedEndpoint": {"check", "events", "response", "sent"},
     "ScriptedResponses": {"check", "events", "response", "sent"},
     "Setting": {"check", "choices", "parse", "shape"},
-    "Tool": {"bind", "is_async", "needs_approval"},
+    "Tool": {"agent", "bind", "is_async", "needs_approval"},
     "Usage": {"known"},
 }
 

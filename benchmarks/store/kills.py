@@ -22,13 +22,14 @@ def victim(agent, session_id, prompt, pipe):
     """Reports that it is about to write, then the ids of each commit as soon as it is made."""
     write, claim = Store.write_steps, Store.claim_steps
 
-    def reporting_claim(*arguments):
+    def reporting_claim(*arguments, **options):
         os.write(pipe, b"\n")
-        return claim(*arguments)
+        return claim(*arguments, **options)
 
-    def reporting_write(store, claim, row, added, *rest):
-        yield from write(store, claim, row, added, *rest)
-        os.write(pipe, f"{' '.join(entry.id for entry in added)}\n".encode())
+    def reporting_write(store, claim, row, change, **options):
+        outcome = yield from write(store, claim, row, change, **options)
+        os.write(pipe, f"{' '.join(entry.id for entry in change.entries)}\n".encode())
+        return outcome
 
     Store.write_steps, Store.claim_steps = reporting_write, reporting_claim
     agent.session(session_id).send(prompt)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import get_weather, types_in
+from support import get_weather, types_in, within_rounds
 
 from turnkeep import ConfigError, ProviderError
 from turnkeep.testing import Raw, Script, redacted_thinking, stream_events, text, thinking, tool_use
@@ -100,7 +100,7 @@ def test_deltas_go_to_the_block_of_their_index_and_are_shown_piece_by_piece(endp
     order = [0, 5, 1, 6, 2, 7, 3, 4, 8]  # Both blocks are open at once, and take turns.
     endpoint.play(Raw.events([start, *(middle[at] for at in order), delta, stop]))
 
-    *pieces, _ = session.stream("Hi")
+    *pieces, _ = within_rounds(session.stream("Hi"))
 
     assert [(event.type, event.text) for event in pieces] == [
         ("reasoning", "ab"),

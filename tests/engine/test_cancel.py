@@ -3,7 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import results_in
+from support import results_in, within_rounds
 
 from turnkeep import ProviderRequestCancelled, SessionBusy, Tool
 from turnkeep.store.database import Database
@@ -44,7 +44,7 @@ def test_cancel_ends_a_back_off(endpoint, session):
     endpoint.fail(429, "rate_limit_error", retry_after="55").reply("Unreached")
 
     with session.stream("Hi") as stream, pytest.raises(ProviderRequestCancelled):
-        for event in stream:
+        for event in within_rounds(stream):
             assert event.kind == "retry"
             stream.cancel()
 
@@ -55,7 +55,7 @@ def test_partial_output_is_kept_for_display_and_never_sent(endpoint, session):
     endpoint.reply("Half", fault="stall", at="content_block_stop").reply("Fine")
 
     with session.stream("Hi") as stream:
-        next(stream)
+        next(within_rounds(stream))
     session.send("Again")
 
     partial = session.messages[1]

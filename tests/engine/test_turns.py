@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support import assert_append_only, flat, get_weather
+from support import assert_append_only, flat, get_weather, within_rounds
 
 from turnkeep import Agent, ConfigError, ProviderError, SessionNotFound, ToolContext
 from turnkeep.testing import thinking, tool_use
@@ -48,9 +48,9 @@ async def test_every_way_of_asking_gives_the_same_history(endpoint, make_agent, 
         script_a_turn(endpoint)
 
     sessions[0].send("Hi")
-    sync_events = list(sessions[1].stream("Hi"))
+    sync_events = list(within_rounds(sessions[1].stream("Hi")))
     await sessions[2].asend("Hi")
-    async_events = [event async for event in sessions[3].astream("Hi")]
+    async_events = [*within_rounds([event async for event in sessions[3].astream("Hi")])]
 
     assert len({request.data for request in endpoint.requests[1::2]}) == 1
     assert sync_events[:-1] == async_events[:-1]

@@ -6,7 +6,7 @@ import os
 import pickle
 
 import pytest
-from support import run_turnkeep
+from support import run_turnkeep, within_rounds
 
 from turnkeep import ProviderError
 from turnkeep.core.plugins import Extension
@@ -64,7 +64,7 @@ def test_error_reaches_caller_hook_event_log_and_store_alike(
     session = make_session(plugins=[*installed_plugins(), Watcher], max_retries=1)
 
     with pytest.raises(ProviderError) as caught:
-        notices.extend(event.details for event in session.stream("Hi"))
+        notices.extend(event.details for event in within_rounds(session.stream("Hi")))
 
     error = caught.value.to_dict()
     assert error == expected(category) | {"message": str(caught.value)}

@@ -1,29 +1,13 @@
 """Here `store` is each engine in turn, and so is the store of `make_agent` and `session`."""
 
-import os
 import sqlite3
 from contextlib import closing
 
 import pytest
-from support import live_setting
 
 from turnkeep.store.database import open_databases
 from turnkeep.store.journal import Journal
 from turnkeep.store.store import open_store
-
-
-@pytest.fixture
-def postgres():
-    """The URL of an empty schema."""
-    url = live_setting("TURNKEEP_TEST_POSTGRES", "a PostgreSQL server")
-    import psycopg
-
-    schema = f"test_{os.urandom(6).hex()}"
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {schema}")
-        options = f"options=-csearch_path%3D{schema}&application_name={schema}"
-        yield f"{url}{'&' if '?' in url else '?'}{options}"
-        connection.execute(f"DROP SCHEMA {schema} CASCADE")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

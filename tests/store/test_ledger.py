@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from support import within_rounds
 
 from turnkeep import ProviderError, ProviderRequestCancelled, Tool
 from turnkeep.testing import Raw, Script, stream_events, tool_use
@@ -90,7 +91,7 @@ def test_cancelled_reply_is_counted_with_its_output_estimated(endpoint, make_age
     session = agent.session("s", owner="ann")
 
     with pytest.raises(ProviderRequestCancelled), session.stream("Go") as stream:
-        for _ in stream:
+        for _ in within_rounds(stream):
             stream.cancel()
 
     [spent] = agent.usage("owner")

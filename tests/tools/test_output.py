@@ -154,9 +154,9 @@ def test_recorded_native_output_has_our_shape_and_gives_the_value(endpoint, make
 def test_reader_is_told_that_an_invalid_answer_is_void(endpoint, session):
     endpoint.reply('"x"').reply("1")
 
-    events = [(each.type, getattr(each, "text", "")) for each in session.stream("Go", output=int)]
+    events = [each for each in session.stream("Go", output=int) if each.type in ("text", "discard")]
 
-    assert events == [("text", '"x"'), ("discard", ""), ("text", "1"), ("done", "")]
+    assert [getattr(each, "text", "discard") for each in events] == ['"x"', "discard", "1"]
 
 
 def test_refused_schema_takes_the_tool_route_whatever_the_wording(endpoint, make_agent):

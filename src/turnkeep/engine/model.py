@@ -50,7 +50,7 @@ class Request:
     """Whether its deltas go to the turn's readers as they arrive."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class ModelCaller:
     """Makes all the requests of one turn, or of one compaction."""
 

@@ -582,7 +582,6 @@ class Turn:
             meta["error"] = {"message": clean_text(redact(describe(error), secrets)[:2000])}
         totals = journal.totals.snapshot() if journal.totals.turn.estimated else {}
         partial = (self._model and self._model.partial) or Entry("failure")
-        failure = replace(partial, meta=partial.meta | meta | totals)
         try:
             if prompt := self._unstored_prompt():
                 converter = self._spec.layers.converter(journal.row.overrides)
@@ -594,6 +593,7 @@ class Turn:
                     totals=Totals(journal.totals.session),
                 )
             history = journal.history
+            failure = replace(partial, meta=partial.meta | meta | totals, created=time.time())
             # An edit that followed the prompt would be lost along with it.
             since = {entry.kind for entry in history.entries[history.last_prompt + 1 :]}
             if journal.row.aside:

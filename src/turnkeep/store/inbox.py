@@ -4,8 +4,8 @@ A submitted prompt stays until its turn is over. Only a session's first is ever 
 for the running turn. Whoever changes either holds the session's row, which counts both.
 """
 
-from dataclasses import replace
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from turnkeep.core.errors import QueueFull

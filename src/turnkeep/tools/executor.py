@@ -65,7 +65,7 @@ class Guards:
         )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False, eq=False)
 class _Run:
     """What this process knows of an open call."""
 
@@ -82,7 +82,7 @@ class _Run:
     stop: Stop = field(default_factory=Stop)
 
 
-@dataclass
+@dataclass(repr=False)
 class Executor:
     journal: Journal
     converter: Converter

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from support import flat, needs_recordings, recorded_exchanges, results_in, types_in
+from support import flat, needs_recordings, recorded_exchanges, results_in, types_in, within_rounds
 
 from turnkeep import Attachment, ConfigError, ProviderError, Tool
 from turnkeep.testing import Raw, Script, ScriptedEndpoint, thinking, tool_use
@@ -172,7 +172,7 @@ def test_image_that_the_endpoint_rejects_later_is_left_out_with_a_notice(endpoin
     )
     session.send("Look", attachments=[png()])
 
-    events = list(session.stream("More"))
+    events = list(within_rounds(session.stream("More")))
     session.send("Again")
 
     assert (events[0].kind, events[-1].reply.text, len(endpoint.requests)) == ("recovery", "Ok", 4)

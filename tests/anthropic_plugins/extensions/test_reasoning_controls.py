@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from support import get_weather
+from support import get_weather, within_rounds
 
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import Script
@@ -146,7 +146,7 @@ def test_stored_effort_that_the_new_model_lacks_does_not_jam_the_session(endpoin
     session.configure(model=None)
     session.send("Back")
 
-    assert "does not offer effort 'xhigh'" in events[0].text
+    assert "does not offer effort 'xhigh'" in next(within_rounds(events)).text
     assert [body.get("output_config") for body in endpoint.bodies] == [None, {"effort": "xhigh"}]
 
 

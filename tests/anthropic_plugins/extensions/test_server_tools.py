@@ -10,7 +10,14 @@ from typing import TypedDict
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import assert_append_only, get_weather, needs_recordings, recorded_exchanges, types_in
+from support import (
+    assert_append_only,
+    get_weather,
+    needs_recordings,
+    recorded_exchanges,
+    types_in,
+    within_rounds,
+)
 
 from turnkeep import Agent, ConfigError, ProviderError
 from turnkeep.testing import Raw, Script, ScriptedEndpoint, thinking, tool_use
@@ -201,7 +208,7 @@ def test_a_paused_reply_goes_back_unchanged_and_nothing_runs_here(
     assert endpoint.bodies[1]["messages"][-1]["content"][-1] == call
     assert_append_only(endpoint.bodies)
     assert [each.text for each in notices(events)] == ["Searching the web: news", "Found 1 page"]
-    assert {event.type for event in events} == {"text", "notice", "done"}
+    assert {event.type for event in within_rounds(events)} == {"text", "notice", "done"}
     assert events[-1].reply.text == "Looking. Found."
 
 

@@ -91,7 +91,7 @@ def test_output_that_was_seen_is_not_repeated_at_standard_speed(endpoint, make_s
     endpoint.reply("Half an answer", fault="error", at="content_block_stop")
 
     with pytest.raises(ProviderError, match="overloaded"):
-        make_session(model=OPUS, speed="fast").send("Go.")
+        list(make_session(model=OPUS, speed="fast").stream("Go."))
 
     assert speeds(endpoint) == ["fast"]
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import get_weather, results_in, types_in
+from support import get_weather, results_in, types_in, within_rounds
 
 from turnkeep import ProtocolError, ProviderError
 from turnkeep.testing import Raw, Script, stream_events, text, thinking, tool_use
@@ -93,7 +93,7 @@ def test_unfinished_stream_is_not_saved_and_runs_no_tool(endpoint, make_session,
     endpoint.reply("The total is 4,200", tool_use("pay"), fault=fault, at=at)
 
     with pytest.raises(ProviderError):
-        session.send("Add up the invoices")
+        session.send("Add up the invoices", max_retries=0)
 
     assert (session.native_messages, ran, len(endpoint.requests)) == ([], [], 1)
 
@@ -101,7 +101,7 @@ def test_unfinished_stream_is_not_saved_and_runs_no_tool(endpoint, make_session,
 def test_overloaded_event_before_output_is_retried(endpoint, session):
     endpoint.reply("Lost", fault="error", at="content_block_delta").reply("Hello")
 
-    events = list(session.stream("Hi"))
+    events = list(within_rounds(session.stream("Hi")))
 
     assert [event.type for event in events] == ["notice", "text", "done"]
     assert events[0].details["category"] == "overloaded"
@@ -111,7 +111,7 @@ def test_overloaded_event_after_output_fails_without_repeating_text(endpoint, se
     endpoint.reply("Hello", fault="error", at="content_block_stop").reply("Hello")
 
     with pytest.raises(ProviderError) as caught:
-        session.send("Hi")
+        list(session.stream("Hi"))
 
     assert (caught.value.category, caught.value.retryable, len(endpoint.requests)) == (
         "overloaded",
@@ -123,7 +123,7 @@ def test_overloaded_event_after_output_fails_without_repeating_text(endpoint, se
 def test_thinking_cut_before_its_signature_is_never_sent(endpoint, session):
     endpoint.reply(thinking("Let me think about it"), fault="cut", at="signature_delta")
     with pytest.raises(ProtocolError):
-        session.send("One")
+        session.send("One", max_retries=0)
     endpoint.reply(thinking("Cut by the limit", signature=""), stop_reason="max_tokens").reply("Ok")
 
     session.send("Two")
@@ -252,7 +252,7 @@ def test_silence_longer_than_the_timeout_fails(endpoint, make_session):
     endpoint.reply("Hello", fault="stall", at="message_delta")
 
     with pytest.raises(ProviderError, match="silent") as caught:
-        make_session(timeout=0.5).send("Hi")
+        make_session(timeout=0.5, max_retries=0).send("Hi")
 
     assert caught.value.category == "timeout"
 
