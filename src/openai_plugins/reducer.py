@@ -9,9 +9,8 @@ from typing import Any
 
 from openai_plugins.convert import checked_item, said, text_of
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.events import Emit, ReasoningEvent, TextEvent, ToolInputEvent
+from turnkeep.core.events import Emit, JsonPreview, ReasoningEvent, TextEvent
 from turnkeep.core.messages import Native
-from turnkeep.core.previews import Preview
 from turnkeep.util.jsonio import Json, as_mapping, clean, hold_half_pair
 
 # The deltas that are shown, with the type of item that each belongs to.
@@ -36,7 +35,7 @@ class _Block:
     pieces: list[str] = field(default_factory=list)
     part: Any = None
     half_pair: str = ""
-    preview: Preview | None = None
+    preview: JsonPreview | None = None
 
 
 class Reducer:
@@ -120,11 +119,11 @@ class Reducer:
             elif kind == "reasoning":
                 emit(ReasoningEvent(piece))
             else:
-                each = block.preview or Preview(block.item.get("call_id"), block.item.get("name"))
+                each = block.preview or JsonPreview(
+                    block.item.get("call_id"), block.item.get("name")
+                )
                 block.preview = each
-                each.pieces.append(piece)
-                each.length += len(piece)
-                emit(ToolInputEvent(each.call_id, each.name, piece, each, each.length))
+                emit(each.add(piece))
 
     def _finish(self, given: Native, index: Any) -> None:
         item = checked_item(clean(given))

@@ -6,12 +6,11 @@ from anthropic_plugins.content.blocks import client_calls
 from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.request.build import outgoing_of
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.events import Event, ToolInputEvent
+from turnkeep.core.events import Event, JsonPreview
 from turnkeep.core.interop import unreadable
 from turnkeep.core.messages import Draft, Native
 from turnkeep.core.parts import as_blocks
 from turnkeep.core.plugins import Extension, RequestState
-from turnkeep.core.previews import Preview
 from turnkeep.core.request import checked_tool_choice, is_forced
 from turnkeep.util.jsonio import Json
 
@@ -34,11 +33,11 @@ class AnthropicToolsExtension(Extension):
             payload["tool_choice"] = choice
 
     def on_event(self, state: RequestState, event: Native) -> Iterable[Event]:
-        previews: dict[int, Preview] = state["features"]["previews"]
+        previews: dict[int, JsonPreview] = state["features"]["previews"]
         if event["type"] == "content_block_start":
             previews.pop(event["index"], None)
             if (block := event["content_block"])["type"] == "tool_use":
-                previews[event["index"]] = Preview(block.get("id"), block.get("name"))
+                previews[event["index"]] = JsonPreview(block.get("id"), block.get("name"))
         elif (each := previews.get(event["index"])) and (piece := event["delta"]["partial_json"]):
             return (each.add(piece),)
         return ()

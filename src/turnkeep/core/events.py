@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal
 
 from turnkeep.core.messages import Out, Reply
 from turnkeep.core.usage import Usage
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, clean_text
 
 NoticeKind = Literal[
     "retry",
@@ -209,8 +209,8 @@ Emit = Callable[[Event], object]
 class JsonPreview:
     """JSON text as it arrives. Called with a length, it parses that much of it."""
 
-    def __init__(self, call_id: str = "", name: str = "") -> None:
-        self.call_id, self.name = call_id, name
+    def __init__(self, call_id: str | None = None, name: str | None = None) -> None:
+        self.call_id, self.name = clean_text(call_id or ""), clean_text(name or "")
         self.length = self._parsed_length = 0
         self._pieces: list[str] = []
         self._parsed: Any = None
@@ -221,10 +221,10 @@ class JsonPreview:
         self.length += len(piece)
         return ToolInputEvent(self.call_id, self.name, piece, self, self.length)
 
-    def __call__(self, length: int, *, is_last: bool = False) -> Any:
+    def __call__(self, length: int) -> Any:
         import jiter
 
-        if is_last or length <= _EXACT_PREVIEW or length > self._parsed_length * 9 // 8:
+        if length <= _EXACT_PREVIEW or length > self._parsed_length * 9 // 8:
             self._parsed_length = length
             with suppress(ValueError):
                 text = "".join(self._pieces[:length])[:length].encode()
