@@ -112,6 +112,8 @@ REFERENCES = {
     "long-conversations#": "TokenCount",
     "cost#in-python": "Spending",
     "workspace#": "Workspace",
+    "workspace#from-python": "Buffers Conflict FileChange Job MODES Mode Permissions Restored "
+    "Review",
     "workspace#the-shell": "run_shell ShellResult",
     "mcp#from-python": "McpTools",
     "doctor#from-python": "Checkup Finding Checks",
@@ -133,14 +135,20 @@ INTERNAL = {
     "ProviderError": {"retries_made"},
     "ProtocolError": {"retries_made"},
     "TurnInfo": set(turnkeep.SessionInfo.__annotations__),
+    "Conflict": {"category", "provider_request_id", "retryable", "to_dict"},  # As TurnkeepError's.
+    "Job": {"note", "process", "redact"},
     "McpTools": {"reset"},
+    "Permissions": {
+        *("allows_path", "allows_tool", "check_command", "check_path", "check_tool", "denying"),
+        *("parts_not_allowed", "saved_in", "wrap_tool"),
+    },
     "PromptCache": {"begin", "look_up"},
     "Raw": {"data"},
     "Script": {"cut", "message"},
     "ScriptedEndpoint": {"check", "events", "response", "sent"},
     "ScriptedResponses": {"check", "events", "response", "sent"},
     "Setting": {"check", "choices", "parse", "shape"},
-    "Tool": {"agent", "bind", "is_async", "needs_approval"},
+    "Tool": {"agent", "bind", "inherits", "is_async", "needs_approval"},
     "Usage": {"known"},
 }
 
@@ -153,7 +161,7 @@ def code_words(place):
 
 def members(thing):
     """Public methods, properties and attributes, without the async twin of a method among them."""
-    if kinds := typing.get_args(thing):
+    if kinds := [*filter(inspect.isclass, typing.get_args(thing))]:
         return {name for kind in kinds for name in (kind.type, *shown_members(kind))}
     if not inspect.isclass(thing):
         return set()

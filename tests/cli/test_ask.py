@@ -115,7 +115,15 @@ def test_json_gives_one_object_for_an_answer_and_for_an_error(endpoint, ask):
 
     answer, failure = (json.loads(ask("--json", "Hi").stdout) for _ in range(2))
 
-    assert answer.keys() == {"session", "text", "reasoning", "stop_reason", "usage", "messages"}
+    assert answer.keys() == {
+        "session",
+        "text",
+        "reasoning",
+        "stop_reason",
+        "usage",
+        "messages",
+        "denied",
+    }
     del failure["error"]["message"]
     assert failure["error"] == {
         "category": "authentication",

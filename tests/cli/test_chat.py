@@ -16,11 +16,11 @@ def parting_command(capsys, monkeypatch):
         session.rename("A talk")
         return SimpleNamespace(session=session, return_code=0)
 
-    def run(*flags):
+    def run(*flags, command=("chat",)):
         with monkeypatch.context() as patch:
             for stream in (sys.stdin, sys.stdout):
                 patch.setattr(stream, "isatty", lambda: True)
-            main(["chat", *flags], standalone_mode=False)
+            main([*command, *flags], standalone_mode=False)
         return shlex.split(capsys.readouterr().err.removeprefix("To go on: "))
 
     monkeypatch.setattr("turnkeep.app.launch.run", run_app)
@@ -39,3 +39,19 @@ def test_options_with_no_command_and_no_terminal_point_to_ask(cli):
 
     assert (result.exit_code, "use `turnkeep ask`" in result.stderr) == (2, True)
     assert "Commands:" in cli().output
+
+
+@pytest.mark.parametrize("answer", [True, False])
+def test_plain_turnkeep_asks_once_about_a_project_and_parts_with_its_workspace(
+    parting_command, tmp_path, monkeypatch, answer
+):
+    asked = []
+    monkeypatch.setattr("click.confirm", lambda question, **_: asked.append(question) or answer)
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    assert "--workspace" not in parting_command(command=()) and asked == []
+    (project / "AGENTS.md").touch()
+
+    for _ in range(2):
+        assert (parting_command(command=())[-2:] == ["--workspace", str(project)]) == answer
+    assert len(asked) == 1

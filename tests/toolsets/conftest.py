@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,9 +19,83 @@ def folder(tmp_path):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def user_home(tmp_path, monkeypatch):
+    """No test sees the user's own instructions, skills or ignore rules."""
+    (path := tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(path))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    return path
+
+
 @pytest.fixture
 def workspace(folder):
     return Workspace(folder)
+
+
+@pytest.fixture
+def put(folder):
+    def put(files, where=folder):
+        for name, text in files.items():
+            (where / name).parent.mkdir(parents=True, exist_ok=True)
+            (where / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+    return put
+
+
+@pytest.fixture
+def git(folder):
+    def git(*words, where=folder):
+        author = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        return subprocess.check_output(["git", *author, *words], cwd=where, text=True)
+
+    return git
+
+
+@pytest.fixture
+def sandbox(workspace):
+    if problem := workspace.sandbox_problem:
+        (pytest.fail if os.environ.get("TURNKEEP_TEST_STRICT") else pytest.skip)(problem)
+
+
+class Coder:
+    """An equipped session, whose model makes the calls that it is given."""
+
+    def __init__(self, workspace, agent, endpoint, session_id):
+        self.workspace, self.endpoint = workspace, endpoint
+        self.asked, self.answer = [], False
+        self.agent = workspace.equip(agent.derive(approve=self.approve))
+        self.session = self.agent.session(session_id)
+
+    def approve(self, call):
+        self.asked.append(self.workspace.review(call))
+        return self.answer(call) if callable(self.answer) else self.answer
+
+    def turn(self, *calls):
+        self.endpoint.reply(*calls).reply("Done.")
+        with self.session.stream("Go.") as stream:
+            self.events = list(stream)
+        results = [event for event in self.events if event.type == "tool_result"]
+        return [f"error: {each.content}" if each.is_error else each.content for each in results]
+
+    def call(self, name, /, **arguments):
+        return self.turn(tool_use(name, arguments))[0]
+
+    def sh(self, command, **arguments):
+        return self.call("shell", command=command, **arguments)
+
+
+@pytest.fixture
+def coder(make_agent, endpoint, folder):
+    made = []
+
+    def make(where=folder, *, tools=(), session="test", **options):
+        made.append(Workspace(where, **options))
+        return Coder(made[-1], make_agent(tools=tools), endpoint, session)
+
+    yield make
+    for workspace in made:
+        workspace.close()
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_continuing_in_a_workspace_keeps_the_system_prompt(ask, endpoint, folder
 
     first, second = endpoint.bodies
     assert "Be brief." in str(first["system"]) and "Use tabs." in str(first["system"])
-    assert second["system"] == first["system"]
+    assert [each["text"] for each in second["system"]] == [each["text"] for each in first["system"]]
     assert [message["role"] for message in second["messages"]] == ["user", "assistant", "user"]
 
 
@@ -153,3 +153,95 @@ def test_a_secret_file_is_read_only_with_leave(ask, endpoint, folder):
         ask("--read-only", *more, "Go.")
 
         assert ("hunter2" in str(endpoint.bodies[-1])) == is_read
+
+
+def test_calls_denied_for_want_of_a_terminal_are_reported(ask, endpoint):
+    endpoint.reply(write("a"), tool_use("read", {"path": "none"})).reply("Done.")
+
+    done = ask("--json", "Go.")
+
+    assert [(c["name"], c["input"]["path"]) for c in json.loads(done.stdout)["denied"]] == [
+        ("write", "a")
+    ]
+    assert "no terminal" in done.stderr and "--allow write" in done.stderr
+
+
+def test_events_are_lines_of_json_to_the_last_even_if_it_is_an_error(ask, endpoint):
+    endpoint.reply(tool_use("shell", {"command": "echo hi"})).reply("Done.")
+
+    events = [
+        *map(json.loads, ask("--events", "--allow", "shell(echo *)", "Go.").stdout.splitlines())
+    ]
+
+    assert [each["data"] for each in events if each["type"] == "progress"] == [{"output": "hi"}]
+    assert (events[-1]["type"], events[-1]["reply"]["text"]) == ("done", "Done.")
+    assert json.loads(ask("--events", "--deny", "shel", "Go.").stdout)["type"] == "error"
+
+
+def test_rules_come_from_the_users_config_and_never_from_a_session(
+    ask, endpoint, folder, put, home
+):
+    put({"config.toml": 'allow = ["edit(*.md)"]\ndeny = ["edit(b.*)"]'}, home)
+    endpoint.reply(write("a"), write("b.txt")).reply("Done.")
+    endpoint.reply(write("c"), write("d.md")).reply("Done.")
+
+    ask("--mode", "auto", "Go."), ask("--continue", "Go.")
+
+    assert sorted(each.name for each in folder.iterdir()) == ["a", "d.md"]
+
+
+@pytest.mark.parametrize(
+    "line", ['deny = "shell"', 'mode = "yolo"', 'sandbox_read = ["data"]', "allow = [1]"]
+)
+def test_a_wrong_permission_in_the_config_stops_the_command(ask, put, home, line):
+    put({"config.toml": line}, home)
+
+    done = ask("Go.")
+
+    assert done.exit_code == 2 and "config.toml" in done.stderr
+
+
+def test_ask_runs_a_markdown_command_but_never_one_from_a_pipe(ask, endpoint, put):
+    put({".claude/commands/fix.md": "Fix $ARGUMENTS.", "CLAUDE.md": "Be kind."})
+    endpoint.reply("One.").reply("Two.")
+
+    assert "Loaded CLAUDE.md." in ask("/fix", "the build").stderr
+    ask(stdin="/fix it")
+
+    assert ["Fix the build." in str(body["messages"]) for body in endpoint.bodies] == [True, False]
+    assert "/fix it" in str(endpoint.bodies[1]["messages"])
+
+
+def test_sessions_undo_overwrites_the_users_work_only_when_told_to(
+    ask, endpoint, folder, put, home
+):
+    def sessions(*words):
+        return CliRunner().invoke(main, ["sessions", *words])
+
+    undo = "undo", "s", "--workspace", str(folder)
+    endpoint.reply(write("a"), tool_use("shell", {"command": "touch b"})).reply("Done.")
+    ask("--allow", "*", "--session", "s", "Go.")
+    put({"a": "mine"})
+
+    refused = sessions(*undo)
+    assert refused.exit_code == 1 and "--overwrite" in refused.stderr and (folder / "b").exists()
+    assert "Put back a, b. Undo does not cover" in sessions(*undo, "--overwrite").stderr
+    assert list(folder.iterdir()) == []
+    sessions(*undo, "--redo")
+    assert (folder / "a").read_text() == "mine"
+    sessions("delete", "s")
+    assert list(home.glob("snapshots/*/HEAD")) == []
+
+
+def test_a_turn_that_was_killed_can_be_undone(flags, endpoint, folder, put, eventually):
+    put({"a": "old"})
+    endpoint.reply(tool_use("shell", {"command": "echo new > a; touch b; sleep 600"}))
+    with subprocess.Popen(
+        turnkeep_command(*flags, "--allow=shell", "--session=s", "Go."), stdin=subprocess.DEVNULL
+    ) as process:
+        eventually((folder / "b").exists)
+        process.kill()
+
+    CliRunner().invoke(main, ["sessions", "undo", "s", "--workspace", str(folder), "--overwrite"])
+
+    assert [(each.name, each.read_text()) for each in folder.iterdir()] == [("a", "old")]

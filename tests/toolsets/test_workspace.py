@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -10,34 +11,27 @@ from support import results_in
 
 from turnkeep import ConfigError, Tool, ToolCall, ToolError
 from turnkeep.testing import tool_use
-from turnkeep.toolsets import Workspace
-from turnkeep.toolsets.workspace import texts
+from turnkeep.toolsets import FileChange, Workspace, texts
 
 
-def put(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-
-
-def test_read_numbers_lines_and_says_how_to_go_on(call, folder):
-    put(folder, {"a.txt": "\ufeffone\r\ntwo\x0cstill two\r\nthree"})
+def test_read_numbers_lines_and_says_how_to_go_on(call, put):
+    put({"a.txt": "\ufeffone\r\ntwo\x0cstill two\r\nthree"})
 
     assert call("read", path="a.txt") == "1\tone\n2\ttwo\x0cstill two\n3\tthree"
     assert call("read", path="a.txt", limit=1) == "1\tone\n[3 lines in all. Go on with offset=2.]"
     assert call("read", path="a.txt", offset=9) == "error: The file has only 3 lines."
 
 
-def test_read_shows_an_image(call, folder):
+def test_read_shows_an_image(call, folder, put):
     Image.new("RGB", (4, 4)).save(folder / "shot.PNG")
-    put(folder, {"false.png": b"\0\1"})
+    put({"false.png": b"\0\1"})
 
     assert call("read", path="shot.PNG")[-1]["source"]["media_type"] == "image/png"
     assert "'source'" not in str(call("read", path="false.png"))
 
 
-def test_what_is_not_a_text_file_is_refused_with_the_cause(call, folder):
-    put(folder, {"bin": b"\0\1", "sub/a": "", "big": b"x" * (2**24 + 1)})
+def test_what_is_not_a_text_file_is_refused_with_the_cause(call, folder, put):
+    put({"bin": b"\0\1", "sub/a": "", "big": b"x" * (2**24 + 1)})
     os.mkfifo(folder / "pipe")
     causes = {"bin": "UTF-8", "sub": "folder", "pipe": "ordinary", "big": "MiB"}
 
@@ -48,15 +42,14 @@ def test_what_is_not_a_text_file_is_refused_with_the_cause(call, folder):
 @pytest.mark.parametrize(
     "path", ["../out/key", "ABSOLUTE", "file-link", "dir-link/key", "loop/../dir-link/key"]
 )
-def test_no_file_tool_leaves_the_folder(call, folder, path):
-    put(folder.parent, {"out/key": "private"})
+def test_no_search_or_change_leaves_the_folder(call, folder, path, put):
+    put({"../out/key": "private"})
     (folder / "file-link").symlink_to("../out/key")
     (folder / "dir-link").symlink_to("../out")
     (folder / "loop").symlink_to("loop")
     path = path.replace("ABSOLUTE", str(folder.parent / "out/key"))
 
     answers = [
-        call("read", path=path),
         call("list", path=path),
         call("grep", path=path, pattern="."),
         call("write", path=path, content="x"),
@@ -80,10 +73,10 @@ def test_git_hooks_cannot_be_written(call, folder):
     assert not (folder / ".git").exists()
 
 
-def test_list_and_grep_follow_gitignore(call, folder):
+def test_list_and_grep_follow_gitignore(call, put):
     ignores = {".gitignore": "\ufeffbuild/\r\n*.log\r\n!\r\n", "src/.gitignore": "!keep.log"}
     names = "a.py a.log build/b.py src/c.ts src/keep.log src/drop.log .git/config"
-    put(folder, ignores | dict.fromkeys(names.split(), "x\r\nNeedle\r\n") | {"bin": b"\0Needle"})
+    put(ignores | dict.fromkeys(names.split(), "x\r\nNeedle\r\n") | {"bin": b"\0Needle"})
 
     assert call("list").split() == [".gitignore", "a.py", "bin", "src/"]
     assert call("list", glob="*.{py,ts}").split() == ["a.py", "src/c.ts"]
@@ -95,12 +88,12 @@ def test_list_and_grep_follow_gitignore(call, folder):
     assert "not a valid regular expression" in call("grep", pattern="(")
 
 
-def test_a_search_is_bounded_in_output_and_in_time(call, folder, monkeypatch):
-    put(folder, {"a": ("a" * 60 + "!\n") * 5000})
+def test_a_search_is_bounded_in_output_and_in_time(call, monkeypatch, put):
+    put({"a": ("a" * 60 + "!\n") * 5000})
 
     assert call("grep", pattern="a").endswith("Narrow the search.]")
-    monkeypatch.setattr("turnkeep.toolsets.workspace.workspace._SEARCH_SECONDS", 0.5)
-    assert "took too long" in call("grep", pattern="(a+)+$")
+    monkeypatch.setattr("turnkeep.toolsets.workspace.file_tools.SEARCH_SECONDS", 0.5)
+    assert "took too long" in call("grep", pattern="(?=a)(a+)+$")
 
 
 def test_a_glob_may_begin_with_the_folders_whole_path(call, folder):
@@ -121,16 +114,16 @@ def test_writing_to_a_folders_name_makes_no_file_in_its_way(call, folder):
     assert not (folder / "docs").exists()
 
 
-def test_a_search_imports_nothing_from_the_folder(call, folder, monkeypatch):
-    put(folder, {"pathspec.py": "open('ran', 'w')", "json.py": "open('ran', 'w')"})
+def test_a_search_imports_nothing_from_the_folder(call, folder, monkeypatch, put):
+    put({"pathspec.py": "open('ran', 'w')", "json.py": "open('ran', 'w')"})
     monkeypatch.chdir(folder)
     monkeypatch.setenv("PYTHONPATH", ".")
 
     assert call("list").split() == ["json.py", "pathspec.py"]
 
 
-def test_an_edit_keeps_endings_mark_mode_and_links(call, folder):
-    put(folder, {"a": "\ufeffone\r\ntwo\r\nodd\nend"})
+def test_an_edit_keeps_endings_mark_mode_and_links(call, folder, put):
+    put({"a": "\ufeffone\r\ntwo\r\nodd\nend"})
     (folder / "a").chmod(0o750)
     (folder / "link").symlink_to("a")
     call("read", path="link")
@@ -158,11 +151,11 @@ def test_an_ambiguous_edit_is_refused():
             texts.edited(text, old, "y", everywhere=False)
 
 
-def test_a_file_that_changed_since_it_was_read_is_left_alone(call, folder):
-    put(folder, {"a": "one"})
+def test_a_file_that_changed_since_it_was_read_is_left_alone(call, folder, put):
+    put({"a": "one"})
     assert "has not been read" in call("write", path="a", content="x")
     call("read", path="a")
-    put(folder, {"a": "one, and the user's work"})
+    put({"a": "one, and the user's work"})
     call("read", path="a", session="another")
 
     assert "changed since" in call("edit", path="a", old_text="one", new_text="1")
@@ -170,11 +163,11 @@ def test_a_file_that_changed_since_it_was_read_is_left_alone(call, folder):
     assert (folder / "a").read_text() == "one, and the user's work"
 
 
-def test_a_failed_write_leaves_the_old_file_whole(call, folder, monkeypatch):
+def test_a_failed_write_leaves_the_old_file_whole(call, folder, monkeypatch, put):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    put(folder, {"a": "old"})
+    put({"a": "old"})
     call("read", path="a")
     monkeypatch.setattr(os, "fsync", full)
 
@@ -183,9 +176,9 @@ def test_a_failed_write_leaves_the_old_file_whole(call, folder, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [1, 30, 3000])
-def test_the_preview_is_a_patch_for_what_the_call_does(call, workspace, folder, size):
+def test_the_preview_is_a_patch_for_what_the_call_does(call, workspace, folder, size, put):
     before = "".join(f"line {n}\n" if n % 9 else "mark\n" for n in range(size)) + "unended mark"
-    put(folder, {"a": "top\n" * 9 + before, "copy": "top\n" * 9 + before})
+    put({"a": "top\n" * 9 + before, "copy": "top\n" * 9 + before})
     arguments = {"path": "a", "old_text": "mark", "new_text": "x\ny", "replace_all": "true"}
 
     patch = workspace.preview(ToolCall("1", "edit", arguments))
@@ -217,7 +210,7 @@ def test_nothing_changes_without_an_approval(make_session, endpoint, workspace, 
     endpoint.reply(*CHANGES)
 
     assert session.send("Go.").stop_reason == "approval"
-    assert [each.name for each in session.pending] == ["write", "edit", "shell"]
+    assert [each.name for each in session.pending] == ["write", "shell"]  # Nothing to edit yet.
     assert list(folder.iterdir()) == []
 
 
@@ -247,8 +240,8 @@ def test_leaving_read_only_midway_does_not_skip_an_approval(
 
 
 @pytest.mark.parametrize("name", ["AGENTS.md", "agents.md"])
-def test_agents_md_is_context(make_session, endpoint, workspace, folder, name):
-    put(folder, {name: "\ufeffUse tabs.\r\nBe kind.\r\n"})
+def test_agents_md_is_context(make_session, endpoint, workspace, name, put):
+    put({name: "\ufeffUse tabs.\r\nBe kind.\r\n"})
     endpoint.reply("Hello.")
 
     make_session(system=workspace.system).send("Hello.")
@@ -256,8 +249,8 @@ def test_agents_md_is_context(make_session, endpoint, workspace, folder, name):
     assert endpoint.bodies[0]["system"][-1]["text"].endswith("\n\nUse tabs.\nBe kind.")
 
 
-def test_agents_md_cannot_link_to_a_private_file(workspace, folder):
-    put(folder.parent, {"key": "private"})
+def test_agents_md_cannot_link_to_a_private_file(workspace, folder, put):
+    put({"../key": "private"})
     (folder / "AGENTS.md").symlink_to("../key")
 
     with pytest.raises(ConfigError, match="outside the workspace"):
@@ -271,11 +264,11 @@ def test_a_workspace_is_a_folder(name):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf_16_le", "utf_16_be", "utf_8_sig"])
-def test_a_file_as_windows_saves_it_is_read_found_and_kept(call, workspace, folder, encoding):
+def test_a_file_as_windows_saves_it_is_read_found_and_kept(call, workspace, folder, encoding, put):
     def saved(text):
         return ("\ufeff" * ("16" in encoding) + text).encode(encoding)
 
-    put(folder, dict.fromkeys(["a.csv", "AGENTS.md"], saved("Name;City\r\nJosé;Zürich\r\n")))
+    put(dict.fromkeys(["a.csv", "AGENTS.md"], saved("Name;City\r\nJosé;Zürich\r\n")))
 
     found, shown = call("grep", pattern="Zürich$", glob="*.csv"), call("read", path="a.csv")
     call("edit", path="a.csv", old_text="Zürich\n", new_text="Genève\nZoë;Köln\n")
@@ -286,17 +279,17 @@ def test_a_file_as_windows_saves_it_is_read_found_and_kept(call, workspace, fold
     assert workspace.system[-1]["text"].endswith("City\nJosé;Zürich")
 
 
-def test_a_character_that_the_encoding_lacks_changes_nothing(call, folder):
-    put(folder, {"a": b"caf\xe9 au lait"})
+def test_a_character_that_the_encoding_lacks_changes_nothing(call, folder, put):
+    put({"a": b"caf\xe9 au lait"})
     call("read", path="a")
 
     assert "has no '→'" in call("edit", path="a", old_text="au", new_text="→")
     assert (folder / "a").read_bytes() == b"caf\xe9 au lait"
 
 
-def test_what_grep_could_not_search_is_named_and_never_no_match(call, folder):
+def test_what_grep_could_not_search_is_named_and_never_no_match(call, put):
     japanese = "これは日本語の文章です。".encode("shift_jis")
-    put(folder, {"jp": japanese, "bin": b"\0\1", ".gitignore": "out/", "out/a": "日本"})
+    put({"jp": japanese, "bin": b"\0\1", ".gitignore": "out/", "out/a": "日本"})
 
     answer = call("grep", pattern="日本")
 
@@ -304,11 +297,11 @@ def test_what_grep_could_not_search_is_named_and_never_no_match(call, folder):
     assert "no match" not in answer
 
 
-def test_an_edit_that_waited_across_a_restart_applies(make_agent, endpoint, folder, tmp_path):
+def test_an_edit_that_waited_across_a_restart_applies(make_agent, endpoint, folder, tmp_path, put):
     def session():
         return make_agent(tools=Workspace(folder).tools, store=tmp_path / "s.db").session("s")
 
-    put(folder, {"a": "one"})
+    put({"a": "one"})
     edit = tool_use("edit", {"path": "a", "old_text": "one", "new_text": "two"})
     endpoint.reply(tool_use("read", {"path": "a"})).reply(edit).reply("Done.")
     session().send("Go.")
@@ -320,23 +313,23 @@ def test_an_edit_that_waited_across_a_restart_applies(make_agent, endpoint, fold
     assert (folder / "a").read_text() == "two"
 
 
-def test_sessions_with_no_id_share_no_record_of_reads(call, folder):
-    put(folder, {"a": "one"})
+def test_sessions_with_no_id_share_no_record_of_reads(call, put):
+    put({"a": "one"})
     call("read", path="a", session=None)
 
     assert "has not been read" in call("write", path="a", content="x", session=None)
 
 
-def test_a_wrong_path_gets_the_nearest_name(call, folder):
-    put(folder, {"src/parser.py": "", "src/printer.py": "", "README.md": ""})
+def test_a_wrong_path_gets_the_nearest_name(call, put):
+    put({"src/parser.py": "", "src/printer.py": "", "README.md": ""})
 
     for path in ["parser.py", "src/parsr.py", "/src/parser.py", "SRC/Parser.py", "src/parser.py:9"]:
         assert "Did you mean src/parser.py" in call("read", path=path)
     assert "Did you mean src?" in call("list", path="srcs")
 
 
-def test_a_slip_in_a_path_is_mended_unless_a_file_is_named_so(call, folder):
-    put(folder, {"src/a.py": "one", "'b'": "quoted", "b": "plain"})
+def test_a_slip_in_a_path_is_mended_unless_a_file_is_named_so(call, folder, put):
+    put({"src/a.py": "one", "'b'": "quoted", "b": "plain"})
 
     for path in ['"src/a.py"', " src/a.py\n", "`src\\a.py`", f"file://{folder}/src/a.py"]:
         assert call("read", path=path) == "1\tone"
@@ -369,8 +362,8 @@ def test_a_wrong_number_in_a_table_is_not_taken_for_a_line_number():
         texts.edited("1\ta\n2\tb\n", "7\tb", "8\tc", everywhere=False)
 
 
-def test_an_edit_that_fails_shows_where_to_look(call, folder):
-    put(folder, {"a": "import os\n\ndef area(r):\n\treturn 3.14 * r * r\n\nx = area(1)\n"})
+def test_an_edit_that_fails_shows_where_to_look(call, put):
+    put({"a": "import os\n\ndef area(r):\n\treturn 3.14 * r * r\n\nx = area(1)\n"})
     call("read", path="a")
 
     def answer(old):
@@ -384,8 +377,8 @@ def test_an_edit_that_fails_shows_where_to_look(call, folder):
     assert "Nothing in it is close" in answer("something else")
 
 
-def test_the_rest_of_a_long_line_can_be_read(call, folder):
-    put(folder, {"a": "x" * 2000 + "rest" + "y" * 60_000 + "needle"})
+def test_the_rest_of_a_long_line_can_be_read(call, put):
+    put({"a": "x" * 2000 + "rest" + "y" * 60_000 + "needle"})
 
     assert call("read", path="a").endswith("read offset=1, column=2001]")
     assert call("read", path="a", column=2001).startswith("1\trest")
@@ -393,8 +386,8 @@ def test_the_rest_of_a_long_line_can_be_read(call, folder):
     assert call("read", path="a", column=column) == f"1\t{'y' * 294}needle"
 
 
-def test_the_rest_of_a_search_can_be_had(call, folder):
-    put(folder, {"a": "a match\n" * 3000})
+def test_the_rest_of_a_search_can_be_had(call, put):
+    put({"a": "a match\n" * 3000})
 
     *first, note = call("grep", pattern="match").split("\n")
     rest = call("grep", pattern="match", offset=re.search(r"offset=(\d+)", note)[1]).split("\n")
@@ -402,9 +395,48 @@ def test_the_rest_of_a_search_can_be_had(call, folder):
     assert first + rest == [f"a:{n}:a match" for n in range(1, 3001)]
 
 
-def test_a_pattern_that_is_no_regular_expression_is_taken_as_text(call, folder):
-    put(folder, {"a": "x = area(1)"})
+def test_a_pattern_that_is_no_regular_expression_is_taken_as_text(call, put):
+    put({"a": "x = area(1)"})
 
     assert call("grep", pattern="area(").startswith("a:1:x = area(1)\n[The pattern is not")
     assert "are written a|b" in call("grep", pattern=r"area\|volume")
     assert "only 1 results" in call("grep", pattern="area", offset=5)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["needle$", "caf.", "Zürich", r"\bend\Z", "[[:alpha:]]x", "(?<=n)eedle", r"^$", "absent"],
+)
+def test_ripgrep_changes_no_answer(call, put, folder, monkeypatch, pattern):
+    if not shutil.which("rg"):
+        pytest.skip("needs ripgrep")
+    put(
+        {
+            "crlf": "needle\r\n\r\nend\r\nmore",
+            "ansi": "café Zürich".encode("cp1252"),
+            "bin": b"\0\1",
+        }
+    )
+    put(
+        {
+            "wide": "needle Zürich".encode("utf_16"),
+            ".hidden/a": "needle :]x",
+            ".env": "x",
+            "b.log": "",
+        }
+    )
+    put({".gitignore": "*.log", ".ignore": "crlf", "jp": "日本語の文章です。".encode("shift_jis")})
+    answer = call("grep", pattern=pattern)
+
+    monkeypatch.setenv("PATH", "")
+
+    assert call("grep", pattern=pattern) == answer
+
+
+def test_distant_changes_are_small_hunks():
+    lines = [f"line {n}\n" if n % 5 else "\n" for n in range(20_000)]
+    after = [*lines[:36], "new\n", *lines[37:1335], *["added\n"] * 500, *lines[1335:]]
+
+    change = FileChange("a", "".join(lines), "".join(after))
+
+    assert (change.added, change.removed, change.diff.count("\n@@")) == (501, 1, 2)

@@ -123,13 +123,34 @@ class Agent:
         return list(self._spec.tools.by_name.values())
 
     @property
+    def toolsets(self) -> list[Toolset]:
+        return list(self._spec.tools.toolsets)
+
+    @property
+    def hooks(self) -> list[object]:
+        return list(self._spec.hooks.all)
+
+    @property
+    def system(self) -> list[Json]:
+        """The system prompt's fragments."""
+        return list(copy(self._spec.system or []))
+
+    @property
     def name(self) -> str | None:
         return self._spec.name
 
     def as_tool(
-        self, name: str | None = None, description: str | None = None, **options: Any
+        self,
+        name: str | None = None,
+        description: str | None = None,
+        *,
+        inherit: bool = False,
+        **options: Any,
     ) -> Tool:
-        """This agent as a sub-agent. `options` are a Tool's, such as `approval` and `timeout`."""
+        """This agent as a sub-agent. `options` are a Tool's, such as `approval` and `timeout`.
+
+        With `inherit`, the calling session's settings, key included, take the place of its own.
+        """
 
         async def delegate(task: str) -> str:
             return task
@@ -142,7 +163,7 @@ class Agent:
             idempotent=True,  # It goes on where it was.
             **options,
         )
-        tool.agent = self._spec
+        tool.agent, tool.inherits = self._spec, inherit
         return tool
 
     @property

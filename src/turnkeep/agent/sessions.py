@@ -68,7 +68,7 @@ class Sessions:
 
     def delete(self, id: str, *more: str, owner: Owner = ...) -> None:
         """Remove the sessions and their text, but for what a fork still shares. All or none."""
-        self._store.delete([self._find(each, owner) for each in (id, *more)])
+        self._delete([self._find(each, owner) for each in (id, *more)])
 
     async def adelete(self, id: str, *more: str, owner: Owner = ...) -> None:
         await to_the_end(self._store.workers.run(partial(self.delete, id, *more, owner=owner)))
@@ -79,7 +79,7 @@ class Sessions:
         database = self._store.database
         rows = database.read(lambda sql: sessions.select(sql, *clause)) if database.exists() else []
         if rows:
-            self._store.delete(rows)
+            self._delete(rows)
         return len(rows)
 
     async def adelete_all(self, *, owner: str) -> int:
@@ -114,6 +114,12 @@ class Sessions:
     @property
     def _store(self) -> Store:
         return self._spec.required_store()
+
+    def _delete(self, rows: builtins.list[SessionRow]) -> None:
+        self._store.delete(rows)
+        for hook in self._spec.hooks.all:
+            if on_delete := getattr(hook, "on_delete", None):
+                on_delete([row.id for row in rows])
 
     def _find(self, session_id: str, owner: Owner) -> SessionRow:
         return listing.require(self._store.database, session_id, owner)

@@ -1,16 +1,19 @@
 """Asking on the terminal whether a tool call may run."""
 
-import json
 import sys
+import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 from turnkeep.core.messages import ToolCall
-from turnkeep.util.text import printable
+from turnkeep.util.text import one_line, printable
+
+if TYPE_CHECKING:
+    from turnkeep.cli.flags import Flags
+    from turnkeep.toolsets import Review
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _SETTLE_SECONDS = 0.1
@@ -20,42 +23,58 @@ _KEYBOARD = "CONIN$" if sys.platform == "win32" else "/dev/tty"
 class Approver:
     """An `approve` callback. Where nobody can be asked, the answer is no."""
 
-    def __init__(
-        self, allows: Callable[[str], bool], preview: Callable[[ToolCall], str | None]
-    ) -> None:
-        self._allows = allows
-        self._preview = preview
-        self._always: set[str] = set()
+    def __init__(self, flags: "Flags") -> None:
+        self._flags = flags
+        self._lock = threading.Lock()  # Sub-agents run side by side, and there is one keyboard.
+        self.unasked: list[tuple[ToolCall, str]] = []
+        """The calls that were denied for want of a terminal, and what would let each run."""
 
     def __call__(self, call: ToolCall) -> bool | str:
-        if call.name in self._always or self._allows(call.name):
-            return True
-        if sys.stderr.isatty():
-            # Not standard input: that may be a pipe, whose text must never count as an answer.
-            with suppress(OSError), open(_KEYBOARD, errors="replace") as keyboard:  # noqa: PTH123
-                return self._ask(call, keyboard)
-        return f"Nobody could be asked. The user can permit it with --allow {call.name}."
+        from turnkeep.toolsets import Review
 
-    def _ask(self, call: ToolCall, keyboard: TextIO) -> bool | str:
-        shown = self._shown(call)
+        workspace, permissions = self._flags.workspace, self._flags.permissions
+        with self._lock:
+            review = workspace.review(call) if workspace else Review.of(call, permissions)
+            if review.is_allowed:
+                return True
+            if sys.stderr.isatty():
+                # Not standard input: that may be a pipe, whose text must never count as an answer.
+                with suppress(OSError), open(_KEYBOARD, errors="replace") as keyboard:  # noqa: PTH123
+                    return self._ask(review, keyboard)
+        if call.name != "shell" or (
+            permissions.mode == "ask" and not permissions.allows_tool("shell")
+        ):
+            advice = f"The user can permit it with --allow {call.name}."
+        else:  # No rule lifts the sandbox.
+            advice = review.reason
+        self.unasked.append((call, advice))
+        return f"Nobody could be asked. {advice}"
+
+    def _ask(self, review: "Review", keyboard: TextIO) -> bool | str:
         time.sleep(_SETTLE_SECONDS)  # Another thread is printing the events that led here.
         _drop_typeahead(keyboard)
-        question = click.style(f"Allow {call.name}?", bold=True)
-        choices = "[y] once  [a] for this session  [n] no, or type why not: "
-        click.echo(f"\n{shown}\n\n{question} {choices}", nl=False, err=True)
+        permissions, choices = self._flags.permissions, {"y": "once"}
+        if review.rules:
+            choices["a"] = f"allow {review.offer} for now"
+        if review.rules and permissions.saved_in:
+            choices["p"] = "always in this project"
+        choices["n"] = "no, or type why not: "
+        question = click.style(one_line(f"{review.title}?", 300), bold=True)
+        offered = "  ".join(f"[{key}] {printable(words)}" for key, words in choices.items())
+        said = f"\n{_shown(review)}\n\n{question} {printable(review.reason)}\n{offered}"
+        click.echo(said, nl=False, err=True)
         answer = keyboard.readline().strip()
-        if answer.lower() in ("a", "always"):
-            self._always.add(call.name)
-        if answer.lower() in ("y", "yes", "a", "always"):
-            return True
-        return False if answer.lower() in ("", "n", "no") else answer
+        key = {"yes": "y", "always": "a", "no": "n", "": "n"}.get(answer.lower(), answer.lower())
+        if key in ("a", "p"):
+            permissions.allow(*review.rules, save=key == "p" and key in choices)
+        return key != "n" and (key in ("y", "a", "p") or answer)
 
-    def _shown(self, call: ToolCall) -> str:
-        """All of it, behind a margin that the call's own text cannot leave."""
-        preview = self._preview(call) or json.dumps(call.input, ensure_ascii=False, indent=2)
-        colours = _DIFF_COLOURS if call.name in ("edit", "write") else {}
-        lines = printable(preview).split("\n")
-        return "\n".join(f"│ {click.style(line, fg=colours.get(line[:1]))}" for line in lines)
+
+def _shown(review: "Review") -> str:
+    """All of it, behind a margin that the call's own text cannot leave."""
+    colours = _DIFF_COLOURS if review.language == "diff" else {}
+    lines = printable(review.text).split("\n")
+    return "\n".join(f"│ {click.style(line, fg=colours.get(line[:1]))}" for line in lines)
 
 
 def _drop_typeahead(keyboard: TextIO) -> None:

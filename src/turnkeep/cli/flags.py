@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,9 @@ from turnkeep.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from turnkeep import Agent
-    from turnkeep.cli.approvals import Approver
     from turnkeep.core.settings import Setting
-    from turnkeep.toolsets import McpTools, Workspace
+    from turnkeep.tools.executor import Approve
+    from turnkeep.toolsets import McpTools, Mode, Permissions, Workspace
     from turnkeep.util.jsonio import Json
 
 
@@ -35,10 +34,26 @@ class Flags:
     workspace_folder: str | None = None
     mcp_files: tuple[Path, ...] = ()
     trust_mcp: bool = False
-    read_only: bool = False
+    chosen_mode: Mode | None = None
+    only_reads: bool = False
     allowed: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
     store: str = "default"
     no_store: bool = False
+
+    @cached_property
+    def permissions(self) -> Permissions:
+        from turnkeep.toolsets import Permissions
+
+        if self.only_reads and self.chosen_mode not in (None, "read-only"):
+            raise ConfigError(f"Give only one of --read-only and --mode {self.chosen_mode}.")
+        mode = "read-only" if self.only_reads else self.chosen_mode
+        folder = paths.expanded(self.workspace_folder) if self.workspace_folder else None
+        return Permissions.of_user(folder, mode, self.allowed, self.denied)
+
+    @property
+    def read_only(self) -> bool:
+        return self.permissions.mode == "read-only"
 
     @cached_property
     def workspace(self) -> Workspace | None:
@@ -46,7 +61,7 @@ class Flags:
             return None
         from turnkeep.toolsets import Workspace
 
-        return Workspace(self.workspace_folder, self.read_only)
+        return Workspace(self.workspace_folder, permissions=self.permissions)
 
     @cached_property
     def mcp(self) -> McpTools | None:
@@ -62,36 +77,32 @@ class Flags:
 
     def allows(self, tool_name: str) -> bool:
         """Whether --allow lets this tool run unasked."""
-        return any(fnmatchcase(tool_name, pattern) for pattern in self._allowed_patterns)
+        return self.permissions.allows_tool(tool_name)
 
-    def approver(self) -> Approver:
-        """An `approve` callback that asks on the terminal, and says no where there is none."""
-        from turnkeep.cli.approvals import Approver
-
-        return Approver(self.allows, self.workspace.preview if self.workspace else lambda _: None)
-
-    def agent(self, approve: Approver | None = None) -> Agent:
+    def agent(self, approve: Approve | None = None) -> Agent:
         """The agent, with config.toml but without the settings that flags give."""
         from turnkeep import Agent
         from turnkeep.cli.tool_files import load_tools
 
+        if not (self.workspace or self.mcp) and (
+            self.only_reads or self.chosen_mode not in (None, "ask")
+        ):
+            flag = "--read-only" if self.only_reads else "--mode"
+            raise ConfigError(f"{flag} holds for --workspace and --mcp. Give one of them.")
         tools = [tool for path in self.tool_files for tool in load_tools(path)]
-        toolsets = [each for each in (self.workspace, self.mcp) if each]
-        if self.read_only and not toolsets:
-            raise ConfigError("--read-only holds for --workspace and --mcp. Give one of them.")
-        tools += [tool for toolset in toolsets for tool in toolset.tools]
         agent = Agent(
-            system=self.system_with([self.system] if self.system else []),
-            tools=tools,
+            system=self.system,
+            tools=[*tools, *(self.mcp.tools if self.mcp else ())],
             store=None if self.no_store else self.store,
             preset="default",
             approve=approve,
         )
-        names = [tool.name for tool in agent.tools]
-        down = tuple(f"mcp__{server}__" for server in self.mcp.failed) if self.mcp else ()
-        for pattern in self._allowed_patterns:
-            if "*" not in pattern and pattern not in names and not pattern.startswith(down):
-                raise ConfigError(f"--allow names no tool: {pattern!r}. {suggest(pattern, names)}")
+        if self.workspace:
+            agent = self.workspace.equip(agent)
+        elif agent.tools:
+            agent = agent.derive(tools=map(self.permissions.guard, agent.tools))
+        if self.allowed or self.denied:
+            self._check_rules([tool.name for tool in agent.tools])
         return agent
 
     def endpoint_agent(self) -> Agent:
@@ -125,9 +136,14 @@ class Flags:
             values["model"] = str(file.absolute())  # The session may go on in another folder.
         return values
 
-    @property
-    def _allowed_patterns(self) -> list[str]:
-        return [name for each in self.allowed for name in each.replace(",", " ").split()]
+    def _check_rules(self, names: list[str]) -> None:
+        from turnkeep.toolsets.permissions import parse_rules
+
+        down = tuple(f"mcp__{server}__" for server in self.mcp.failed) if self.mcp else ()
+        for flag, texts in (("--allow", self.allowed), ("--deny", self.denied)):
+            for name in (rule.tool for rule in parse_rules(texts)):
+                if "*" not in name and name not in names and not name.startswith(down):
+                    raise ConfigError(f"{flag} names no tool: {name!r}. {suggest(name, names)}")
 
 
 def setting_named(typed: str) -> Setting:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import click
 
 from turnkeep.cli import commands
-from turnkeep.cli.output import CANCELLED, FAILED, exit_status, print_error
+from turnkeep.cli.output import CANCELLED, FAILED, IS_PLAIN, exit_status, print_error
 from turnkeep.core.errors import ProviderRequestCancelled, TurnkeepError
 from turnkeep.util.text import printable
 
@@ -31,7 +31,7 @@ class _Turnkeep(click.Group):
         has_no_command = first.startswith("-") and first not in ("-h", "--help", "--version")
         is_interactive = sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty()
         if has_no_command and (args or is_interactive) and not ctx.resilient_parsing:
-            args = ["chat", *args]
+            args, ctx.meta[IS_PLAIN] = ["chat", *args], True
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -78,13 +78,22 @@ session_options = together(
     click.option(
         "--trust-mcp", is_flag=True, help="Use the workspace's .mcp.json, until it changes."
     ),
-    click.option("--read-only", is_flag=True, help="Refuse edits, the shell and the like."),
+    click.option(
+        "--mode",
+        "chosen_mode",
+        type=click.Choice(["ask", "auto", "read-only"]),
+        help="ask before each change (the default), work unasked in a sandbox, or change nothing.",
+    ),
+    click.option("--read-only", "only_reads", is_flag=True, help="The same as --mode read-only."),
     click.option(
         "--allow",
         "allowed",
         multiple=True,
-        metavar="TOOL",
-        help="Run this tool without asking. Takes commas and *.",
+        metavar="RULE",
+        help="Do not ask for this: a tool, 'shell(git diff *)' or 'edit(docs/**)'.",
+    ),
+    click.option(
+        "--deny", "denied", multiple=True, metavar="RULE", help="Never run this: 'read(.env)'."
     ),
     store_option,
     click.option("--no-store", is_flag=True, help="Keep nothing."),

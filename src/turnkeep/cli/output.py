@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 
@@ -17,14 +17,14 @@ _STATUS_BY_CATEGORY = {
     "output": NO_ANSWER,
     "cancelled": CANCELLED,
 }
-_WANTS_JSON = "turnkeep.json"
+WANTS_JSON, IS_PLAIN = "turnkeep.json", "turnkeep.plain"  # Keys of click's `meta`.
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def json_option(command: Command) -> Command:
     def remember(context: click.Context, _: click.Parameter, value: bool) -> bool:
-        context.meta[_WANTS_JSON] = value  # So that an error is JSON too.
+        context.meta[WANTS_JSON] = value  # So that an error is JSON too.
         return value
 
     flag = click.option("--json", "as_json", is_flag=True, callback=remember, help="Print JSON.")
@@ -39,13 +39,13 @@ def reply_status(stop_reason: str) -> int:
     return 0 if stop_reason in ("end_turn", "stop_sequence") else NO_ANSWER
 
 
-def print_json(value: Any) -> None:
-    click.echo(json.dumps(value))  # ASCII, so no terminal obeys it and no encoding mangles it.
+def print_json(value: Any, file: TextIO | None = None) -> None:
+    click.echo(json.dumps(value), file)  # ASCII: no terminal obeys it, no encoding mangles it.
 
 
 def print_error(error: TurnkeepError) -> None:
-    if click.get_current_context().meta.get(_WANTS_JSON):
-        print_json({"error": error.to_dict()})
+    if wanted := click.get_current_context().meta.get(WANTS_JSON):
+        print_json({**({"type": "error"} if wanted == "events" else {}), "error": error.to_dict()})
         return
     label = "" if error.category == "cancelled" else click.style("Error: ", fg="red", bold=True)
     click.echo(f"{label}{printable(explained(error))}", err=True)

@@ -1,17 +1,21 @@
 """Showing a turn as it runs: the answer on standard output, and all else beside it."""
 
 import json
+import os
 import sys
 import time
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from turnkeep.app.wording import DISCARDED, plain
 from turnkeep.core.events import Event
-from turnkeep.core.messages import Reply
+from turnkeep.core.messages import Reply, ToolCall
 from turnkeep.util.jsonio import Json
 from turnkeep.util.text import one_line, printable, without_escapes
+
+if TYPE_CHECKING:
+    from turnkeep.toolsets import Workspace
 
 _LINE_WIDTH = 160
 _PROGRESS_SECONDS = 3.0
@@ -37,6 +41,23 @@ class Printer:
         self._open: tuple[str, TextIO] | None = None  # The kind and stream of an unended line.
         self._progress_at = 0.0
 
+    def introduce(self, workspace: "Workspace") -> None:
+        loaded = [os.path.relpath(path, workspace.folder) for path in workspace.instructions]
+        if count := len(workspace.skills):
+            loaded.append(f"{count} skill{'s' * (count > 1)}")
+        if loaded:
+            self._line(f"Loaded {', '.join(loaded)}.", width=1000)
+        if workspace.mode != "ask" and (problem := workspace.sandbox_problem):
+            self._line(f"{problem} Until then, each command asks.", width=1000, fg="yellow")
+
+    def tell_unasked(self, calls: list[tuple[ToolCall, str]]) -> None:
+        for call, advice in calls:
+            what = one_line(f"{call.name}({plain(call.input)})", 80)
+            advice = advice.replace("The user can", "You can")
+            self._line(
+                f"Denied {what}, as there is no terminal to ask on. {advice}", 1000, fg="yellow"
+            )
+
     def show(self, event: Event) -> None:
         if event.type == "text":
             if self._streams:
@@ -48,6 +69,10 @@ class Printer:
         elif event.type == "tool_result":
             mark, colour = ("✗", "red") if event.is_error else ("←", "green")
             self._line(f"{mark} {plain(event.content)}", fg=colour)
+        elif event.type == "progress" and isinstance(event.data, dict):
+            self._show_progress(event.data)
+        elif event.type == "subagent" and event.event.type == "tool_call":
+            self._line(f"  → {event.event.name}({plain(event.event.input)})")
         elif event.type == "discard":
             # A pipe has been given nothing yet, and a terminal cannot take back what scrolled away.
             self._line(DISCARDED, fg="yellow")
@@ -88,6 +113,12 @@ class Printer:
     def _line(self, text: str, width: int = _LINE_WIDTH, **style: Any) -> None:
         self._write("line", sys.stderr, self._styled(one_line(text, width), **style))
         self.end_line()
+
+    def _show_progress(self, data: Json) -> None:
+        if "instructions" in data:
+            self._line(f"Loaded {data['instructions']}.")
+        elif "output" in data and self._is_live:
+            self._progress(str(data["output"]).rpartition("\n")[2], is_step=False)
 
     def _progress(self, text: str, *, is_step: bool) -> None:
         if self._is_live:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:  # The gateway reads the file too, and has no use for all that
 DEFAULT_PRESET = "default"
 """Stands for the preset that the file's own `preset` key names, or for none."""
 _SECRET_SETTING = re.compile(r"(^|[_-])(key|token|secret|authorization)s?$", re.IGNORECASE)
-_OTHER_TABLES = ("app", "gateway")
+PERMISSION_KEYS = ("mode", "allow", "deny", "sandbox_read", "sandbox_write")
+_OTHER_TABLES = ("app", "gateway", *PERMISSION_KEYS)
 _MAX_BYTES = MIB
 _MAX_KEY_PARTS = 32
 # For a dotted key, tomllib needs time and memory that grow with the square of its parts.

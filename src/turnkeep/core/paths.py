@@ -1,5 +1,6 @@
 """Where turnkeep keeps its files. `TURNKEEP_HOME` moves them all."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -29,6 +30,13 @@ def data_folder() -> Path:
 def cache_folder() -> Path:
     home = _home()
     return home / "cache" if home else _PLATFORM.user_cache_path
+
+
+def project_folder(folder: Path) -> Path:
+    """What the user has said of a folder is kept in their own, so a clone can grant nothing."""
+    real = Path(os.path.realpath(folder))
+    digest = hashlib.sha256(os.fsencode(real)).hexdigest()[:16]
+    return data_folder() / "projects" / f"{real.name[:40]}-{digest}"
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:

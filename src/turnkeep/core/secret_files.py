@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from turnkeep.core import paths
@@ -31,6 +32,8 @@ _SECRET = re.compile(
 _PUBLIC = re.compile(r"(^|[._-])(example|sample|template|tmpl|tpl|dist)([._-]|$)|\.pub$")
 # A site's key is named after it, as in example.com.key.
 _KEY_SUFFIXES = (".key", ".pem")
+# No pattern above ends so, but for those that begin with a dot or take a whole folder.
+_CODE = re.compile(r"[^.].*\.(py|pyc|pyi|[jt]sx?|map|[ch]|[ch]pp|go|rs|java|rb|php|md|html|css)")
 
 _stores: set[str] = set()
 
@@ -70,6 +73,16 @@ class SecretFiles:
             return True
         # A link named .env makes a secret of its target, and a hard link has no target to follow.
         return _identity(real) in self._named_in_or_above(real.parent)
+
+    def named_in(self, folder: str, names: Iterable[str]) -> list[str]:
+        """Those of a folder's files that are secret by name. It is quick enough for a big tree."""
+        start = f"{folder.rstrip('/')}/".replace(os.sep, "/").casefold()
+        if not (self._own.match(start) or _SECRET.search(f"{start}any.py")):
+            paths = (
+                (name, start + name.casefold()) for name in filterfalse(_CODE.fullmatch, names)
+            )
+            names = [name for name, path in paths if _SECRET.search(path) or self._own.match(path)]
+        return [name for name in names if self._is_named(Path(folder, name))]
 
     def _is_named(self, path: Path) -> bool:
         text, name = path.as_posix().casefold(), path.name.casefold()

@@ -91,6 +91,10 @@ def environment_secrets() -> list[Secret]:
     return [secret for name in names for secret in _secrets_in(name, os.environ.get(name, ""))]
 
 
+def is_secret_variable(name: str, value: str) -> bool:
+    return bool(_secrets_in(name, value))
+
+
 @lru_cache(maxsize=4096)
 def _may_hold_a_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _URL_NAME.search(name))

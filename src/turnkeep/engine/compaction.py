@@ -105,7 +105,8 @@ class Compactor:
         if end is None:
             return None
         self._model.notify(NoticeEvent("compaction", "Summarizing the earlier turns to make room."))
-        made = None if on_trial or self._wishes else await self._by_the_endpoint(end)
+        kept = self._kept(int(window * BYTES_PER_TOKEN * _KEPT_SHARE))
+        made = None if on_trial or self._wishes or kept else await self._by_the_endpoint(end)
         if made is None:
             summarizer = _Summarizer(self._model, window, self._wishes)
             may_fit = self._is_prefix_reusable and not (
@@ -120,7 +121,7 @@ class Compactor:
                 words = f"The summary was written without seeing these attachments: {names}."
                 text += f"\n\n[{words} Ask for any that you need.]"
                 self._model.notify(NoticeEvent("compaction", words))
-            made = {"text": text}
+            made = {"text": "\n\n".join([text, *kept])}
         if end > history.last_prompt and history.needs_reply:
             prompt = self._converter.view(history.entries[history.last_prompt])
             made["task"] = _both_ends(prompt["content"], int(window * BYTES_PER_TOKEN / 16))
@@ -132,6 +133,15 @@ class Compactor:
             "origin": self._model.active.provider.origin(self._model.active.config),
             **made,
         }
+
+    def _kept(self, room: int) -> list[str]:
+        """What tools have asked to outlast a summary word for word, the latest first to fit."""
+        kept: list[str] = []
+        for key, text in reversed(self._history.tool_state.items()):
+            if key.startswith("keep:") and isinstance(text, str) and 0 < len(text) <= room:
+                kept.insert(0, text)
+                room -= len(text)
+        return kept
 
     async def _automatic(self, on_trial: Json | None, kept_share: float) -> Json | None:
         history, window = self._history, self._known_window()

@@ -13,6 +13,7 @@ from turnkeep.tools.calls import OpenCall, open_calls, pending
 from turnkeep.tools.executor import Guards, Paused, ask_of
 from turnkeep.tools.tool import ToolError
 from turnkeep.tools.values import Outcome
+from turnkeep.util.jsonio import Json
 
 MAX_DEPTH = 8
 
@@ -25,6 +26,8 @@ class Parent:
     feed: Feed
     limits: Limits
     guards: Guards
+    overrides: Json | None = None
+    """The parent session's settings, for a sub-agent that inherits them."""
 
 
 def handed_down(call: OpenCall, history: History, converter: Converter) -> Iterator[Entry]:

@@ -217,7 +217,9 @@ class Turn:
                 f"Sub-agents are nested {subagents.MAX_DEPTH} deep, which is the limit. "
                 "Does one call its parent? Do the task without another."
             )
-        spec: AgentSpec = tool.agent
+        spec: AgentSpec = (
+            replace(tool.agent, layers=self._spec.layers) if tool.inherits else tool.agent
+        )
         child = None
         try:
             journal = await self._journal.aperform(
@@ -232,7 +234,13 @@ class Turn:
                 discards=self._given.discards,
                 renews=False,
             )
-            parent = Parent(call, self._feed, self._limits, self._guards)
+            parent = Parent(
+                call,
+                self._feed,
+                self._limits,
+                self._guards,
+                self._overrides if tool.inherits else None,
+            )
             child = Turn(spec, journal, given, self._task, parent=parent)
             reply = await child.run()
         except Exception as error:
@@ -289,8 +297,12 @@ class Turn:
 
         return await self._run_and_release(begin)
 
+    @property
+    def _overrides(self) -> Json:
+        return (self._parent and self._parent.overrides) or self._journal.row.overrides
+
     def _configure(self, began_with: Json | None = None) -> None:
-        layers, overrides = self._spec.layers, self._journal.row.overrides
+        layers, overrides = self._spec.layers, self._overrides
         self._config = config = layers.config(overrides, began_with or {}, self._given.config)
         self._converter = Converter(layers.registry, layers.registry.provider(config["provider"]))
 

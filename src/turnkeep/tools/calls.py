@@ -21,7 +21,6 @@ SUPERSEDED = "Denied: the user sent a new message instead. The call did not run.
 STEERED = "Not run: the user wrote again before this call started, so it did not run."
 NEVER_ANSWERED = "No result came for this call before the user sent a new message."
 UNFINISHED = "The sub-agent was stopped before it finished. Some of its work may have taken effect."
-NEWLY_HELD = "It now needs approval. Call it again."
 TOOLS_OFF = "Tools are switched off for this turn. The call did not run."
 
 

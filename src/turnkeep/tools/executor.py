@@ -172,6 +172,7 @@ class Executor:
             emit,
             lambda text: (each.notes if each else self.notes).append(clean_text(redact(str(text)))),
             run.stop if run else self.stop,
+            lambda: bool(each and each.decision and each.decision["allow"]),
         )
 
     @cached_property
@@ -278,7 +279,7 @@ class Executor:
         if self.guards.approvers and (is_newly_held or each.held == "approval"):
             await self._ask_approvers(run)
         elif is_newly_held:
-            await self._note(run, each.decision_entry(each.call.call_id, False, words.NEWLY_HELD))
+            await self._note(run, each.held_entry("approval"))
 
     async def _ask_approvers(self, run: _Run) -> None:
         each, answer = run.open, None
@@ -354,6 +355,8 @@ class Executor:
         ) as raised:
             error = raised
         # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
+        if isinstance(error, ToolError) and self._is_stopping:  # It says how far it got.
+            return await self._record(run, failed(describe(error)))
         if error and self._is_stopping:
             raise asyncio.CancelledError
         match run.interruption:

@@ -44,6 +44,12 @@ class ToolContext(Generic[T]):
     tell: Callable[[str], None] = lambda text: None
     """Adds a note to the model's next request."""
     _stop: Stop = field(default_factory=Stop)
+    _is_approved: Callable[[], bool] = bool
+
+    @property
+    def approved(self) -> bool:
+        """Whether this call was asked about and allowed, as against running unasked."""
+        return self._is_approved()
 
     @property
     def cancelled(self) -> bool:
@@ -98,6 +104,8 @@ class Tool:
         self.idempotent = idempotent
         self.agent: Any = None
         """For a sub-agent: what runs the task that `fn` gives."""
+        self.inherits = False
+        """For a sub-agent: it takes the settings of the session that calls it."""
         self.fn = fn
         self.strict = strict
         self.polled = polled

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import unquote
 
 from turnkeep.core import config_file
 from turnkeep.core.errors import ConfigError
-from turnkeep.core.secrets import is_secret
+from turnkeep.core.secrets import environment_secrets, is_secret, is_secret_variable, redact
 from turnkeep.util.jsonio import Json
 
 _KEY_NAME = re.compile(
@@ -32,6 +34,26 @@ def without_keys() -> dict[str, str]:
             is_secret(word) or (word in keys and len(word) > 16) for word in _words(value.strip())
         )
     }
+
+
+def without_secrets() -> dict[str, str]:
+    """Without the user's own tokens and passwords too."""
+    secrets = [each for each in environment_secrets() if each.looks_random]
+    return {
+        name: value
+        for name, value in without_keys().items()
+        if not is_secret_variable(name, value) and redact(value, secrets) == value
+    }
+
+
+def trusted_program(name: str, workspace: Path) -> str | None:
+    """One that we run unasked, so none that a repository or a command put on PATH."""
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if found := shutil.which(os.path.join(folder, name)):  # noqa: PTH118
+            places = Path(found), Path(folder).resolve(), Path(found).resolve()
+            if not any(each.is_relative_to(workspace) for each in places):
+                return found
+    return None
 
 
 def _words(value: str) -> set[str]:

@@ -1,6 +1,7 @@
 """A command's output as a terminal would leave it, redacted, and only then cut."""
 
 import re
+import threading
 from collections.abc import Callable
 from typing import IO
 
@@ -15,6 +16,7 @@ MAX_SECRET_LENGTH = 16_384
 _SHOWN_BYTES = 30_000
 _KEPT_BYTES = 8 * MIB
 _SCREEN_ROWS = 200
+_TAIL_ROWS, _TAIL_COLUMNS = 20, 500
 _MOVE = re.compile(rb"(\r|\x08|\x1b\[\d{0,4}[ABEFGJK])")
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
 _MAX_ESCAPE_BYTES = 4096
@@ -32,6 +34,9 @@ class Output:
         self._alarms: set[bytes] = set()
         self._start, self._end = bytearray(), bytearray()
         self._left_out = 0
+        self._taken = 0
+        """How many of the rows `text` has given already."""
+        self._lock = threading.Lock()
 
     def read(self, pipe: IO[bytes]) -> None:
         rest = b""
@@ -41,21 +46,34 @@ class Output:
                 unfinished = _UNFINISHED.search(data, max(0, len(data) - _MAX_ESCAPE_BYTES))
                 rest = unfinished[0] if unfinished else b""
                 plain = data.removesuffix(rest).replace(b"\r\n", b"\n")
-                for index, piece in enumerate(_MOVE.split(plain)):
-                    (self._move if index % 2 else self._write)(piece)
+                with self._lock:
+                    for index, piece in enumerate(_MOVE.split(plain)):
+                        (self._move if index % 2 else self._write)(piece)
+
+    def tail(self, redact: Redact = str) -> str:
+        """The last lines so far, for a person to watch."""
+        with self._lock:
+            last = b"\n".join(self._rows[-_TAIL_ROWS - 1 :])
+        lines = redact(last.decode(errors="replace")).rstrip("\n").split("\n")
+        return "\n".join(line[:_TAIL_COLUMNS] for line in lines[-_TAIL_ROWS:])
 
     def text(self, redact: Redact = str, save: Callable[[bytes], str] | None = None) -> str:
-        """If it is cut, `save` gets all that was kept, and says where to find it."""
+        """What is new since the last call. If it is cut, `save` gets it all, and says where."""
 
         def redacted(data: bytearray) -> bytes:
             return redact(data.decode(errors="replace")).encode()
 
-        end, left_out = self._end + b"\n".join(self._rows), self._left_out
+        with self._lock:
+            start, left_out = self._start, self._left_out
+            end = self._end + b"\n".join(self._rows[self._taken :])
+            # An unended line is given again, since it may hold the first half of a secret.
+            self._start, self._end = bytearray(), bytearray()
+            self._left_out, self._taken = 0, self._row
         if left_out:
             left_out += 2 * MAX_SECRET_LENGTH
-            parts = redacted(self._start)[:-MAX_SECRET_LENGTH], redacted(end)[MAX_SECRET_LENGTH:]
+            parts = redacted(start)[:-MAX_SECRET_LENGTH], redacted(end)[MAX_SECRET_LENGTH:]
         else:
-            parts = redacted(self._start + end), b""
+            parts = redacted(start + end), b""
         whole = b"".join(parts)
         if (excess := len(whole) - _SHOWN_BYTES) <= 0:
             return whole.decode()
@@ -77,12 +95,12 @@ class Output:
                 self._rows[self._row] += line
                 self._is_at_margin = False
         if (gone := min(self._row, len(self._rows) - _SCREEN_ROWS)) > 0:
-            self._keep(b"\n".join(self._rows[:gone]) + b"\n")
+            self._keep(b"\n".join([*self._rows[self._taken : gone], b""]))
             del self._rows[:gone]
-            self._row -= gone
+            self._row, self._taken = self._row - gone, max(0, self._taken - gone)
         if len(self._rows[self._row]) > 65536:  # No progress bar is as long.
-            self._keep(b"\n".join(self._rows[: self._row + 1]))
-            self._rows, self._row = [bytearray()], 0
+            self._keep(b"\n".join(self._rows[self._taken : self._row + 1]))
+            self._rows, self._row, self._taken = [bytearray()], 0, 0
 
     def _move(self, code: bytes) -> None:
         kind, count = code[-1:], int(code[2:-1] or 0)
@@ -103,7 +121,7 @@ class Output:
     def _move_to(self, row: int) -> None:
         if row == len(self._rows):
             self._rows.append(bytearray())
-        self._row, self._is_at_margin = row, True
+        self._row, self._is_at_margin, self._taken = row, True, min(self._taken, row)
 
     def _erase(self, row: int) -> None:
         """A progress bar draws over whatever else was printed, so a warning is kept above it."""

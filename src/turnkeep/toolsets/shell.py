@@ -1,11 +1,11 @@
-"""Running a command with bounded time and output. No process of it outlives the call."""
+"""Running a command with bounded time and output. No process of it outlives ours."""
 
-import asyncio
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ import psutil
 
 from turnkeep.toolsets.environment import without_keys
 from turnkeep.toolsets.output import Output, Redact
-from turnkeep.util.threads import in_thread
+from turnkeep.util.threads import in_thread, to_the_end
 
 DEFAULT_SECONDS = 120.0
 _DRAIN_SECONDS = 1.0
@@ -55,41 +55,76 @@ async def run_shell(
 
     `redact` sees the output before it is cut. `save` gets a long one, and says where it put it.
     """
-    program = command if sys.platform == "win32" else [shutil.which("bash") or "sh", "-c", command]
     output = Output()
-    status = await run_program(program, folder, timeout, output.read)
+    status = await Process(shell_program(command), folder, output.read).finish(timeout)
     return ShellResult(await in_thread(output.text, redact, save), status)
 
 
-async def run_program(
-    program: Sequence[str],
-    folder: str | os.PathLike[str],
-    timeout: float | None,
-    read: Callable[[IO[bytes]], None],
-) -> int | None:
-    """Its exit status, or None at the time limit. `read` gets its output, in a thread."""
-    # Not asyncio's subprocesses: a cancel while one starts would leave us without its id.
-    process = subprocess.Popen(
-        program if sys.platform == "win32" else ["/bin/sh", "-c", _LIFELINE, "sh", *program],
-        shell=isinstance(program, str),
-        bufsize=0,
-        cwd=folder,
-        env=without_keys(),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-    assert process.stdin and process.stdout
-    reading, exiting = in_thread(read, process.stdout), in_thread(process.wait)
-    try:
-        exited, _ = await asyncio.wait([exiting], timeout=timeout)
-    finally:
-        _kill_family(process)
-        process.stdin.close()
-    # A daemon that left the family may hold the pipe open for good.
-    await asyncio.wait([asyncio.gather(reading, exiting)], timeout=_DRAIN_SECONDS)
-    return process.returncode if exited else None
+def shell_program(command: str) -> Sequence[str]:
+    return command if sys.platform == "win32" else [shutil.which("bash") or "sh", "-c", command]
+
+
+class Process:
+    """A running program. It belongs to no event loop, so a job can outlast its turn."""
+
+    def __init__(
+        self,
+        program: Sequence[str],
+        folder: str | os.PathLike[str],
+        read: Callable[[IO[bytes]], None],
+        env: dict[str, str] | None = None,
+        on_end: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`read` gets its output, in a thread."""
+        # Not asyncio's subprocesses: a cancel while one starts would leave us without its id.
+        self._child = subprocess.Popen(
+            program if sys.platform == "win32" else ["/bin/sh", "-c", _LIFELINE, "sh", *program],
+            shell=isinstance(program, str),
+            bufsize=0,
+            cwd=folder,
+            env=without_keys() if env is None else env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._ended = threading.Event()
+        threading.Thread(target=self._watch, args=(read, on_end), daemon=True).start()
+
+    @property
+    def status(self) -> int | None:
+        """None until it has ended and its output is read."""
+        return self._child.returncode if self._ended.is_set() else None
+
+    async def wait(self, seconds: float | None) -> int | None:
+        await in_thread(self._ended.wait, seconds)
+        return self.status
+
+    async def finish(self, timeout: float | None) -> int | None:
+        """Its exit status, or None at the time limit. Then, or on a cancel, it is stopped."""
+        try:
+            return await self.wait(timeout)
+        finally:
+            if self.status is None:
+                await to_the_end(in_thread(self.stop))
+
+    def stop(self) -> None:
+        if self._child.returncode is None:
+            _kill_family(self._child)
+        self._ended.wait(_DRAIN_SECONDS * 1.5)
+
+    def _watch(self, read: Callable[[IO[bytes]], None], on_end: Callable[[], object]) -> None:
+        assert self._child.stdin
+        reader = threading.Thread(target=read, args=(self._child.stdout,), daemon=True)
+        try:
+            reader.start()
+            self._child.wait()
+            _kill_family(self._child)
+            self._child.stdin.close()
+            reader.join(_DRAIN_SECONDS)  # A daemon that left the family may hold the pipe for good.
+            on_end()
+        finally:
+            self._ended.set()
 
 
 def _kill_family(process: "subprocess.Popen[bytes]") -> None:

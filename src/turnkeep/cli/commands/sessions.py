@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -12,8 +13,9 @@ import turnkeep
 from turnkeep.app.file_names import export_format
 from turnkeep.cli.chosen_session import open_stored, whole_id
 from turnkeep.cli.options import store_option, together
-from turnkeep.cli.output import json_option, print_json, print_table
-from turnkeep.core.errors import ConfigError
+from turnkeep.cli.output import FAILED, json_option, print_json, print_table
+from turnkeep.core.errors import ConfigError, SessionBusy, TurnkeepError
+from turnkeep.util.text import printable
 
 if TYPE_CHECKING:
     from turnkeep import Agent, Message
@@ -36,7 +38,7 @@ _listing_options = together(
 
 @click.group("sessions")
 def command() -> None:
-    """List, search, show, fork, export, import and delete stored sessions."""
+    """List, search, show, fork, export, import and delete stored sessions, and undo their edits."""
 
 
 @command.command("list")
@@ -139,12 +141,47 @@ def delete(session_ids: tuple[str, ...], all_of: str | None, store: str) -> None
     """Delete sessions and their text. Forks keep what they share."""
     if bool(session_ids) == bool(all_of):
         raise ConfigError("Name the sessions to delete, or give --all-of OWNER.")
+    from turnkeep.toolsets.snapshots import forget
+
+    sessions = turnkeep.Agent(store=store).sessions
     if all_of:
-        deleted = f"{turnkeep.Agent(store=store).sessions.delete_all(owner=all_of):,} sessions"
+        session_ids = tuple(each["id"] for each in sessions.list(owner=all_of, limit=None))
+        deleted = f"{sessions.delete_all(owner=all_of):,} sessions"
     else:
-        turnkeep.Agent(store=store).sessions.delete(*session_ids)
+        sessions.delete(*session_ids)
         deleted = ", ".join(dict.fromkeys(session_ids))
+    forget(*session_ids)
     click.echo(f"Deleted {deleted}.", err=True)
+
+
+@command.command()
+@click.argument("session_id", metavar="ID")
+@click.option("--workspace", "folder", default=".", metavar="DIR", help="By default, this folder.")
+@click.option("--redo", is_flag=True, help="Take back the last undo instead.")
+@click.option(
+    "--overwrite/--keep", default=None, help="What to do with files that were changed since."
+)
+@store_option
+def undo(session_id: str, folder: str, redo: bool, overwrite: bool | None, store: str) -> None:
+    """Put back the files that a session's last turn changed. Repeat it to go further back."""
+    from turnkeep.toolsets import Conflict, Workspace
+    from turnkeep.toolsets.snapshots import NOT_COVERED
+
+    session, workspace = open_stored(turnkeep.Agent(store=store), session_id), Workspace(folder)
+    if session.status == "running":
+        raise SessionBusy("The session is in the middle of a turn. Stop it, or let it finish.")
+    restore = workspace.snapshots.redo if redo else workspace.snapshots.undo
+    try:
+        restored = restore(session, overwrite=overwrite)
+    except Conflict as conflict:
+        if not (sys.stdin and sys.stdin.isatty()):
+            advice = "Nothing was put back. Add --keep to leave those alone, or --overwrite."
+            raise TurnkeepError(f"{conflict} {advice}") from None
+        answer = click.confirm(printable(f"{conflict} Overwrite them too?"), err=True)
+        restored = restore(session, overwrite=answer)
+    where = NOT_COVERED if restored.paths else f"(In {workspace.folder}.)"
+    click.echo(printable(f"{restored} {where}"), err=True)
+    raise click.exceptions.Exit(FAILED if restored.failed else 0)
 
 
 def _print_listing(if_empty: str, store: str, as_json: bool, **filters: Any) -> None:

@@ -1,16 +1,18 @@
 """Running a search, and wording what it found and what it left out."""
 
 import json
+import re
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
 from turnkeep.tools.tool import ToolError
+from turnkeep.toolsets import search
+from turnkeep.toolsets.files import MAX_FILE_BYTES
 from turnkeep.toolsets.output import MAX_SECRET_LENGTH, Redact
-from turnkeep.toolsets.shell import run_program
-from turnkeep.toolsets.workspace import search
-from turnkeep.toolsets.workspace.files import MAX_FILE_BYTES
+from turnkeep.toolsets.shell import Process
 from turnkeep.util.threads import in_thread
 
 _MAX_NAMES = 10
@@ -19,6 +21,7 @@ _LEAD_CHARACTERS = 60
 _NOTES = {
     "literal": "The pattern is not a valid regular expression ({}), so it was taken as plain text.",
     "secret": "Not searched, as they may hold secrets: {}. Name one as path to ask for it.",
+    "denied": "Not searched, as the user's rules deny reading them: {}.",
     "large": "Too large to search: {}. The shell's grep takes them.",
     "encoding": "Not searched, as their encoding is unknown: {}. The shell's iconv converts them.",
     "closed": "Not searched, as they could not be opened: {}.",
@@ -33,7 +36,36 @@ _NOTES_IF_NOTHING = {
 }
 
 
-async def find(seconds: float, redact: Redact, **query: Any) -> str:
+async def find(seconds: float, redact: Redact, **asked: Any) -> str:
+    limits: Any = {"max_bytes": MAX_FILE_BYTES, "margin": MAX_SECRET_LENGTH}
+    query = search.Query(deadline=time.time() + seconds + 1, **limits, **asked)
+    if len(json.dumps(query)) > _MAX_QUERY_CHARACTERS:
+        raise ToolError("The pattern or the glob is too long. Search for a part of it.")
+    # Starting a process takes longer than a listing, which so plain a glob cannot hold up.
+    is_harmless = query.pattern is None and len(re.findall(r"\*+|\{", query.glob)) <= 4
+    rows, is_whole = await (in_thread(_here, query) if is_harmless else _apart(query, seconds))
+    found = await in_thread(_shown, rows, redact)
+    notes = _notes(rows, _NOTES if found else _NOTES | _NOTES_IF_NOTHING)
+    if not is_whole:
+        advice = "The search took too long. Narrow it with path or glob, or simplify the pattern."
+        raise ToolError("\n".join([found, *notes, advice]).lstrip())
+    if found:
+        return "\n".join([found, *notes])
+    if any(row.kind not in ("literal", "dialect", "guessed") for row in rows):
+        return "\n".join([*notes, "[Nothing was found in the other files.]"])
+    return "\n".join([*notes, "[no match]" if "pattern" in asked else "[nothing found]"])
+
+
+def _here(query: search.Query) -> tuple[list[search.Row], bool]:
+    rows: list[search.Row] = []
+    try:
+        search.Search(query, rows.append).run()
+    except TimeoutError:
+        return rows, False
+    return rows, True
+
+
+async def _apart(query: search.Query, seconds: float) -> tuple[list[search.Row], bool]:
     printed = bytearray()
 
     def read(pipe: IO[bytes]) -> None:
@@ -41,26 +73,13 @@ async def find(seconds: float, redact: Redact, **query: Any) -> str:
             while data := pipe.read(65536):
                 printed.extend(data)
 
-    argument = json.dumps(query | {"max_bytes": MAX_FILE_BYTES, "margin": MAX_SECRET_LENGTH})
-    if len(argument) > _MAX_QUERY_CHARACTERS:
-        raise ToolError("The pattern or the glob is too long. Search for a part of it.")
-    program = [sys.executable, "-P", "-W", "ignore", search.__file__, argument]
+    program = [sys.executable, "-P", "-W", "ignore", search.__file__, json.dumps(query)]
     # It starts outside the folder, so that no module in there is ever imported.
-    status = await run_program(program, Path(search.__file__).parent, seconds, read)
+    status = await Process(program, Path(search.__file__).parent, read).finish(seconds)
     if status:
         last_words = printed.decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise ToolError(f"The search failed: {last_words}. Narrow it, or use the shell.")
-    rows = [search.Row(*json.loads(line)) for line in printed.split(b"\n")[:-1]]
-    found = await in_thread(_shown, rows, redact)
-    notes = _notes(rows, _NOTES if found else _NOTES | _NOTES_IF_NOTHING)
-    if status is None:
-        advice = "The search took too long. Narrow it with path or glob, or simplify the pattern."
-        raise ToolError("\n".join([found, *notes, advice]).lstrip())
-    if found:
-        return "\n".join([found, *notes])
-    if any(row.kind not in ("literal", "dialect", "guessed") for row in rows):
-        return "\n".join([*notes, "[Nothing was found in the other files.]"])
-    return "\n".join([*notes, "[no match]" if "pattern" in query else "[nothing found]"])
+    return [search.Row(*json.loads(line)) for line in printed.split(b"\n")[:-1]], status == 0
 
 
 def _shown(rows: list[search.Row], redact: Redact) -> str:

@@ -4,16 +4,19 @@ import codecs
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from turnkeep.core.paths import expanded
 from turnkeep.core.secret_files import is_store
 from turnkeep.tools.tool import ToolError
-from turnkeep.util.limits import MIB, read_within
+from turnkeep.toolsets.search import check_opened
+from turnkeep.util.limits import MIB, read_rest
 
 MAX_FILE_BYTES = 16 * MIB
 _MAX_NAMES_COMPARED = 20_000
@@ -75,6 +78,7 @@ def inside(root: Path, name: str) -> Path:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Of a real path, which has no link in it."""
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
         raise ValueError("it is a folder. Use list to see its files")
@@ -82,7 +86,9 @@ def read_bytes(path: Path) -> bytes:
         raise ValueError("it is not an ordinary file")
     if is_store(path):
         raise ValueError("it is turnkeep's store. `turnkeep sessions` shows what is in it")
-    data = read_within(path, MAX_FILE_BYTES)
+    with path.open("rb") as file:
+        check_opened(file.fileno(), path)
+        data = read_rest(file, MAX_FILE_BYTES)
     if data is None:
         raise ValueError(
             f"it is over {MAX_FILE_BYTES // MIB} MiB. The shell's head, sed and grep take it"
@@ -103,28 +109,47 @@ def encoded(text: str, encoding: str, old: bytes) -> bytes:
         ) from None
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds all of the old file or all of the new."""
+def check_writable(path: Path) -> os.stat_result | None:
     old = path.stat() if path.exists() else None
     if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise ValueError("it is write-protected. Ask the user whether it may be changed")
+    return old
+
+
+def write_bytes(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """A reader, or a crash, finds all of the old file or all of the new."""
+    old = check_writable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".turnkeep-{os.urandom(6).hex()}")
+    with _held(path.parent) as folder:
+        draft = folder / f".turnkeep-{os.urandom(6).hex()}"
+        try:
+            with open(draft, "xb", opener=partial(os.open, mode=0o600 if old else mode)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                if old and sys.platform != "win32":
+                    _copy_rights(old, file.fileno())
+            draft.replace(folder / path.name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[Path]:
+    """A name for the folder that no link can redirect, where there is a sandbox to try that."""
+    if not Path("/proc/self/fd").is_dir():
+        yield folder
+        return
+    descriptor = os.open(folder, os.O_DIRECTORY)
     try:
-        draft.touch(0o600 if old else 0o666, exist_ok=False)
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if old:
-            _copy_rights(old, draft)
-        draft.replace(path)
+        check_opened(descriptor, folder)
+        yield Path(f"/proc/self/fd/{descriptor}")
     finally:
-        draft.unlink(missing_ok=True)
+        os.close(descriptor)
 
 
-def _copy_rights(old: os.stat_result, draft: Path) -> None:
-    new = draft.stat()
+def _copy_rights(old: os.stat_result, draft: int) -> None:
+    new = os.fstat(draft)
     if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-        os.chown(draft, old.st_uid, old.st_gid)
-    draft.chmod(stat.S_IMODE(old.st_mode))
+        os.fchown(draft, old.st_uid, old.st_gid)
+    os.fchmod(draft, stat.S_IMODE(old.st_mode))

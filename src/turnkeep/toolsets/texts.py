@@ -7,7 +7,10 @@ import difflib
 import re
 from bisect import bisect_left
 from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from turnkeep.core.secrets import REDACTED
 from turnkeep.tools.tool import ToolError
@@ -17,7 +20,7 @@ _BOM = "\ufeff"
 _PAGE_CHARACTERS = 50_000
 _LINE_CHARACTERS = 2_000
 _CONTEXT_LINES = 3
-_LONGEST_COMPARED = 1_000
+_WINDOW_LINES, _MAX_WINDOW_LINES = 24, 6_000
 _NEAREST_LINES = 40
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.MULTILINE)
 
@@ -127,22 +130,35 @@ def rewritten(text: str, content: str) -> str:
     return plain(content).replace("\n", _line_ending(text)) if text else content
 
 
-def diff(name: str, before: str | None, after: str) -> str:
-    """A unified diff. A long changed stretch is shown whole: difflib is quadratic, or worse."""
-    old, new = _lines(plain(before or "")), _lines(plain(after))
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    skipped, spare = max(0, start - _CONTEXT_LINES), max(0, end - _CONTEXT_LINES)
-    old, new = old[skipped : len(old) - spare], new[skipped : len(new) - spare]
-    hunks = (
-        difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)
-        if max(len(old), len(new)) <= _LONGEST_COMPARED
-        else [[("replace", 0, len(old), 0, len(new))]]
-    )
-    shown = [f"--- {'/dev/null' if before is None else name}\n", f"+++ {name}\n"]
-    for hunk in hunks:
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    before: str | None
+    """None if there was no such file."""
+    after: str | None
+
+    @cached_property
+    def diff(self) -> str:
+        return _diff(self.path, self.before, self.after)
+
+    @property
+    def added(self) -> int:
+        return self.diff.count("\n+") - 1
+
+    @property
+    def removed(self) -> int:
+        return self.diff.count("\n-")
+
+
+def _diff(name: str, before: str | None, after: str | None) -> str:
+    old, new = _lines(plain(before or "")), _lines(plain(after or ""))
+    matcher = difflib.SequenceMatcher[str]()
+    matcher.get_opcodes = lambda: _opcodes(old, new)  # type: ignore[method-assign]
+    names = ["/dev/null" if text is None else name.replace("\n", "\\n") for text in (before, after)]
+    shown = [f"--- {names[0]}\n", f"+++ {names[1]}\n"]
+    for hunk in matcher.get_grouped_opcodes(_CONTEXT_LINES):
         (_, i, _, j, _), (_, _, i_end, _, j_end) = hunk[0], hunk[-1]
-        shown.append(f"@@ -{_span(skipped + i, i_end - i)} +{_span(skipped + j, j_end - j)} @@\n")
+        shown.append(f"@@ -{_span(i, i_end - i)} +{_span(j, j_end - j)} @@\n")
         for kind, i, i_end, j, j_end in hunk:
             shown += [(" " if kind == "equal" else "-") + line for line in old[i:i_end]]
             shown += ["+" + line for line in new[j:j_end] if kind != "equal"]
@@ -150,13 +166,30 @@ def diff(name: str, before: str | None, after: str) -> str:
     return "".join(line if line.endswith("\n") else line + unended for line in shown).rstrip("\n")
 
 
+def _opcodes(old: list[str], new: list[str]) -> list[Any]:
+    """difflib is quadratic or worse, so it gets a window at a time, from each difference on."""
+    codes: list[Any] = []
+    i = j = 0
+    size = _WINDOW_LINES
+    while i < len(old) or j < len(new):
+        start = i, j
+        while i < len(old) and j < len(new) and old[i] == new[j]:
+            i, j = i + 1, j + 1
+        if (i, j) != start:
+            codes.append(("equal", start[0], i, start[1], j))
+            continue
+        windows = old[i : i + size], new[j : j + size]
+        first = difflib.SequenceMatcher(None, *windows).get_matching_blocks()[0]
+        if not first.size and size < min(_MAX_WINDOW_LINES, max(len(old) - i, len(new) - j)):
+            size *= 4
+            continue
+        codes.append(("replace", i, i + first.a, j, j + first.b))
+        i, j, size = i + first.a, j + first.b, _WINDOW_LINES
+    return codes
+
+
 def _span(start: int, length: int) -> str:
     return f"{start + bool(length)},{length}"
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))
 
 
 def _lines(text: str) -> list[str]:

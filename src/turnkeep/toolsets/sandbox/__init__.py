@@ -1,0 +1,1 @@
+"""Running a command under bubblewrap, where it reaches only the workspace."""
