@@ -24,7 +24,7 @@ from turnkeep.core.endpoints import complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
 from turnkeep.core.events import Emit, ReasoningEvent, TextEvent
 from turnkeep.core.messages import Draft, Native
-from turnkeep.core.parts import cut_texts
+from turnkeep.core.parts import cut_texts, is_content
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.services import BatchService, FileService
 from turnkeep.core.settings import Config
@@ -142,7 +142,7 @@ class AnthropicProvider(Provider):
     # Conversion
 
     def is_content(self, value: Any) -> bool:
-        return convert.is_content(value)
+        return is_content(value, convert.RESULT_BLOCKS)
 
     def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
         cut_texts(blocks, cut)

@@ -6,16 +6,12 @@ from typing import Any
 from anthropic_plugins.content.blocks import is_blank, text_of
 from turnkeep.core.interop import checked_calls
 from turnkeep.core.messages import Draft, Native
-from turnkeep.core.parts import as_blocks
+from turnkeep.core.parts import SHAPES, Shapes, as_blocks
 from turnkeep.util.jsonio import dumps
 
 _SHOWN_OF_A_RESPONSE = ("model", "stop_sequence", "stop_details")
 _MAX_SHOWN_BYTES, _MAX_SHOWN_KEYS, _MAX_SHOWN_CHARS = 4096, 8, 500
-# What a block in a tool's result must have, and all that it may have besides `type`.
-_RESULT_BLOCKS: dict[str, tuple[dict[str, type], set[str]]] = {
-    "text": ({"text": str}, {"citations"}),
-    "image": ({"source": dict}, set()),
-    "document": ({"source": dict}, {"title", "context", "citations"}),
+RESULT_BLOCKS: Shapes = SHAPES | {
     "search_result": ({"source": str, "title": str, "content": list}, {"citations"}),
     "tool_reference": ({"tool_name": str}, set()),
 }
@@ -76,20 +72,6 @@ def from_native(native: Native) -> Draft:
         metadata = {"tool_call_id": result["tool_use_id"], "is_error": bool(result.get("is_error"))}
         return {"role": "tool", "content": result.get("content") or "", "metadata": metadata}
     return {"role": role, "content": text_of(blocks, "\n\n"), "metadata": {}}
-
-
-def is_content(value: Any) -> bool:
-    """Strict, so that rows of data that happen to have a `type` stay data."""
-    blocks = value if isinstance(value, list) else [value]
-    return bool(blocks) and all(map(_is_result_block, blocks))
-
-
-def _is_result_block(block: Any) -> bool:
-    if not isinstance(block, dict) or str(block.get("type")) not in _RESULT_BLOCKS:
-        return False
-    required, optional = _RESULT_BLOCKS[block["type"]]
-    known = {"type", "cache_control", *required, *optional}
-    return block.keys() <= known and all(isinstance(block.get(k), t) for k, t in required.items())
 
 
 def split_native(native: Native) -> list[Native]:

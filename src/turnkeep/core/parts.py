@@ -20,6 +20,14 @@ _SIGNATURES = {
 }
 IMAGE_TYPES = _SIGNATURES.keys() - {PDF}
 
+Shapes = dict[str, tuple[dict[str, type], set[str]]]
+"""By type, what a part must have, and all else that it may have."""
+SHAPES: Shapes = {
+    "text": ({"text": str}, {"citations"}),
+    "image": ({"source": dict}, set()),
+    "document": ({"source": dict}, {"title", "context", "citations"}),
+}
+
 
 def text_block(text: str) -> Native:
     return {"type": "text", "text": text}
@@ -94,3 +102,17 @@ def cut_texts(blocks: Any, cut: Callable[[str], str]) -> None:
                 block[key] = cut(block[key])
         cut_texts([block.get("source")], cut)
         cut_texts(block.get("content"), cut)
+
+
+def is_content(value: Any, shapes: Shapes) -> bool:
+    """Strict, so that rows of data that happen to have a `type` stay data."""
+    blocks = value if isinstance(value, list) else [value]
+    return bool(blocks) and all(_has_shape(block, shapes) for block in blocks)
+
+
+def _has_shape(block: Any, shapes: Shapes) -> bool:
+    if not isinstance(block, dict) or str(block.get("type")) not in shapes:
+        return False
+    required, optional = shapes[block["type"]]
+    known = {"type", "cache_control", *required, *optional}
+    return block.keys() <= known and all(isinstance(block.get(k), t) for k, t in required.items())
