@@ -9,34 +9,22 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep.core import parts
+from turnkeep.core.events import ReasoningEvent, TextEvent
 from turnkeep.core.fitter import Fitter
 from turnkeep.core.interop import checked_calls, unreadable
 from turnkeep.core.messages import Draft, Native
 from turnkeep.util.jsonio import Json, as_mapping, clean, dumps, loads, mappings_in
 
-_TEXTS = ("text", "input_text", "output_text")
-_PART_KEYS: dict[str, tuple[str, type, set[str]]] = {
-    "text": ("text", str, {"citations"}),
-    "image": ("source", dict, set()),
-    "document": ("source", dict, {"title", "context", "citations"}),
-    "input_text": ("text", str, set()),
-    "input_image": ("image_url", str, {"detail"}),
-    "input_file": ("file_data", str, {"filename", "detail"}),
+SHOWN: dict[str, type[TextEvent | ReasoningEvent]] = {
+    "message": TextEvent,
+    "reasoning": ReasoningEvent,
 }
-
-
-def is_content(value: Any) -> bool:
-    """Strict, so that rows of data that happen to have a `type` stay data."""
-    given = value if isinstance(value, list) else [value]
-    return bool(given) and all(map(_is_part, given))
-
-
-def _is_part(part: Any) -> bool:
-    if not (rule := _PART_KEYS.get(str(as_mapping(part).get("type")))):
-        return False
-    key, kind, optional = rule
-    known = {"type", "cache_control", key, *optional}
-    return isinstance(part.get(key), kind) and part.keys() <= known
+_TEXTS = ("text", "input_text", "output_text")
+PARTS: parts.Shapes = parts.SHAPES | {
+    "input_text": ({"text": str}, set()),
+    "input_image": ({"image_url": str}, {"detail"}),
+    "input_file": ({"file_data": str}, {"filename", "detail"}),
+}
 
 
 def to_native(message: Draft) -> Native:
@@ -106,7 +94,7 @@ def split_native(native: Native) -> list[Native]:
         raise ValueError("its role must be user, assistant, system or tool")
     if role == "tool":
         return [native]
-    if not is_content(content := _parts(content)):
+    if not parts.is_content(content := _parts(content), PARTS):
         raise ValueError("its content must be text, images or documents")
     if all(each["type"] in _TEXTS and not each["text"].strip() for each in content):
         raise ValueError("it is empty. Give it content, or leave it out")

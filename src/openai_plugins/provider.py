@@ -15,7 +15,7 @@ from turnkeep.core import parts, prices, ui
 from turnkeep.core.discovery import Discovery
 from turnkeep.core.endpoints import complete_key, from_environment
 from turnkeep.core.errors import ConfigError, ProviderError
-from turnkeep.core.events import Emit
+from turnkeep.core.events import Emit, ReasoningEvent, TextEvent
 from turnkeep.core.messages import Draft, Native
 from turnkeep.core.plugins import Extension, Model, Provider, RequestState
 from turnkeep.core.settings import Config
@@ -100,7 +100,7 @@ class OpenAIProvider(Provider):
     # Conversion
 
     def is_content(self, value: Any) -> bool:
-        return convert.is_content(value)
+        return parts.is_content(value, convert.PARTS)
 
     def cut_content(self, blocks: list[Native], cut: Callable[[str], str]) -> None:
         parts.cut_texts(blocks, cut)
@@ -110,6 +110,10 @@ class OpenAIProvider(Provider):
 
     def from_native(self, native: Native) -> Draft:
         return convert.from_native(native)
+
+    def replay(self, reply: Native) -> list[TextEvent | ReasoningEvent]:
+        items = [(at, i) for at, i in enumerate(reply["content"]) if i["type"] in convert.SHOWN]
+        return [convert.SHOWN[item["type"]](convert.text_of(item), at) for at, item in items]
 
     def read_asset(self, native: Native, wanted: str) -> bytes | None:
         return parts.read_asset(convert.media_in(native), wanted)

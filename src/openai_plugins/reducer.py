@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from openai_plugins.convert import checked_item, said, text_of
+from openai_plugins.convert import SHOWN, checked_item, said, text_of
 from turnkeep.core.errors import ProtocolError
-from turnkeep.core.events import Emit, JsonPreview, ReasoningEvent, TextEvent
+from turnkeep.core.events import Emit, Event, JsonPreview
 from turnkeep.core.messages import Native
 from turnkeep.util.jsonio import Json, as_mapping, clean, hold_half_pair
 
@@ -36,6 +36,12 @@ class _Block:
     part: Any = None
     half_pair: str = ""
     preview: JsonPreview | None = None
+
+    def event(self, piece: str) -> Event:
+        if shown := SHOWN.get(self.item["type"]):
+            return shown(piece, self.position)
+        self.preview = self.preview or JsonPreview(self.item.get("call_id"), self.item.get("name"))
+        return self.preview.add(piece)
 
 
 class Reducer:
@@ -78,6 +84,14 @@ class Reducer:
             raise ProtocolError("The endpoint's answer is not a response. Check base_url.")
         self.feed({"type": "response.completed", "response": response})
 
+    def listen(self, emit: Emit, observe: Callable[[Json], None] | None) -> None:
+        """Emit what has arrived, and from now on what arrives."""
+        self._emit, self._observe = emit, observe
+        for block in self._blocks:
+            if block.pieces:
+                block.preview = None
+                emit(block.event("".join(block.pieces)))
+
     def items(self) -> list[Native]:
         if any(block.pieces and not block.is_done for block in self._blocks):
             raise ProtocolError("The reply ended with an item still open, so it is unfinished.")
@@ -113,17 +127,8 @@ class Reducer:
 
     def _show(self, block: _Block, piece: str) -> None:
         block.pieces.append(piece)
-        if emit := self._emit:
-            if (kind := block.item["type"]) == "message":
-                emit(TextEvent(piece))
-            elif kind == "reasoning":
-                emit(ReasoningEvent(piece))
-            else:
-                each = block.preview or JsonPreview(
-                    block.item.get("call_id"), block.item.get("name")
-                )
-                block.preview = each
-                emit(each.add(piece))
+        if self._emit:
+            self._emit(block.event(piece))
 
     def _finish(self, given: Native, index: Any) -> None:
         item = checked_item(clean(given))

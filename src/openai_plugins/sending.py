@@ -31,10 +31,16 @@ async def send(state: RequestState, extensions: Sequence[Extension], emit: Emit 
     payload = with_options(request["payload"], config["openai_request_options"])
     body = dumps(payload | {"stream": True} if config["streaming"] else payload)
     observe = _observer(state, extensions, emit) if emit else None
+    reducer = Reducer(None)
+
+    def listen(late: Emit) -> None:
+        nonlocal emit, observe
+        emit, observe = late, _observer(state, extensions, late)
+        reducer.listen(emit, observe)
+
+    state["listen"] = listen
     await sdk_loader.load()
     from openai_plugins import transport
-
-    reducer = Reducer(None)
 
     async def attempt() -> None:
         nonlocal reducer

@@ -105,10 +105,10 @@ def test_an_extension_shapes_the_request_and_sees_the_events(endpoint, make_sess
             state["request"]["headers"]["x-spy"] = "on"
 
         def on_event(self, state, event):
-            return [NoticeEvent("spy", event["response"]["status"])]
+            return [NoticeEvent("progress", event["response"]["status"])]
 
     endpoint.reply(thinking("Hm"), "Hello")
 
-    first, *_ = make_session(plugins=[*installed_plugins(), Spy]).stream("Hi")
+    _, first, *_ = make_session(plugins=[*installed_plugins(), Spy]).stream("Hi")
 
     assert (first.text, endpoint.requests[0].headers["x-spy"]) == ("in_progress", "on")

@@ -1,8 +1,11 @@
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from reliability.machine import PIXEL
 from support import get_weather
 
-from turnkeep import Attachment, ConfigError, ProviderError
+from turnkeep import Attachment, ConfigError, ProviderError, ProviderRequestCancelled
 from turnkeep.testing import Raw, Script, thinking, tool_use
 
 MESSAGE = {"type": "message", "id": "m", "content": [{"type": "output_text", "text": "🙂"}]}
@@ -157,3 +160,32 @@ def test_passing_refusal_costs_no_reasoning(endpoint, session):
     session.send("Hi")
 
     assert session.send("And?").text == "Two" and endpoint.bodies[1] == endpoint.bodies[2]
+
+
+def test_follower_who_joins_in_mid_stream_gets_the_turn_by_block(endpoint, make_session):
+    call = tool_use("get_weather", {"city": "A"})
+    endpoint.reply(thinking("Hm"), "Let me see.", call)
+    endpoint.reply(thinking("So"), "It is warm today.", fault="stall")
+    session, shown = make_session(tools=[get_weather]), defaultdict(str)
+    with ThreadPoolExecutor() as pool:
+        turn = pool.submit(session.send, "Go")
+        endpoint.wait_for_request(2).waiting.wait(10)
+
+        for event in session.follow():
+            if event.type in ("text", "reasoning"):
+                shown[event.round, event.block] += event.text
+                if event.text.endswith("today."):
+                    break
+        session.cancel()
+
+    assert isinstance(turn.exception(), ProviderRequestCancelled)
+    assert shown == {(1, 0): "Hm", (1, 1): "Let me see.", (2, 0): "So", (2, 1): "It is warm today."}
+
+
+def test_reply_that_broke_off_is_asked_for_again_and_both_tries_count(endpoint, session):
+    endpoint.reply("Half of an answer", fault="cut").reply("Whole")
+
+    reply = session.send("Hi")
+
+    assert (reply.text, reply.usage.estimated) == ("Whole", True)
+    assert endpoint.bodies[0] == endpoint.bodies[1] and reply.usage.output_tokens > 5

@@ -5,7 +5,7 @@ import pytest
 from reliability.machine import MCP_SERVER, PIXEL
 from support import get_weather, results_in
 
-from turnkeep import Attachment, ConfigError, Tool
+from turnkeep import Attachment, ConfigError, Tool, ToolContext
 from turnkeep.testing import Script, thinking, tool_use
 from turnkeep.toolsets import McpTools, Workspace
 
@@ -206,3 +206,17 @@ def test_exported_session_goes_on_with_its_reasoning(endpoint, make_agent, tmp_p
     second.sessions.import_(first.sessions.export("trip")).send("And?")
 
     assert endpoint.bodies[2]["input"][:4] == endpoint.bodies[1]["input"]
+
+
+def test_words_for_one_turn_only_add_to_the_request(endpoint, make_session):
+    def look(context: ToolContext) -> str:
+        context.tell("Mind the gap.")
+        return "Seen"
+
+    endpoint.reply(tool_use("look")).reply("Done")
+
+    make_session(tools=[look]).send("Go", instructions="It is noon.")
+
+    first, second = (body["input"] for body in endpoint.bodies)
+    assert "It is noon." in str(first) and second[: len(first)] == first
+    assert second[-2]["output"] == "Seen" and "Mind the gap." in second[-1]["content"]
