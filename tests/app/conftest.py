@@ -1,11 +1,12 @@
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from textual import events
 
 from turnkeep.app import approvals
 from turnkeep.app.chat_app import ChatApp
+from turnkeep.toolsets import Permissions, Workspace
 
 
 class User:
@@ -71,9 +72,24 @@ def chat(make_agent, folder, monkeypatch):
     @asynccontextmanager
     async def start(agent=None, session="test", size=(80, 24), **options):
         agent = agent or make_agent()
+        options.setdefault("permissions", Permissions())
         app = ChatApp(agent, agent.session(session), **options)
         async with agent, app.run_test(size=size, notifications=True) as pilot:
             await app.opened.wait()
             yield User(pilot)
+
+    return start
+
+
+@pytest.fixture
+def work(chat, make_agent, folder):
+    @asynccontextmanager
+    async def start(tools=(), size=(80, 24), mcp=None, **rules):
+        workspace = Workspace(folder, **rules)
+        agent = workspace.equip(make_agent(tools=tools))
+        options = {"workspace": workspace, "permissions": workspace.permissions, "mcp": mcp}
+        with closing(workspace):
+            async with chat(agent, size=size, **options) as user:
+                yield user
 
     return start

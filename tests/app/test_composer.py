@@ -239,8 +239,10 @@ async def test_command_runs_at_once_during_a_turn(chat, endpoint):
     async with chat() as user:
         await user.send("Go")
         await user.sees("Half")
-        await user.send("!echo $((6 * 7))")
-        await user.sees("│ 42", "With the next prompt", "Esc stops")
+        await user.send("!echo $((6 * 7)); sleep 600")
+        await user.sees("│ 42")
+        await user.press("escape")
+        await user.sees("→ stopped", "│ 42", "Esc stops")
 
 
 async def test_secret_where_the_output_of_a_command_is_cut_is_redacted(chat, endpoint, monkeypatch):

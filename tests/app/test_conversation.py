@@ -76,7 +76,9 @@ async def test_escape_hangs_up_and_keeps_what_was_shown_for_the_next_run_too(cha
         await user.sees("> Go", "Half an answer", "Stopped.", "Second")
 
 
-async def test_prompt_sent_during_a_reply_waits_its_turn(chat, endpoint, make_agent):
+async def test_enter_steers_the_turn_and_tab_queues_a_prompt_for_after_it(
+    chat, endpoint, make_agent
+):
     release = asyncio.Event()
 
     async def wait() -> str:
@@ -86,30 +88,42 @@ async def test_prompt_sent_during_a_reply_waits_its_turn(chat, endpoint, make_ag
     endpoint.reply(tool_use("wait")).reply("First answer").reply("Second answer")
     async with chat(make_agent(tools=[wait])) as user:
         await user.send("One")
-        await user.sees("Running tools")
-        await user.send("Two")
+        await user.sees("Running")
+        await user.send("Be brief")
+        await user.type([*"Two", "tab"])
         await user.type("still typing")
-        await user.sees("Queued: Two", "still typing")
+        await user.sees("Steering: Be brief", "Queued: Two", "still typing")
         assert len(endpoint.requests) == 1
 
         release.set()
         await user.sees("First answer", "> Two", "Second answer")
         assert user.app.composer.text == "still typing"
+        assert (user.screen.count("Be brief"), "Steering" in user.screen) == (1, False)
+
+    assert "Be brief" in str(endpoint.bodies[1]["messages"][-1])
+    async with chat() as user:
+        await user.sees("> Be brief")
+        await user.send("/rewind")
+        await user.sees("2. Two", "1. One")
 
 
-async def test_escape_gives_queued_prompts_back_unsent(chat, endpoint):
-    endpoint.reply("Slow", fault="stall")
+async def test_escape_gives_back_what_the_model_never_got(chat, endpoint):
+    endpoint.reply("Slow", fault="stall").reply("Fresh")
     async with chat() as user:
         await user.send("One")
         await user.sees("Slow")
-        await user.send("Two")
-        await user.sees("Queued: Two")
+        await user.send("Steer")
+        await user.type([*"Two", "tab"])
+        await user.sees("Steering: Steer", "Queued: Two")
         await user.type("Three")
         await user.press("escape")
         await user.sees("Stopped.")
 
-        assert user.app.composer.text == "Two\n\nThree"
-        assert len(endpoint.requests) == 1
+        assert user.app.composer.text == "Steer\n\nTwo\n\nThree"
+        await user.press("ctrl+c")
+        await user.ask("Other", "Fresh")
+
+    assert "Steer" not in str(endpoint.bodies[1])
 
 
 async def test_cancel_during_the_second_of_three_calls_answers_each_once(
@@ -128,7 +142,7 @@ async def test_cancel_during_the_second_of_three_calls_answers_each_once(
         await user.send("Go")
         await user.until(lambda: began == [1, 2])
         await user.press("escape")
-        await user.sees("Stopped.", "✓ step  1", "✗ step  2", "✗ step  3")
+        await user.sees("Stopped.", "✓ step  1", "- step  2 → stopped", "- step  3 → stopped")
         await user.ask("Never mind", "Fine")
 
     assert [bool(r.get("is_error")) for r in results_in(endpoint.bodies[1])] == [False, True, True]
@@ -149,7 +163,7 @@ async def test_escape_kills_a_command_with_its_children(chat, folder):
         child = int((folder / "pid").read_text())
         await user.press("escape")
 
-        await user.sees("Stopped.")
+        await user.sees("→ stopped")
         await user.until(is_gone)
 
 

@@ -1,134 +1,161 @@
-"""Asking whether a tool call may run."""
+"""Asking whether a tool call may run. The question takes the place of the composer."""
 
 import asyncio
-import json
-from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from textual import events
-from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Vertical
 from textual.content import Content
-from textual.geometry import Size
-from textual.widgets import OptionList
+from textual.widgets import OptionList, Static
 
-from turnkeep import ToolCall
-from turnkeep.app.dialogs import Dialog, Question
-from turnkeep.app.transcript.blocks import Code
+from turnkeep import ToolCall, printable
+from turnkeep.app.dialogs import Question
+from turnkeep.app.transcript import diffs
+from turnkeep.app.transcript.blocks import Block, Code
 from turnkeep.app.transcript.look import one_line
 from turnkeep.app.transcript.view import Transcript
 from turnkeep.app.window import Window
 
 if TYPE_CHECKING:
-    from turnkeep.toolsets import McpTools
+    from turnkeep.toolsets import Review
 
-Answer = Literal["once", "session", "deny"]
+Answer = Literal["once", "session", "deny", "always", "stop"]
 
-# A key that was meant for the composer must never answer: the dialog waits for a pause in the
+# A key that was meant for the composer must never answer: the question waits for a pause in the
 # typing, and is deaf for a moment after it opens.
 PAUSE_SECONDS = 0.8
 DEAF_SECONDS = 0.4
 _LINES_IN_A_BLOCK = 40
-_READ_ONLY = "The user has switched to read-only mode."
+_ROWS_AROUND = 4  # Its border, the controls and the status row.
+_ROWS_OF_CONVERSATION = 7
 
 
-class ApprovalDialog(Dialog[Answer]):
+class Approval(Vertical):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("1", "answer('once')", show=False),
-        Binding("2", "answer('session')", show=False),
-        Binding("3", "answer('deny')", show=False),
+        *(Binding(str(at + 1), f"choose({at})", show=False) for at in range(4)),
+        Binding("escape,ctrl+c", "stop", show=False),
         Binding("pageup", "page(-1)", show=False, priority=True),
         Binding("pagedown", "page(1)", show=False, priority=True),
+        Binding("tab", "page(0)", show=False),
     ]
-    _ANSWERS: tuple[Answer, ...] = ("once", "session", "deny")
 
-    def __init__(self, name: str, preview: str, language: str) -> None:
-        super().__init__(f"Allow {name}?", "Enter or 1-3 choose · Esc stop the turn")
-        self._tool = one_line(name, 40)
-        self._lines = preview.rstrip("\n").split("\n")
-        starts = range(0, len(self._lines), _LINES_IN_A_BLOCK)
-        pieces = ("\n".join(self._lines[at : at + _LINES_IN_A_BLOCK]) + "\n" for at in starts)
-        self._preview = Transcript([Code(piece, language) for piece in pieces], follow=False)
+    def __init__(self, review: "Review", conversation: Transcript, *, can_save: bool) -> None:
+        offer = review.offer.replace("\n", " ")
+        self._labels: dict[Answer, str] = {"once": "Allow once"}
+        if review.rules:
+            self._labels["session"] = f"Allow {offer} for the rest of this session"
+        self._labels["deny"] = "Deny, and say why"
+        if review.rules and can_save:
+            self._labels["always"] = f"Always allow {offer} in this project"
+        labels = enumerate(map(printable, self._labels.values()), 1)
+        self._options = OptionList(*(Content(f"{n}  {each}") for n, each in labels), compact=True)
+        self._preview = Transcript(_blocks_of(review), follow=False)
+        self._reason = Static(Content(printable(review.reason)), classes="reason")
+        self._reason.display = bool(review.reason)
+        super().__init__(self._reason, self._preview, self._options)
+        self.border_title = Content(f"{one_line(review.title)}?")
+        self.border_subtitle = f"Enter or 1-{len(self._labels)} choose · Esc stop the turn"
+        self.answer = asyncio.get_running_loop().create_future()
+        self._conversation = conversation
         self._opened = monotonic()
 
-    def compose(self) -> ComposeResult:
-        self._fit(self.app.size)
-        with self.frame():
-            yield self._preview
-            yield OptionList(
-                " 1  Allow once",
-                Content(f" 2  Allow {self._tool} for the rest of this session"),
-                " 3  Deny, and say why",
-                compact=True,
-            )
+    def on_mount(self) -> None:
+        self._options.focus()
 
-    def on_resize(self, event: events.Resize) -> None:
-        self._fit(event.size)
-
-    def _fit(self, screen: Size) -> None:
-        width, height = screen
-        wanted = sum(1 + len(line) // max(width * 2 // 3, 1) for line in self._lines[:height])
-        self._preview.styles.height = max(min(wanted, height - 8), 2)
+    def on_resize(self) -> None:
+        """As much of the call as leaves room for the reason that the model gave."""
+        taken = _ROWS_AROUND + self._reason.size.height + self._options.size.height + 1
+        room = max(self.app.size.height - taken - _ROWS_OF_CONVERSATION, 3)
+        wanted = sum(len(each.lines(self._preview.look)) for each in self._preview.blocks[:room])
+        self._preview.styles.height = min(wanted, room)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.action_answer(self._ANSWERS[event.option_index])
+        self.action_choose(event.option_index)
 
-    def on_click(self, event: events.Click) -> None:
-        event.prevent_default()  # A click beside the dialog should not stop the turn.
+    def on_transcript_reached_top(self, event: events.Event) -> None:
+        event.stop()
 
-    def action_answer(self, answer: Answer | None) -> None:
-        if answer is None or monotonic() - self._opened >= DEAF_SECONDS:
-            super().action_answer(answer)
+    def action_choose(self, at: int) -> None:
+        if at < len(self._labels) and monotonic() - self._opened >= DEAF_SECONDS:
+            self.settle(list(self._labels)[at])
+
+    def action_stop(self) -> None:
+        self.settle("stop")
 
     def action_page(self, direction: int) -> None:
-        self._preview.page(direction)
+        """The call, if there is more of it, and otherwise the conversation."""
+        (self._preview if self._preview.can_scroll else self._conversation).page(direction)
+
+    def settle(self, answer: Answer) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
 
 
 class Approvals:
-    def __init__(self, app: Window, allows: Callable[[str], bool], mcp: "McpTools | None") -> None:
-        self._app, self._allows, self._mcp = app, allows, mcp
-        self.allowed: set[str] = set()
-        """Tools that need no more asking, until another session is opened or the app ends."""
+    def __init__(self, app: Window) -> None:
+        self._app = app
+        self._asking: tuple[ToolCall, Approval] | None = None
 
-    def is_allowed(self, tool_name: str) -> bool:
-        return tool_name in self.allowed or self._allows(tool_name)
+    async def review(self, call: ToolCall) -> "Review":
+        from turnkeep.toolsets import Review
 
-    def is_refused(self, tool_name: str) -> bool:
-        """An MCP tool refuses by itself, and a file that may hold secrets can still be read."""
-        asked = [*(self._mcp.tools if self._mcp else ())]
         if workspace := self._app.workspace:
-            asked += [tool for tool in workspace.tools if not tool.sequential]
-        return self._app.read_only and all(tool.name != tool_name for tool in asked)
+            return await asyncio.to_thread(workspace.review, call)
+        return await asyncio.to_thread(Review.of, call, self._app.permissions)
 
-    async def decide(self, call: ToolCall) -> bool:
-        """Store the user's decision. False if they stopped the turn instead."""
-        allow = not self.is_refused(call.name)
-        reason = None if allow else _READ_ONLY
-        while allow and not self.is_allowed(call.name):
-            answer = await self._ask(call)
-            if answer is None:
-                return False
-            if answer == "session":
-                self.allowed.add(call.name)
-            elif answer == "once":
-                break
-            else:
-                question = Question(
-                    f"Deny {call.name}", "Tell the model why, or what to do instead."
-                )
-                reason = await self._app.push_screen_wait(question)
-                allow = reason is None  # Escape goes back to the question.
-        await self._app.session.adecide(call.call_id, allow, reason or None)
-        return True
+    async def reconsider(self) -> None:
+        """After a change of mode, the call in question may need no answer."""
+        if (asking := self._asking) and (await self.review(asking[0])).is_allowed:
+            asking[1].settle("once")
 
-    async def _ask(self, call: ToolCall) -> Answer | None:
+    async def typing_pause(self) -> None:
         app = self._app
         while monotonic() - app.composer.last_typed < PAUSE_SECONDS or len(app.screen_stack) > 1:
             await asyncio.sleep(0.1)
-        preview = await asyncio.to_thread(app.workspace.preview, call) if app.workspace else None
-        if preview:
-            language = "diff" if preview.startswith("--- ") else ""
-        else:
-            preview, language = json.dumps(call.input, indent=2, ensure_ascii=False), "json"
-        return await app.push_screen_wait(ApprovalDialog(call.name, preview, language))
+
+    async def ask(self, call: ToolCall, review: "Review", reason: Block | None) -> bool:
+        """Store the user's decision. False if they stopped the turn instead."""
+        app, why_not = self._app, None
+        while (answer := await self._answer(call, review, reason)) == "deny":
+            question = Question(f"Deny {call.name}", "Tell the model why, or what to do instead.")
+            if (why_not := await app.push_screen_wait(question)) is not None:
+                break  # Escape goes back to the question.
+        if answer == "stop":
+            return False
+        if answer in ("session", "always"):
+            await asyncio.to_thread(app.permissions.allow, *review.rules, save=answer == "always")
+        await app.session.adecide(call.call_id, answer != "deny", why_not or None)
+        return True
+
+    async def _answer(self, call: ToolCall, review: "Review", reason: Block | None) -> Answer:
+        app = self._app
+        panel = Approval(review, app.transcript, can_save=app.workspace is not None)
+        self._asking = call, panel
+        app.composer.completions.offer()
+        app.composer.display = False
+        app.transcript.keep_in_view(reason)
+        app.show_title("needs you")
+        app.bell()
+        try:
+            await app.screen.mount(panel, before=app.composer)
+            answer: Answer = await panel.answer
+            return answer
+        finally:
+            self._asking = None
+            if app.is_running and app.composer.is_attached:
+                panel.display, app.composer.display = False, True
+                app.composer.focus()
+                panel.remove()
+                app.transcript.keep_in_view(None)
+                app.show_title("working")
+
+
+def _blocks_of(review: "Review") -> list[Block]:
+    if review.language == "diff" and (rows := diffs.rows_of(review.text)):
+        return diffs.diff_blocks(rows)
+    lines = review.text.rstrip("\n").split("\n")
+    starts = range(0, len(lines), _LINES_IN_A_BLOCK)
+    pieces = ("\n".join(lines[at : at + _LINES_IN_A_BLOCK]) + "\n" for at in starts)
+    return [Code(piece, review.language) for piece in pieces]

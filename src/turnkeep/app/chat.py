@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -19,8 +18,9 @@ from turnkeep.app.user_shell import UserShell
 from turnkeep.app.window import Window
 
 if TYPE_CHECKING:
-    from turnkeep.toolsets import McpTools, Workspace
+    from turnkeep.toolsets import McpTools, Mode, Permissions, Workspace
 
+SETTLE_SECONDS = 1.0
 _MAX_IDS_SEARCHED = 2000
 _AGES = ((86400, "d"), (3600, "h"), (60, "min"))
 
@@ -32,19 +32,48 @@ class Chat(Window):
         session: Session,
         workspace: "Workspace | None",
         mcp: "McpTools | None",
-        read_only: bool,
-        allows: Callable[[str], bool],
+        permissions: "Permissions",
         is_fresh: bool,
     ) -> None:
-        super().__init__(agent, session, workspace)
-        self.mcp, self.read_only = mcp, read_only
+        super().__init__(agent, session, workspace, permissions)
+        self.mcp = mcp
         self.controls, self.backlog = Controls(), Backlog(self)
-        self.approvals = Approvals(self, allows, mcp)
+        self.approvals = Approvals(self)
         self.user_shell = UserShell(self)
         self.turns = Turns(self, self.backlog, self.approvals, self.user_shell)
         self._is_fresh = is_fresh
         """The open session was made just now, under an id that nobody chose."""
         self._opening = asyncio.Lock()
+
+    def change_mode(self, mode: "Mode") -> None:
+        self.mode = mode
+        self.show_state()
+        is_passing = mode == "auto" and not self.turns.idle.is_set()
+        if not is_passing:
+            self._apply_mode()
+
+        async def settle() -> None:
+            if is_passing:  # Nothing may run unasked for a user on the way to another mode.
+                await asyncio.sleep(SETTLE_SECONDS)
+                self._apply_mode()
+            await self.approvals.reconsider()
+            await self.warn_of_no_sandbox()
+
+        self.attempt(settle, only_one_of="mode")
+
+    async def warn_of_no_sandbox(self) -> None:
+        if self.mode == "auto" and (problem := await self.sandbox_problem()):
+            self.say(problem, "warning")
+
+    async def sandbox_problem(self) -> str | None:
+        return await asyncio.to_thread(
+            lambda: self.workspace.sandbox_problem if self.workspace else None
+        )
+
+    def _apply_mode(self) -> None:
+        self.permissions.mode = self.mode
+        if self.mcp:
+            self.mcp.read_only = self.mode == "read-only"
 
     async def new_session(self) -> None:
         """With the settings of this one."""
@@ -100,7 +129,8 @@ class Chat(Window):
             await self.turns.halt()
             left = self.session, self._is_fresh
             self.session, self._is_fresh = session, is_fresh
-            self.approvals.allowed.clear()
+            self.permissions.reset()
+            self.earlier_ids.append(left[0].id)
             self.extras.replaces = None
             self.show_tray()
             self.controls.reload()

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -16,12 +16,13 @@ from textual.containers import Horizontal
 from turnkeep import Agent, ConfigError, Session
 from turnkeep.app import first_run, mentions
 from turnkeep.app.chat import Chat
-from turnkeep.app.commands import COMMANDS, palette
+from turnkeep.app.commands import COMMANDS, next_mode, palette, show_loaded
 from turnkeep.app.composer import Completions, Composer
 from turnkeep.app.drafts import Draft, Extras
+from turnkeep.app.transcript.look import one_line
 
 if TYPE_CHECKING:
-    from turnkeep.toolsets import McpTools, Workspace
+    from turnkeep.toolsets import McpTools, Permissions, Workspace
 
 _SECOND_PRESS_SECONDS = 2.0
 
@@ -35,6 +36,7 @@ class ChatApp(Chat):
         Binding("escape", "stop", show=False),
         Binding("ctrl+c", "interrupt", show=False),
         Binding("ctrl+p", "palette", show=False),
+        Binding("shift+tab", "next_mode", show=False, priority=True),
         Binding("ctrl+o", "unfold", show=False),
         *(
             Binding(c.key, f"command('{name}')", show=False)
@@ -50,15 +52,16 @@ class ChatApp(Chat):
         *,
         workspace: "Workspace | None" = None,
         mcp: "McpTools | None" = None,
-        read_only: bool = False,
-        allows: Callable[[str], bool] = lambda _: False,
+        permissions: "Permissions",
         attachments: Sequence[Path | str] = (),
         prompt: str = "",
         is_fresh: bool = False,
     ) -> None:
-        """`allows` names tools that run unasked. A fresh session is deleted if it stays unused."""
-        super().__init__(agent, session, workspace, mcp, read_only, allows, is_fresh)
+        """A fresh session is deleted if it stays unused."""
+        super().__init__(agent, session, workspace, mcp, permissions, is_fresh)
         self.composer.commands = {name: command.summary for name, command in COMMANDS.items()}
+        for name, each in workspace.commands.items() if workspace else ():
+            self.composer.commands.setdefault(name, one_line(each.description))
         self.extras.files += attachments
         self.opened = asyncio.Event()
         """Set once the session is on screen."""
@@ -79,23 +82,30 @@ class ChatApp(Chat):
     async def _open(self) -> None:
         try:
             await self.backlog.show()
+            show_loaded(self)
             self.show_tray()
+            self.show_state()
         finally:
             self.call_after_refresh(self.opened.set)
         await self.opened.wait()
+        if self.workspace:
+            self.set_interval(1, self.show_state)  # Jobs end in their own time.
         self.controls.reload()  # Only now: the SDK's import would compete with the first frame.
+        self.attempt(self.warn_of_no_sandbox)
         await first_run.offer_if_needed(self)
         if self._first_prompt:
-            self._send(self._first_prompt)
+            self.turns.send(self._draft(self._first_prompt))
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         text = event.text
-        if found := re.fullmatch(r"/(\w+)(?:\s+(.*))?", text, re.DOTALL):
-            self._run_typed(found[1].lower(), found[2] or "", text)
+        if found := re.fullmatch(r"/(\w[\w:-]*)(?:\s+(.*))?", text, re.DOTALL):
+            self._run_typed(found[1], found[2] or "", text)
         elif text.startswith("!") and text[1:].strip() and not text.startswith("!["):
             self.user_shell.start(text[1:].strip())
+        elif event.is_queued:
+            self.turns.send(self._draft(text))
         else:
-            self._send(text)
+            self.turns.steer(self._draft(text))
 
     def on_transcript_reached_top(self) -> None:
         self.attempt(self.backlog.show_older)
@@ -106,6 +116,12 @@ class ChatApp(Chat):
 
     def action_command(self, name: str, argument: str = "") -> None:
         self.attempt(partial(COMMANDS[name].run, self, argument))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "next_mode" or (len(self.screen_stack) == 1 and bool(self.agent.tools))
+
+    def action_next_mode(self) -> None:
+        self.change_mode(next_mode(self))
 
     def action_palette(self) -> None:
         self.attempt(partial(palette, self))
@@ -143,16 +159,19 @@ class ChatApp(Chat):
         return is_busy
 
     def _run_typed(self, name: str, argument: str, text: str) -> None:
-        if name in COMMANDS:
-            self.action_command(name, argument)
+        if name.lower() in COMMANDS:
+            self.action_command(name.lower(), argument)
             return
-        near = get_close_matches(name, COMMANDS, n=1)
+        if name in self.composer.commands:
+            self.turns.send(self._draft(text))
+            return
+        near = get_close_matches(name, self.composer.commands, n=1)
         advice = f"Did you mean /{near[0]}?" if near else "/help lists them."
         error = ConfigError(f"There is no command /{name}. {advice}")
         self.report(error, "To send it as a prompt, begin with a space.")
         self.composer.give_back(text)
 
-    def _send(self, text: str) -> None:
+    def _draft(self, text: str) -> Draft:
         files, missing = mentions.files_in(text, self.folder, self.composer.inert_mentions)
         for name in missing[:3]:
             self.say(f"There is no file {name}, so @{name} goes as plain text.", "warning")
@@ -160,4 +179,4 @@ class ChatApp(Chat):
             if each not in files:
                 self.say(f"{each.name} is named in text that you did not type. /attach sends it.")
         draft, self.extras = Draft(text, self.extras, files), Extras()
-        self.turns.send(draft)
+        return draft

@@ -3,20 +3,26 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from turnkeep import ConfigError, Usage
-from turnkeep.app import earlier_turns, editor, first_run
+from turnkeep.app import earlier_turns, editor, first_run, undo
 from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Page, Picker, Question, among
-from turnkeep.app.file_names import export_format, path_or_url
+from turnkeep.app.file_names import export_format, path_or_url, short_path
+from turnkeep.app.job_screen import JobScreen, state_of
 from turnkeep.app.memory import Preferences
 from turnkeep.app.settings_screen import SettingsScreen
-from turnkeep.app.transcript.blocks import Listing
+from turnkeep.app.transcript.blocks import Listing, Notice
 from turnkeep.app.transcript.syntax import code_blocks
+from turnkeep.app.wording import counted
 from turnkeep.core.messages import as_text
 from turnkeep.core.paths import expanded
+
+if TYPE_CHECKING:
+    from turnkeep.toolsets import Mode
 
 Run = Callable[[Chat, str], Awaitable[None]]
 
@@ -34,17 +40,23 @@ class Command(NamedTuple):
 
 COMMANDS: dict[str, Command] = {}
 _KEYS = (
-    ("Enter", "Send. During a reply, the prompt is queued"),
+    ("Enter", "Send. During a turn, steer it"),
     ("Ctrl+J", "New line. In many terminals, Shift+Enter too"),
     ("Esc", "Stop the turn, or drop what would go with a prompt"),
     ("↑ ↓", "Earlier prompts"),
     ("PgUp PgDn", "Scroll. So does the wheel, and a drag copies"),
     ("Ctrl+O", "Open or fold reasoning and tool calls. A click opens one"),
-    ("Tab", "Complete, or go to the pinned controls"),
+    ("Tab", "Complete. During a turn, queue the prompt"),
+    ("Shift+Tab", "The next mode: ask, auto or read-only"),
     ("Ctrl+P", "The command palette"),
-    ("@FILE", "Attach text, an image or a PDF"),
+    ("@FILE", "Attach a file, its lines (@FILE:5-9) or a folder's listing"),
     ("!COMMAND", "Run it, and send its output with the next prompt"),
 )
+_MODES = {
+    "ask": "edits ask first, and so do commands that may change something",
+    "auto": "edits run unasked, and so do commands, in the sandbox",
+    "read-only": "nothing can be changed",
+}
 _MESSAGES_TO_COPY_FROM = 60
 
 
@@ -58,8 +70,31 @@ def _command(summary: str, argument: str = "", key: str = "") -> Callable[[Run],
 
 async def palette(app: Chat) -> None:
     choices = [Choice(each, name.title(), each.summary_with_key) for name, each in COMMANDS.items()]
-    if choice := await app.push_screen_wait(Picker("Commands", among(choices))):
+    own = app.composer.commands.items()
+    choices += [Choice(name, f"/{name}", summary) for name, summary in own if name not in COMMANDS]
+    if (choice := await app.push_screen_wait(Picker("Commands", among(choices)))) is None:
+        return
+    if isinstance(choice.value, Command):
         await choice.value.run(app, "")
+    else:
+        app.composer.fill(f"{choice.label} {app.composer.text}")
+
+
+def next_mode(app: Chat) -> "Mode":
+    from turnkeep.toolsets import MODES
+
+    return MODES[(MODES.index(app.mode) + 1) % len(MODES)]
+
+
+def show_loaded(app: Chat) -> None:
+    if workspace := app.workspace:
+        loaded = [_relative(app, path) for path in workspace.instructions]
+        commands = len(workspace.commands.keys() - workspace.skills.keys())
+        counts = (len(workspace.skills), "skill"), (commands, "command")
+        if loaded := [*loaded, *(counted(*each) for each in counts if each[0])]:
+            app.say(f"Loaded {', '.join(loaded)}. /project says more.")
+        for warning in workspace.warnings:
+            app.say(warning, "warning")
 
 
 @_command("Show the keys and the commands", key="f1")
@@ -129,7 +164,40 @@ async def _editor(app: Chat, _: str) -> None:
     app.composer.fill(await editor.edit(app, app.composer.text))
 
 
-@_command("Drop the last turns")
+@_command("Put back the files that the last turn changed")
+async def _undo(app: Chat, _: str) -> None:
+    _check_idle(app)
+    app.turns.do("/undo", partial(undo.undo, app))
+
+
+@_command("Take back the last /undo")
+async def _redo(app: Chat, _: str) -> None:
+    _check_idle(app)
+    app.turns.do("/redo", partial(undo.redo, app))
+
+
+@_command("Show what the last turn changed in files, or all turns", "[all]")
+async def _diff(app: Chat, which: str) -> None:
+    if which.lower() not in ("", "all"):
+        raise ConfigError("Type /diff for the last turn, or /diff all for the whole session.")
+    _check_idle(app)
+    await undo.show_changes(app, of_all_turns=bool(which))
+
+
+@_command("List the background jobs, and read or stop one")
+async def _jobs(app: Chat, _: str) -> None:
+    choices = [Choice(job, f"{job.id}  {job.command}", state_of(job)) for job in app.jobs()]
+    if not choices:
+        app.show(Notice("No job has been started."))
+        return
+    choice = await app.push_screen_wait(Picker("Jobs", among(choices)))
+    if choice and await app.push_screen_wait(JobScreen(choice.value)):
+        await asyncio.to_thread(choice.value.stop)
+        app.show(Notice(f"Stopped job {choice.value.id}."))
+        app.show_state()
+
+
+@_command("Drop the last turns, and put back their files if you wish")
 async def _rewind(app: Chat, _: str) -> None:
     await earlier_turns.rewind(app)
 
@@ -144,9 +212,9 @@ async def _retry(app: Chat, _: str) -> None:
     app.turns.resume()
 
 
-@_command("Put a summary in place of the older turns")
-async def _compact(app: Chat, _: str) -> None:
-    app.turns.compact()
+@_command("Put a summary in place of the older turns", "[WHAT TO KEEP]")
+async def _compact(app: Chat, instructions: str) -> None:
+    app.turns.compact(instructions)
 
 
 @_command("Show tokens, cache use and cost")
@@ -167,32 +235,47 @@ async def _usage(app: Chat, _: str) -> None:
     app.show(Listing("Usage", rows))
 
 
-@_command("List the tools, and which of them ask first")
+@_command("List the tools")
 async def _tools(app: Chat, _: str) -> None:
-    rows = []
-    for tool in app.agent.tools:
-        only_reads = app.workspace and tool in app.workspace.tools and not tool.sequential
-        asks = "asks for secret files" if only_reads else "asks first"
-        rule = "allowed" if app.approvals.is_allowed(tool.name) else asks
-        rule = "refused" if app.approvals.is_refused(tool.name) else rule
-        summary = tool.description.partition("\n")[0]
-        rows.append((tool.name, f"({rule}) {summary}" if tool.approval else summary))
+    rows = [(tool.name, tool.description.partition("\n")[0]) for tool in app.agent.tools]
     if rows:
         app.show(Listing("Tools", rows))
     else:
         app.say("There are no tools. Start turnkeep with --workspace DIR, --tools or --mcp.")
 
 
+@_command("Show the mode, rules, instructions, skills and commands in force")
+async def _project(app: Chat, _: str) -> None:
+    rules = [("mode", f"{app.mode}: {_MODES[app.mode]}")]
+    rules += [("allow", str(rule)) for rule in app.permissions.allowed]
+    rules += [("deny", str(rule)) for rule in app.permissions.denied]
+    lists = {"Permissions": rules}
+    if workspace := app.workspace:
+        rules.append(("sandbox", await app.sandbox_problem() or "on"))
+        own = {
+            name: each for name, each in workspace.commands.items() if name not in workspace.skills
+        }
+        lists["Instructions"] = [(Path(p).name, _relative(app, p)) for p in workspace.instructions]
+        for title, named in (("Skills", workspace.skills), ("Commands", own)):
+            lists[title] = [(f"/{name}", each.description) for name, each in named.items()]
+    app.show(*(Listing(title, rows) for title, rows in lists.items() if rows))
+
+
+@_command("Choose what runs unasked", "[ask|auto|read-only]")
+async def _mode(app: Chat, name: str) -> None:
+    choices = [Choice(mode, mode, meaning) for mode, meaning in _MODES.items()]
+    choice = next((each for each in choices if each.value == name.lower()), None)
+    if name and not choice:
+        raise ConfigError(f"There is no mode {name}. Choose one of {', '.join(_MODES)}.")
+    if choice := choice or await app.push_screen_wait(
+        Picker("Mode", among(choices), current=app.mode)
+    ):
+        app.change_mode(choice.value)
+
+
 @_command("Switch read-only mode on or off")
 async def _readonly(app: Chat, _: str) -> None:
-    app.read_only = is_on = not app.read_only
-    for toolset in (app.workspace, app.mcp):
-        if toolset:
-            toolset.read_only = is_on
-    app.say(
-        "Read-only: tools that change anything are refused." if is_on else "Read-only mode is off."
-    )
-    await app.show_status()
+    app.change_mode("ask" if app.mode == "read-only" else "read-only")
 
 
 @_command("Save the session as .md, .html or .jsonl", "[FILE]")
@@ -235,6 +318,16 @@ async def _setup(app: Chat, _: str) -> None:
 @_command("Leave turnkeep", key="ctrl+q")
 async def _quit(app: Chat, _: str) -> None:
     app.exit()
+
+
+def _check_idle(app: Chat) -> None:
+    if not app.turns.idle.is_set():
+        raise ConfigError("The turn may still change files. Wait for it, or stop it with Esc.")
+
+
+def _relative(app: Chat, path: Path) -> str:
+    is_inside = path.is_relative_to(app.folder)
+    return str(path.relative_to(app.folder)) if is_inside else short_path(path)
 
 
 def _create(path: Path, text: str) -> None:

@@ -1,7 +1,6 @@
 """Where prompts are typed, with their history and the completion of commands and files."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -19,6 +18,8 @@ from turnkeep.app.keys import edit_in_order
 from turnkeep.app.memory import PromptHistory
 from turnkeep.util.threads import in_thread
 
+_IDLE = "Ask anything.  / commands   @ files   ! shell"
+_BUSY = "Enter steers this turn.  Tab queues a prompt for after it."
 _LONGEST_PASTE = 1_000_000
 
 
@@ -53,21 +54,25 @@ class Composer(TextArea):
     @dataclass
     class Submitted(Message):
         text: str
+        is_queued: bool = False
 
     def __init__(self, prompts: PromptHistory, folder: Path) -> None:
-        placeholder = "Ask anything.  / commands   @ files   ! shell"
-        super().__init__(placeholder=placeholder, highlight_cursor_line=False)
+        super().__init__(placeholder=_IDLE, highlight_cursor_line=False)
         self.cursor_blink = False
         self.prompts = prompts
         self.completions = Completions(compact=True)
         self.inert_mentions: set[str] = set()
         """Those that came in a pasted passage. Somebody else's text must not attach a file."""
         self.last_typed = 0.0
-        self.commands: Mapping[str, str] = {}
+        self.commands: dict[str, str] = {}
+        self._is_busy = False
         self._folder = folder
         self._recalled: str | None = None
         self._project: list[str] = []
         self._is_mentioning = False
+
+    def set_busy(self, is_busy: bool) -> None:
+        self._is_busy, self.placeholder = is_busy, _BUSY if is_busy else _IDLE
 
     def fill(self, text: str) -> None:
         """Replace all the text, in a way that can be undone."""
@@ -117,6 +122,8 @@ class Composer(TextArea):
             return True
         if key == "enter":
             self._submit()
+        elif key == "tab" and self._is_busy and self.text.strip():
+            self._submit(is_queued=True)
         elif key in ("shift+enter", "alt+enter", "ctrl+j"):
             self.replace("\n", *self.selection, maintain_selection_offset=False)
         elif key == "up" and self.navigator.is_first_wrapped_line(self.cursor_location):
@@ -153,11 +160,11 @@ class Composer(TextArea):
             return False
         return True
 
-    def _submit(self) -> None:
+    def _submit(self, *, is_queued: bool = False) -> None:
         if text := self.text.rstrip():
             self.prompts.add(text)
             self.fill("")
-            self.post_message(self.Submitted(text))
+            self.post_message(self.Submitted(text, is_queued))
 
     def _recall(self, back: int) -> None:
         if (prompt := self.prompts.step(back, self.text)) is not None:
@@ -185,11 +192,11 @@ class Composer(TextArea):
         self._is_mentioning = bool(typed)
         if self.text == self._recalled:
             pass
-        elif re.fullmatch(r"/\w*", self.text) and column:
+        elif re.fullmatch(r"/[\w:-]*", self.text) and column:
             offered = [
                 Completion(column, f"/{name} ", Content.assemble(f"/{name:<10} ", (what, "dim")))
                 for name, what in self.commands.items()
-                if name.startswith(self.text[1:].lower())
+                if name.lower().startswith(self.text[1:].lower())
             ]
         elif typed:
             offered = [

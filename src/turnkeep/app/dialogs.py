@@ -185,8 +185,9 @@ class Page(Dialog[None]):
         Binding("pagedown,space", "page(1)", show=False),
     ]
 
-    def __init__(self, heading: str, *blocks: Block) -> None:
+    def __init__(self, heading: str, *blocks: Block, is_wide: bool = False) -> None:
         super().__init__(heading, "↑↓ scroll · Esc close")
+        self.set_class(is_wide, "wide")
         self._text = Transcript(blocks, follow=False)
 
     def compose(self) -> ComposeResult:

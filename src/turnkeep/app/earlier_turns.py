@@ -1,7 +1,7 @@
 """Going back to an earlier prompt: to drop it, to edit it, or to fork there."""
 
 from turnkeep import ConfigError, Message
-from turnkeep.app import mentions
+from turnkeep.app import mentions, undo
 from turnkeep.app.chat import Chat
 from turnkeep.app.dialogs import Choice, Picker, among
 from turnkeep.app.transcript.writer import attachment_names, is_prompt
@@ -11,11 +11,13 @@ from turnkeep.core.messages import as_text
 async def rewind(app: Chat) -> None:
     if choice := await _pick_turn(app, "Rewind to before which prompt?"):
         await app.turns.halt()
-        await app.session.arewind(choice.value[0])
+        if (said := await undo.rewind(app, choice.value[0])) is None:
+            return
         app.extras.replaces = None
         app.show_tray()
         await app.backlog.show()
         app.say("Rewound. `turnkeep sessions show --all` still has the rest.")
+        app.show(*said)
 
 
 async def edit(app: Chat) -> None:

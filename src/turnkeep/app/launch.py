@@ -18,6 +18,8 @@ from turnkeep.app.chat_app import ChatApp
 # While a thread imports the SDK, each step of a keystroke waits this long for its turn.
 _THREAD_SWITCH_SECONDS = 0.0005
 _SECONDS_BETWEEN_WARNINGS = 0.25
+# A terminal that cannot save its title is at least not left saying "Working".
+_SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b]2;\x1b\\\x1b[23;2t"
 
 
 def run(make_app: Callable[[], ChatApp]) -> ChatApp:
@@ -27,6 +29,7 @@ def run(make_app: Callable[[], ChatApp]) -> ChatApp:
     earlier, root.handlers = root.handlers, [QueueHandler(logged)]
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     gc.disable()
+    print(_SAVE_TITLE, end="", flush=True)
     try:
         app = make_app()
         if sys.platform != "win32" and not constants.DRIVER:
@@ -35,6 +38,7 @@ def run(make_app: Callable[[], ChatApp]) -> ChatApp:
             app.driver_class = Driver
         asyncio.run(_run(app, logged))
     finally:
+        print(_RESTORE_TITLE, end="", flush=True)
         gc.enable()
         root.handlers = earlier
     return app
@@ -52,6 +56,8 @@ async def _run(app: ChatApp, logged: SimpleQueue[logging.LogRecord]) -> None:
         for chore in chores:
             chore.cancel()
         await agent.aclose()
+        if app.workspace:
+            app.workspace.close()
 
 
 async def _warm_up(app: ChatApp) -> None:

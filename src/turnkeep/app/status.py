@@ -1,5 +1,6 @@
 """The two lines of state: what the app is doing, and what the session has used."""
 
+from collections.abc import Sequence
 from time import monotonic
 
 from textual.content import Content
@@ -7,8 +8,10 @@ from textual.widgets import Static
 
 from turnkeep import Usage
 from turnkeep.app.transcript.look import one_line
+from turnkeep.app.wording import counted
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MODE_COLOURS = {"ask": "$text-primary", "auto": "$text-warning", "read-only": "$text-success"}
 _METER_CELLS = 6
 _NEARLY_FULL = 0.8
 
@@ -48,9 +51,17 @@ class Activity(Static):
 
 
 class StatusRow(Static):
-    def show(self, total: Usage, last: Usage, fill: float | None, modes: list[str]) -> None:
+    _state: tuple[str | None, int] = None, 0
+    _figures: Sequence[Content] = ()
+
+    def show_state(self, mode: str | None, jobs: int) -> None:
+        if (mode, jobs) != self._state:
+            self._state = mode, jobs
+            self._show()
+
+    def show_usage(self, total: Usage, last: Usage, fill: float | None) -> None:
         """Tokens, cache hits and cost are the session's. The speed is the last reply's."""
-        parts = [Content.styled(mode, "$text-warning") for mode in modes]
+        parts = []
         if fill is not None:
             full = min(round(fill * _METER_CELLS), _METER_CELLS)
             colour = "$text-warning" if fill >= _NEARLY_FULL else "$text-primary"
@@ -65,7 +76,17 @@ class StatusRow(Static):
             (last.tokens_per_second, "{:,.0f} tok/s"),
         )
         parts += [Content(form.format(value)) for value, form in figures if value is not None]
-        self.update(Content(" · ").join(parts), layout=False)
+        self._figures = parts
+        self._show()
+
+    def _show(self) -> None:
+        (mode, jobs), parts = self._state, []
+        if mode:
+            hint = " mode" if self._figures else " mode (Shift+Tab changes it)"
+            parts.append(Content.assemble((mode, f"bold {_MODE_COLOURS[mode]}"), hint))
+        if jobs:
+            parts.append(Content.styled(counted(jobs, "job"), "$text-accent"))
+        self.update(Content(" · ").join([*parts, *self._figures]), layout=False)
 
 
 def _short(count: int | None) -> str | None:

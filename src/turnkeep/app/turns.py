@@ -1,27 +1,31 @@
-"""Work that takes time, one job after another: turns, shell commands and compactions."""
+"""Work that takes time, one job after another: turns, compactions and undos."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
-from itertools import chain, takewhile
 from time import monotonic
 from typing import Any
 
-from turnkeep import Event, ProviderError, ProviderRequestCancelled
+from turnkeep import ConfigError, Event, ProviderError, ProviderRequestCancelled
+from turnkeep.app import undo
 from turnkeep.app.approvals import Approvals
 from turnkeep.app.backlog import Backlog
 from turnkeep.app.drafts import Draft, Job, file_name
-from turnkeep.app.transcript.blocks import Call, Prompt
+from turnkeep.app.transcript.blocks import Prompt
+from turnkeep.app.transcript.calls import Call
 from turnkeep.app.transcript.writer import STOPPED, Writer
 from turnkeep.app.user_shell import UserShell
 from turnkeep.app.window import Window
 
 # Events that are already here never yield to the loop, and keys have to get a word in.
 _SECONDS_BETWEEN_BREATHS = 0.003
+_SECONDS_WORTH_A_BELL = 20
 _DOING = {
     "text": "Writing",
     "reasoning": "Thinking",
     "tool_input": "Writing a call",
-    "tool_call": "Running tools",
+    "tool_call": "Running",
     "tool_result": "Working",
 }
 
@@ -36,15 +40,33 @@ class Turns:
         self.idle.set()
         self._running: asyncio.Task[None] | None = None
         self._unanswered: Draft | None = None
+        self._is_conversing = False
+        self._unsent: list[str] = []
+        """Steering words that the store has not taken: it does so only while a turn runs."""
+        self._steering = asyncio.Lock()
 
     def send(self, draft: Draft) -> None:
         self._enqueue(Job(draft, partial(self._send, draft)))
 
     def resume(self) -> None:
-        self._enqueue(Job(Draft("/retry"), partial(self._converse, None)))
+        self.do("/retry", partial(self._converse, None))
 
-    def compact(self) -> None:
-        self._enqueue(Job(Draft("/compact"), self._compact))
+    def compact(self, instructions: str) -> None:
+        self.do(f"/compact {instructions}", partial(self._compact, instructions))
+
+    def do(self, typed: str, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Once no turn runs."""
+        self._enqueue(Job(Draft(typed.strip()), run))
+
+    def steer(self, draft: Draft) -> None:
+        """Only words can steer. With a file, or with no turn to steer, it is a prompt."""
+        if not self._is_conversing or draft.extras.files or draft.mentioned:
+            self.send(draft)
+            return
+        self._app.steering.append(draft.prompt)
+        self._unsent.append(draft.prompt)
+        self._app.show_tray()
+        self._app.attempt(self._hand_over)
 
     def stop(self) -> None:
         """Cancel the job in hand. Those behind it go back to the composer."""
@@ -65,7 +87,9 @@ class Turns:
             self._app.show_tray()
 
     async def _work(self) -> None:
-        app = self._app
+        app, began = self._app, monotonic()
+        app.composer.set_busy(True)
+        app.show_title("working")
         try:
             while self._app.queue:
                 job = self._app.queue.popleft()
@@ -75,6 +99,10 @@ class Turns:
                 await self._perform(job)
                 app.activity.end()
                 app.attempt(app.show_status, only_one_of="status")
+            app.composer.set_busy(False)
+            app.show_title("")
+            if not app.app_focus or monotonic() - began > _SECONDS_WORTH_A_BELL:
+                app.bell()
         finally:
             self._running = None
             self.idle.set()
@@ -102,40 +130,91 @@ class Turns:
         self._app.show_tray()
 
     async def _send(self, draft: Draft) -> None:
-        app, self._unanswered = self._app, draft
+        app, self._unanswered, typed = self._app, draft, draft.text
         if draft.extras.replaces is not None:
-            await app.session.arewind(draft.extras.replaces)
+            if (said := await undo.rewind(app, draft.extras.replaces)) is None:
+                raise ConfigError("Nothing was replaced.")
             draft.extras.replaces = None
             await self._backlog.show()
+            app.show(*said)
         await self._user_shell.idle()  # What a command typed before it prints goes with it.
         draft.extras.outputs += app.extras.outputs
         app.extras.outputs = []
         app.show_tray()
         attachments = await asyncio.to_thread(draft.attachments)
+        if app.workspace:
+            draft = replace(draft, text=await asyncio.to_thread(app.workspace.expand, draft.text))
         app.remember_session()
         names = list(map(file_name, attachments))
-        app.transcript.add(
-            Prompt(draft.text, [*names, *(f"!{c}" for c, _ in draft.extras.outputs)])
-        )
+        app.transcript.add(Prompt(typed, [*names, *(f"!{c}" for c, _ in draft.extras.outputs)]))
         await self._converse(draft.prompt, attachments=attachments)
 
     async def _converse(self, prompt: str | None, **options: Any) -> None:
         app = self._app
-        writer = Writer(app.transcript.add)
+        writer = Writer(app.transcript.add, app.open_calls)
+        if prompt is not None:
+            writer.give_up_calls()
+        self._is_conversing = True
         try:
-            while await self._stream(writer, prompt, options) == "approval":
-                app.activity.doing = "Waiting for you"
-                waiting = [c for c in await app.session.apending() if c.waits_for == "approval"]
-                # One question at a time, since each edit changes what the next one's diff would be.
-                unasked = takewhile(lambda c: self._approvals.is_allowed(c.name), waiting[1:])
-                for call in chain(waiting[:1], unasked):
-                    if not await self._approvals.decide(call):
-                        self._give_back()
-                        raise ProviderRequestCancelled(STOPPED)
+            while True:
+                writer.wait_for(())
+                app.activity.doing = "Running" if app.open_calls else "Working"
+                if await self._stream(writer, prompt, options) != "approval":
+                    break
+                if not await self._settle_approvals(writer):
+                    break
                 prompt, options = None, {}
+            async with self._steering:
+                self._is_conversing = False
+            if self._unsent:  # They came too late for this turn, so they begin the next.
+                del app.steering[-len(self._unsent) :]
+                late, self._unsent = Draft("\n\n".join(self._unsent)), []
+                app.queue.appendleft(Job(late, partial(self._send, late)))
         finally:
+            self._is_conversing, self._unsent = False, []
+            if app.steering and app.is_running:
+                app.composer.give_back("\n\n".join(app.steering))
+                app.steering.clear()
+                app.show_tray()
             writer.end()
             app.transcript.changed()
+
+    async def _settle_approvals(self, writer: Writer) -> bool:
+        """One question at a time, since each edit changes what the next one's diff would be.
+
+        False if the user has said something else instead.
+        """
+        app, approvals = self._app, self._approvals
+        waiting = [c for c in await app.session.apending() if c.waits_for == "approval"]
+        writer.wait_for([call.call_id for call in waiting])
+        app.transcript.changed()
+        for at, call in enumerate(waiting):
+            if (review := await approvals.review(call)).is_allowed:
+                await app.session.adecide(call.call_id, True)
+                continue
+            if at:
+                break
+            app.activity.doing = "Waiting for you"
+            await approvals.typing_pause()
+            if self._unsent:
+                return False
+            if not await approvals.ask(call, review, writer.reason):
+                self._give_back()
+                raise ProviderRequestCancelled(STOPPED)
+        return True
+
+    async def _hand_over(self) -> None:
+        async with self._steering:
+            unsent = self._unsent
+            while unsent and await self._app.session.asteer(unsent[0]):
+                del unsent[0]
+
+    def _show_steering(self, text: str, writer: Writer) -> None:
+        """Another process may have steered too."""
+        if text in self._app.steering:
+            self._app.steering.remove(text)
+        writer.add(Prompt(text))
+        self._app.show_tray()
 
     async def _stream(self, writer: Writer, prompt: str | None, options: dict[str, Any]) -> str:
         app, breathed = self._app, monotonic()
@@ -153,6 +232,11 @@ class Turns:
         if event.type == "notice" and event.kind == "progress":
             app.activity.doing = event.text
             return
+        if event.type == "notice" and event.kind == "steering":
+            self._show_steering(event.text, writer)
+            return
+        if self._unsent and event.type in ("round_start", "tool_call", "tool_result", "progress"):
+            app.attempt(self._hand_over)
         if event.type in ("tool_call", "done"):
             self._unanswered = None  # A reply is stored, so the prompt stays whatever comes next.
         if event.type == "tool_call":
@@ -161,13 +245,13 @@ class Turns:
         writer.event(event)
         app.transcript.changed()
 
-    async def _compact(self) -> None:
+    async def _compact(self, instructions: str) -> None:
         app = self._app
         app.activity.doing = "Compacting"
-        if (summary := await app.session.acompact()) is None:
+        if (summary := await app.session.acompact(instructions=instructions or None)) is None:
             app.say("There is too little to compact.")
             return
         app.say("From here on, the model sees this summary in place of the older turns.")
         shown = Call("Summary")
-        shown.finish(summary, is_error=False)
+        shown.finish(summary)
         app.transcript.add(shown)

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from turnkeep.app.transcript.blocks import Call
+from turnkeep.app.transcript.calls import Command
 from turnkeep.app.window import Window
 from turnkeep.core.secrets import environment_secrets, redact_content
 
@@ -32,19 +32,24 @@ class UserShell:
     async def _run(self, command: str) -> None:
         from turnkeep.toolsets import run_shell
 
-        app, call = self._app, Call(f"!{command}")
+        app, call = self._app, Command(f"!{command}")
         call.opened = True
         app.show(call)
         secrets = [*app.session.config.secrets, *environment_secrets()]
+        redact = partial(redact_content, secrets=secrets)
+
+        def show(tail: str) -> None:
+            call.progress({"output": tail})
+            call.changed()
+            app.transcript.changed()
+
         try:
-            output = await run_shell(
-                command, app.folder, _SECONDS, redact=partial(redact_content, secrets=secrets)
-            )
+            output = await run_shell(command, app.folder, _SECONDS, redact=redact, on_output=show)
         except BaseException:
-            call.finish("Stopped.", is_error=True)
+            call.become("stopped")
             raise
         else:
-            call.finish(str(output), is_error=output.status != 0)
+            call.finish(str(output), "done" if output.status == 0 else "failed")
         finally:
             app.transcript.changed()
         app.extras.outputs.append((command, str(output)))

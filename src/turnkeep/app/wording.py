@@ -18,3 +18,7 @@ def explained(error: Exception) -> str:
         return f"{type(error).__name__}: {error}"
     request = error.provider_request_id
     return f"{error} (request {request})" if request else str(error)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

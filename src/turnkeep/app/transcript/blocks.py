@@ -1,16 +1,15 @@
 """The things that a conversation is made of. Each draws itself when it comes into view."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 from rich.text import Text
 
 from turnkeep.app.transcript.code import code_lines
 from turnkeep.app.transcript.look import Look, hang, one_line
 from turnkeep.app.transcript.markdown import markdown_lines
-from turnkeep.app.wording import plain
-from turnkeep.core.messages import as_text
+from turnkeep.app.wording import counted
 
 _FOLDED_PROMPT_LINES = 10
 _CHARACTERS_AT_EACH_END = 10_000
@@ -68,9 +67,9 @@ class Prompt(Fold):
         if not self.is_open(look):
             start = shown[: _FOLDED_PROMPT_LINES * look.width]
             shown = "\n".join(start.split("\n")[:_FOLDED_PROMPT_LINES])
-        body = look.text(_bounded(shown))
+        body = look.text(bounded(shown))
         if hidden := self.text[len(shown) :].strip():
-            body.append_text(look.text(f"\n▸ {_count_lines(hidden)} more", "muted"))
+            body.append_text(look.text(f"\n▸ {count_lines(hidden)} more", "muted"))
         for name in self.attachments:
             body.append_text(look.text(f"\n+ {one_line(name)}", "muted"))
         lines = look.beside(look.text("> ", "heading"), body)
@@ -110,52 +109,8 @@ class Reasoning(Fold):
         return [look.clipped(Text.assemble(self.arrow(look), look.text(words, "muted")))]
 
 
-class Call(Fold):
-    """A tool call, and in time its result."""
-
-    def __init__(self, name: str, arguments: Mapping[str, Any] | None = None) -> None:
-        self.name = name
-        self.arguments = arguments or {}
-        self.received = 0
-        """Characters of its arguments, while they arrive."""
-        self.result: str | None = None
-        self.is_error = False
-
-    def finish(self, content: Any, is_error: bool) -> None:
-        self.result, self.is_error = as_text(content), is_error
-        self.changed()
-
-    def draw(self, look: Look) -> list[Text]:
-        mark, tone = ("✗", "bad") if self.is_error else ("✓", "good")
-        mark, tone = ("…", "muted") if self.result is None else (mark, tone)
-        heading = Text.assemble(
-            self.arrow(look), look.text(f"{mark} ", tone), look.text(one_line(self.name), "bold")
-        )
-        if not self.is_open(look):
-            heading.append_text(look.text(f"  {self._summary(look.width)}", "muted"))
-            return [look.clipped(heading)]
-        body = look.text("")
-        for name, value in self.arguments.items():
-            body.append_text(look.text(f"{name}: ", "muted"))
-            body.append_text(look.text(f"{_bounded(plain(value))}\n"))
-        result = "No result yet." if self.result is None else self.result.rstrip() or "No output."
-        body.append_text(look.text(_bounded(result), "bad" if self.is_error else None))
-        bar = look.text("  │ ", "faint")
-        return [look.clipped(heading), *look.beside(bar, body, bar)]
-
-    def _summary(self, width: int) -> str:
-        if self.received and not self.arguments:
-            return f"{self.received:,} characters"
-        given = one_line(plain(next(iter(self.arguments.values()), "")))
-        if self.result is None:
-            return given
-        is_long = "\n" in self.result.strip() and not self.is_error
-        outcome = _count_lines(self.result.strip()) if is_long else one_line(self.result)
-        return " → ".join(filter(None, (one_line(given, width // 2), outcome)))
-
-
 class Code(Block):
-    """A few lines of a command or a diff."""
+    """A few lines of a command, or of a call's arguments."""
 
     has_gap = False
 
@@ -174,7 +129,7 @@ class Notice(Block):
         self.advice = advice
 
     def draw(self, look: Look) -> list[Text]:
-        body = look.text(_bounded(self.text), self.tone)
+        body = look.text(bounded(self.text), self.tone)
         if self.advice:
             body.append_text(look.text(f"\n{self.advice}", "muted"))
         return look.beside(look.text(_MARKS[self.tone], self.tone), body)
@@ -208,12 +163,11 @@ class Welcome(Block):
         return look.wrap(text, look.width)
 
 
-def _count_lines(text: str) -> str:
-    count = text.count("\n") + 1
-    return f"{count:,} line{'s' * (count > 1)}"
+def count_lines(text: str) -> str:
+    return counted(text.count("\n") + 1, "line")
 
 
-def _bounded(text: str) -> str:
+def bounded(text: str) -> str:
     """Of a long text, both ends."""
     head = "\n".join(text[:_CHARACTERS_AT_EACH_END].split("\n")[:_LINES_AT_EACH_END])
     tail = "\n".join(text[-_CHARACTERS_AT_EACH_END:].split("\n")[-_LINES_AT_EACH_END:])

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from pygments.lexer import Lexer
 
 _FRAME_SECONDS = 1 / 30
-_WHEEL_LINES = 3
+_WHEEL_LINES = _LINES_KEPT_IN_VIEW = 3
 _STYLES = (
     *("accent", "bad", "bold", "code", "comment", "faint", "good", "heading", "italic", "keyword"),
     *("link", "literal", "muted", "name", "number", "prompt", "selected", "strike", "string"),
-    "warning",
+    *("warning", "added", "removed"),
 )
 
 
@@ -45,6 +45,7 @@ class Transcript(Widget):
         self.blocks = list(blocks)
         self._held: tuple[int, int] | None = None if follow else (0, 0)
         """The block and line at the top of the view. None follows the end."""
+        self._kept: Block | None = None
         self._look: Look | None = None
         self._unfolded = False
         self._rows: list[tuple[Block, Text]] | None = None
@@ -89,8 +90,18 @@ class Transcript(Widget):
         self._held = None
         self._redraw()
 
+    def keep_in_view(self, block: Block | None) -> None:
+        """Follow the end no further than shows this block's last lines, until the user scrolls."""
+        self._kept = block
+        self._redraw()
+
+    @property
+    def can_scroll(self) -> bool:
+        return self._end() != (0, 0)
+
     def move(self, lines: int) -> None:
-        index, line = self._held or self._end()
+        index, line = self._top()
+        self._kept = None
         line += lines
         while line < 0 and index > 0:
             index -= 1
@@ -105,6 +116,12 @@ class Transcript(Widget):
 
     def page(self, direction: int) -> None:
         self.move(direction * max(self.size.height - 2, 1))
+
+    def _top(self) -> tuple[int, int]:
+        if self._held is None and self._kept and self._kept in self.blocks:
+            line = max(len(self._kept.lines(self.look)) - _LINES_KEPT_IN_VIEW, 0)
+            return min(self._end(), (self.blocks.index(self._kept), line))
+        return self._held or self._end()
 
     def _end(self) -> tuple[int, int]:
         missing = self.size.height
@@ -127,13 +144,16 @@ class Transcript(Widget):
     def _style(self, component: str) -> Style:
         """Only what the component sets, but with a translucent colour blended in."""
         own = self.get_component_rich_style(component, partial=True)
-        return own + Style(color=own.color and self.get_component_rich_style(component).color)
+        blended = self.get_component_rich_style(component)
+        return own + Style(
+            color=own.color and blended.color, bgcolor=own.bgcolor and blended.bgcolor
+        )
 
     @property
     def rows(self) -> list[tuple[Block, Text]]:
         """What is in view. Unless that is the end, the last row says that there is more."""
         if self._rows is None:
-            index, skipped = self._held or self._end()
+            index, skipped = self._top()
             height, rows = self.size.height, list[tuple[Block, Text]]()
             while index < len(self.blocks) and len(rows) <= height:
                 block = self.blocks[index]
@@ -217,7 +237,7 @@ class Transcript(Widget):
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         at = event.get_content_offset_capture(self)
-        self._drag, self._held = (at, at), self._held or self._end()
+        self._drag, self._held = (at, at), self._top()
         self.capture_mouse()
 
     def on_mouse_move(self, event: events.MouseMove) -> None:

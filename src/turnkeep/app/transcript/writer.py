@@ -1,18 +1,18 @@
 """Turning a turn's events, or stored messages, into blocks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from turnkeep import Event, Message
 from turnkeep.app.transcript.blocks import (
     Block,
-    Call,
     Listing,
     Notice,
     Prompt,
     Prose,
     Reasoning,
 )
+from turnkeep.app.transcript.calls import Call, State, Task, row_for
 from turnkeep.app.transcript.syntax import find_cut
 from turnkeep.app.wording import DISCARDED
 from turnkeep.core.messages import as_text
@@ -30,24 +30,30 @@ STOPPED = "Stopped."
 
 
 class Writer:
-    def __init__(self, add: Callable[[Block], None]) -> None:
+    def __init__(self, add: Callable[[Block], None], calls: dict[str, Call] | None = None) -> None:
+        """`calls` has the rows that have no result yet, which may be those of an earlier writer."""
         self._add = add
         self._last: Block | None = None
         self._uncut = 0
-        self._calls: dict[str, Call] = {}
+        self._calls = {} if calls is None else calls
+        self._children: dict[str, Writer] = {}
+        self.reason: Block | None = None
+        """The end of what the model said before its latest calls."""
         self._round: list[Block] = []
         self._is_round_over = False
 
     def add(self, block: Block) -> None:
         if type(block) is type(self._last) and isinstance(block, Call | Notice):
             block.has_gap = False
+        if isinstance(block, Prose) and not block.under:
+            self.reason = block
         self._move_on(block)
         self._round.append(block)
         self._add(block)
 
     def event(self, event: Event) -> None:
         if self._is_round_over and event.type in _OF_A_REPLY:
-            self._round, self._is_round_over = [], False
+            self._round, self._is_round_over, self.reason = [], False, None
         if event.type == "text":
             self._write(event.text, is_reasoning=False)
         elif event.type == "reasoning":
@@ -60,8 +66,17 @@ class Writer:
             self._complete_call(event.call_id, event.name, event.input)
         elif event.type == "tool_result":
             self._call(event.call_id, event.name).arguments = event.input
-            self._finish_call(event.call_id, event.name, event.content, event.is_error)
+            state = _state(event.is_error, event.denied)
+            self._finish_call(event.call_id, event.name, event.content, state)
             self._is_round_over = True
+        else:
+            self._other_event(event)
+
+    def _other_event(self, event: Event) -> None:
+        if event.type == "progress":
+            self._progress(event.call_id, event.data)
+        elif event.type == "subagent":
+            self._child_event(event.call_id, event.event)
         elif event.type == "discard":
             self._discard()
         elif event.type == "notice":
@@ -85,18 +100,48 @@ class Writer:
                 self._after_reply(metadata)
             elif role == "tool":
                 name = metadata.get("name") or "tool"
-                self._finish_call(metadata["tool_call_id"], name, content, metadata["is_error"])
+                state = _state(metadata["is_error"], metadata.get("denied", False))
+                self._finish_call(metadata["tool_call_id"], name, content, state)
             elif is_prompt(message):
                 self.add(Prompt(as_text(content), attachment_names(message)))
+            elif metadata.get("steering"):
+                self.add(Prompt(as_text(content)))
             else:
                 self.add(Notice(as_text(content)))
 
     def end(self) -> None:
         """The turn is over: no call may look as if it were still running."""
-        for call in self._calls.values():
-            call.finish("It has no result.", is_error=True)
-        self._calls.clear()
+        if not any(call.state == "waiting" for call in self._calls.values()):
+            self.give_up_calls()
         self._move_on(None)
+
+    def give_up_calls(self) -> None:
+        for call in self._calls.values():
+            call.become("stopped")
+        for child in self._children.values():
+            child.give_up_calls()
+        self._calls.clear()
+
+    def wait_for(self, call_ids: Collection[str]) -> None:
+        """These wait for approval, and no others. A sub-agent waits when one of its calls does."""
+        of_a_child = any(each not in self._calls for each in call_ids)
+        for call_id, call in self._calls.items():
+            waits = call_id in call_ids or (of_a_child and isinstance(call, Task))
+            call.become("waiting" if waits else "running")
+
+    def _progress(self, call_id: str, data: Any) -> None:
+        if isinstance(data, Mapping) and (call := self._calls.get(call_id)):
+            call.progress(data)
+            call.changed()
+            if loaded := data.get("instructions"):
+                self.add(Notice(f"Loaded {loaded}."))
+
+    def _child_event(self, call_id: str, event: Event) -> None:
+        if isinstance(task := self._calls.get(call_id), Task):
+            if call_id not in self._children:
+                self._children[call_id] = Writer(task.blocks.append)
+            self._children[call_id].event(event)
+            task.changed()
 
     def _discard(self) -> None:
         """Notices stay, and so does a call that ran."""
@@ -167,11 +212,11 @@ class Writer:
         if call.get("name"):
             self.add(shown := Call(call["name"], call["input"]))
             found = "\n".join(source["url"] for source in call.get("sources", ()))
-            shown.finish(str(call.get("error") or found), bool(call.get("is_error")))
+            shown.finish(str(call.get("error") or found), _state(bool(call.get("is_error"))))
 
     def _call(self, call_id: str, name: str) -> Call:
         if call_id not in self._calls:
-            self._calls[call_id] = Call(name)
+            self._calls[call_id] = row_for(name)
             self.add(self._calls[call_id])
         return self._calls[call_id]
 
@@ -184,9 +229,14 @@ class Writer:
         call.arguments, call.received = arguments, 0
         call.changed()
 
-    def _finish_call(self, call_id: str, name: str, content: Any, is_error: bool) -> None:
-        self._call(call_id, name).finish(content, is_error)
+    def _finish_call(self, call_id: str, name: str, content: Any, state: State) -> None:
+        self._call(call_id, name).finish(content, state)
         del self._calls[call_id]
+        self._children.pop(call_id, None)
+
+
+def _state(is_error: bool, is_denied: bool = False) -> State:
+    return "denied" if is_denied else "failed" if is_error else "done"
 
 
 def is_prompt(message: Message) -> bool:
