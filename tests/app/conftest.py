@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 from textual import events
+from textual.strip import Strip
 
 from turnkeep.app import approvals
 from turnkeep.app.chat_app import ChatApp
@@ -17,7 +18,16 @@ class User:
 
     @property
     def screen(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+        """Each widget in view, painted over those before it."""
+        width, height = self.app.size
+        rows = [Strip.blank(width) for _ in range(height)]
+        for widget in (each for screen in self.app.screen_stack for each in screen.query("*")):
+            if (region := widget.region) and widget.visible:
+                for y, line in enumerate(widget.render_lines(region.reset_offset), region.y):
+                    if 0 <= y < height:
+                        left, right = rows[y].crop(0, region.x), rows[y].crop(region.right)
+                        rows[y] = Strip.join([left, line, right])
+        return "\n".join(row.text for row in rows)
 
     async def until(self, condition):
         try:

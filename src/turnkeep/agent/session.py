@@ -17,6 +17,7 @@ from turnkeep.core.events import Emit, Event
 from turnkeep.core.history import History, Status, new_id
 from turnkeep.core.inputs import checked_name
 from turnkeep.core.messages import Message, Native, Out, Reply, ToolCall
+from turnkeep.core.secrets import redact_content
 from turnkeep.core.settings import Config
 from turnkeep.core.usage import Usage
 from turnkeep.engine import compaction, control, edits, views
@@ -328,6 +329,10 @@ class Session:
         """Raise ConfigError if no request could be made with these settings, as without a key."""
         config = self.config
         self._layers.registry.provider(config["provider"]).check_ready(config)
+
+    def redactor(self) -> Callable[[str], str]:
+        """What takes the known secrets out of text, as `context.redact` does for a tool."""
+        return partial(redact_content, secrets=self._journal.secrets(self.config))
 
     # Changes
 

@@ -135,6 +135,7 @@ class Chat(Window):
             self.show_tray()
             self.controls.reload()
             await self.backlog.show()
+            await self.turns.take_back_steering()
             await self._discard_if_unused(*left)
 
     async def _discard_if_unused(self, session: Session, is_fresh: bool) -> None:

@@ -91,6 +91,7 @@ class ChatApp(Chat):
         if self.workspace:
             self.set_interval(1, self.show_state)  # Jobs end in their own time.
         self.controls.reload()  # Only now: the SDK's import would compete with the first frame.
+        await self.turns.take_back_steering()
         self.attempt(self.warn_of_no_sandbox)
         await first_run.offer_if_needed(self)
         if self._first_prompt:

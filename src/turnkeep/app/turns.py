@@ -78,6 +78,16 @@ class Turns:
         self.stop()
         await self.idle.wait()
 
+    async def take_back_steering(self) -> None:
+        """Words that never reached the model go to the composer, and leave the store."""
+        app = self._app
+        async with self._steering:
+            words, self._unsent = [*await app.session.atake_undelivered(), *self._unsent], []
+        app.steering.clear()
+        if words:
+            app.composer.give_back("\n\n".join(words))
+        app.show_tray()
+
     def _enqueue(self, job: Job) -> None:
         self._app.queue.append(job)
         if self.idle.is_set():
@@ -97,6 +107,8 @@ class Turns:
                 app.transcript.follow()
                 app.activity.begin("Working")
                 await self._perform(job)
+                if app.steering:
+                    await self.take_back_steering()
                 app.activity.end()
                 app.attempt(app.show_status, only_one_of="status")
             app.composer.set_busy(False)
@@ -171,11 +183,7 @@ class Turns:
                 late, self._unsent = Draft("\n\n".join(self._unsent)), []
                 app.queue.appendleft(Job(late, partial(self._send, late)))
         finally:
-            self._is_conversing, self._unsent = False, []
-            if app.steering and app.is_running:
-                app.composer.give_back("\n\n".join(app.steering))
-                app.steering.clear()
-                app.show_tray()
+            self._is_conversing = False
             writer.end()
             app.transcript.changed()
 
@@ -205,14 +213,11 @@ class Turns:
 
     async def _hand_over(self) -> None:
         async with self._steering:
-            unsent = self._unsent
-            while unsent and await self._app.session.asteer(unsent[0]):
-                del unsent[0]
+            while self._unsent and await self._app.session.asteer(self._unsent[0]):
+                del self._unsent[0]
 
     def _show_steering(self, text: str, writer: Writer) -> None:
-        """Another process may have steered too."""
-        if text in self._app.steering:
-            self._app.steering.remove(text)
+        del self._app.steering[:1]  # By place, since what is stored may be redacted.
         writer.add(Prompt(text))
         self._app.show_tray()
 
@@ -233,7 +238,7 @@ class Turns:
             app.activity.doing = event.text
             return
         if event.type == "notice" and event.kind == "steering":
-            self._show_steering(event.text, writer)
+            self._show_steering(event.details["text"], writer)
             return
         if self._unsent and event.type in ("round_start", "tool_call", "tool_result", "progress"):
             app.attempt(self._hand_over)

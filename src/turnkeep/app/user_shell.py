@@ -35,8 +35,7 @@ class UserShell:
         app, call = self._app, Command(f"!{command}")
         call.opened = True
         app.show(call)
-        secrets = [*app.session.config.secrets, *environment_secrets()]
-        redact = partial(redact_content, secrets=secrets)
+        redact = app.session.redactor()
 
         def show(tail: str) -> None:
             call.progress({"output": tail})

@@ -241,7 +241,8 @@ def _state(is_error: bool, is_denied: bool = False) -> State:
 
 def is_prompt(message: Message) -> bool:
     """Whether the message begins a turn."""
-    return message["role"] == "user" and not message["metadata"].get("nudge")
+    metadata = message["metadata"]
+    return message["role"] == "user" and not (metadata.get("nudge") or metadata.get("steering"))
 
 
 def attachment_names(message: Message) -> list[str]:
