@@ -31,7 +31,7 @@ class User:
 
     async def until(self, condition):
         try:
-            async with asyncio.timeout(60):
+            async with asyncio.timeout(12):
                 while not condition():
                     await asyncio.sleep(0.02)
         except TimeoutError:
@@ -95,7 +95,7 @@ def chat(make_agent, folder, monkeypatch):
 def work(chat, make_agent, folder):
     @asynccontextmanager
     async def start(tools=(), size=(80, 24), mcp=None, **rules):
-        workspace = Workspace(folder, **rules)
+        workspace = Workspace(folder, permissions=Permissions.of_user(folder, **rules))
         agent = workspace.equip(make_agent(tools=tools))
         options = {"workspace": workspace, "permissions": workspace.permissions, "mcp": mcp}
         with closing(workspace):

@@ -154,7 +154,7 @@ async def test_end_of_a_long_command_is_never_hidden_in_silence(work, endpoint):
     async with work() as user:
         await user.send("Go")
         await user.sees("Run a command?", "more below", "3  Deny")
-        await user.press("pagedown", "pagedown")
+        await user.press(*["pagedown"] * 6)
         await user.sees("│ echo the end")
 
 

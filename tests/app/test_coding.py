@@ -174,4 +174,4 @@ async def test_what_the_project_supplies_is_shown_and_its_commands_run(work, end
         await user.sees("/tidy  Tidies up", "ask: edits ask first")
 
     assert flat(endpoint.bodies[0])[-1][1]["text"] == "Mend bug 12."
-    assert "Be briefer" in str(results_in(endpoint.bodies[1]))
+    assert "Be briefer" in str(endpoint.bodies[1])

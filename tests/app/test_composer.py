@@ -127,9 +127,9 @@ async def test_commands_complete_and_are_in_the_palette(chat, make_agent):
 async def test_mistyped_command_is_not_sent_but_a_path_is(chat, endpoint):
     endpoint.reply("A shell")
     async with chat() as user:
-        await user.send("/modle x")
+        await user.send("/modell x")
         await user.sees("Did you mean /model?")
-        assert user.app.composer.text == "/modle x"
+        assert user.app.composer.text == "/modell x"
         await user.press("ctrl+c")
         await user.ask("/bin/sh is what?", "A shell")
 
@@ -242,7 +242,7 @@ async def test_command_runs_at_once_during_a_turn(chat, endpoint):
         await user.send("!echo $((6 * 7)); sleep 600")
         await user.sees("│ 42")
         await user.press("escape")
-        await user.sees("→ stopped", "│ 42", "Esc stops")
+        await user.sees("600  stopped", "│ 42", "Esc stops")
 
 
 async def test_secret_where_the_output_of_a_command_is_cut_is_redacted(chat, endpoint, monkeypatch):

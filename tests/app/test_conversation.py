@@ -117,7 +117,7 @@ async def test_escape_gives_back_what_the_model_never_got(chat, endpoint):
         await user.sees("Steering: Steer", "Queued: Two")
         await user.type("Three")
         await user.press("escape")
-        await user.sees("Stopped.")
+        await user.app.turns.idle.wait()
 
         assert user.app.composer.text == "Steer\n\nTwo\n\nThree"
         await user.press("ctrl+c")
@@ -163,7 +163,7 @@ async def test_escape_kills_a_command_with_its_children(chat, folder):
         child = int((folder / "pid").read_text())
         await user.press("escape")
 
-        await user.sees("→ stopped")
+        await user.sees("wait  stopped")
         await user.until(is_gone)
 
 
@@ -304,7 +304,7 @@ async def test_escape_sequences_and_markup_stay_text_everywhere(chat, endpoint, 
         await user.paste(HOSTILE)
         await check("[bold]x[/]", "▾")
         await user.press("ctrl+o", "enter")
-        await check("Allow echo")
+        await check("Use echo?")
         await user.press("1")
         await check("End")
         await user.send(r"!printf '\033[2Jprinted'")

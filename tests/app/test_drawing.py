@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.style import Style
 
 from turnkeep.app.transcript import syntax
-from turnkeep.app.transcript.blocks import Call, Prose
+from turnkeep.app.transcript.blocks import Prose
+from turnkeep.app.transcript.calls import Call
 from turnkeep.app.transcript.code import load_lexer
 from turnkeep.app.transcript.look import Look
 from turnkeep.app.transcript.writer import Writer
@@ -151,7 +152,7 @@ async def test_scrolling_up_reaches_every_older_message_once(chat, session):
 def test_huge_tool_result_shows_both_ends():
     call = Call("shell")
     call.opened = True
-    call.finish(numbered("line {}\n", 100_001), is_error=False)
+    call.finish(numbered("line {}\n", 100_001))
 
     lines = drawn([call])
 

@@ -191,7 +191,8 @@ async def _jobs(app: Chat, _: str) -> None:
         app.show(Notice("No job has been started."))
         return
     choice = await app.push_screen_wait(Picker("Jobs", among(choices)))
-    if choice and await app.push_screen_wait(JobScreen(choice.value)):
+    is_stopped = await app.push_screen_wait(JobScreen(choice.value)) if choice else None
+    if choice and is_stopped:
         await asyncio.to_thread(choice.value.stop)
         app.show(Notice(f"Stopped job {choice.value.id}."))
         app.show_state()

@@ -107,8 +107,6 @@ class Turns:
                 app.transcript.follow()
                 app.activity.begin("Working")
                 await self._perform(job)
-                if app.steering:
-                    await self.take_back_steering()
                 app.activity.end()
                 app.attempt(app.show_status, only_one_of="status")
             app.composer.set_busy(False)
@@ -120,7 +118,7 @@ class Turns:
             self.idle.set()
 
     async def _perform(self, job: Job) -> None:
-        app, self._unanswered = self._app, None
+        app, self._unanswered, unanswered = self._app, None, None
         self._running = running = asyncio.create_task(job.run())
         try:
             await running
@@ -131,7 +129,12 @@ class Turns:
         except Exception as error:
             advice = "/retry goes on from here." if isinstance(error, ProviderError) else ""
             app.report(error, "Your prompt is back below." if self._unanswered else advice)
-            self._give_back(self._unanswered)
+            self._give_back()
+            unanswered = self._unanswered
+        if app.steering:
+            await self.take_back_steering()
+        if unanswered:
+            self._give_back(unanswered)
 
     def _give_back(self, first: Draft | None = None) -> None:
         drafts = [*([first] if first else []), *(job.draft for job in self._app.queue)]

@@ -1,11 +1,9 @@
 """`!command`: it runs at once, beside any turn, and its output goes with the next prompt."""
 
 import asyncio
-from functools import partial
 
 from turnkeep.app.transcript.calls import Command
 from turnkeep.app.window import Window
-from turnkeep.core.secrets import environment_secrets, redact_content
 
 _SECONDS = 600
 

@@ -1,5 +1,6 @@
 """Running a command with bounded time and output. No process of it outlives ours."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -19,6 +20,7 @@ from turnkeep.util.threads import in_thread, to_the_end
 
 DEFAULT_SECONDS = 120.0
 _DRAIN_SECONDS = 1.0
+_TAIL_SECONDS = 0.1
 # Only we hold the other end of its input. So a watcher that reads it sees us die, even by
 # SIGKILL, and takes the process group along. The command itself gets an empty input.
 _LIFELINE = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
@@ -50,13 +52,25 @@ async def run_shell(
     *,
     redact: Redact = str,
     save: Callable[[bytes], str] | None = None,
+    on_output: Callable[[str], object] | None = None,
 ) -> ShellResult:
     """Run it in the folder, with no input, no terminal and none of turnkeep's keys.
 
     `redact` sees the output before it is cut. `save` gets a long one, and says where it put it.
+    `on_output` gets the last lines so far, a few times a second.
     """
     output = Output()
-    status = await Process(shell_program(command), folder, output.read).finish(timeout)
+
+    async def watch() -> None:
+        while on_output:
+            await asyncio.sleep(_TAIL_SECONDS)
+            on_output(output.tail(redact))
+
+    watching = asyncio.create_task(watch())
+    try:
+        status = await Process(shell_program(command), folder, output.read).finish(timeout)
+    finally:
+        watching.cancel()
     return ShellResult(await in_thread(output.text, redact, save), status)
 
 
