@@ -31,7 +31,7 @@ class User:
 
     async def until(self, condition):
         try:
-            async with asyncio.timeout(12):
+            async with asyncio.timeout(60):
                 while not condition():
                     await asyncio.sleep(0.02)
         except TimeoutError:

@@ -2,7 +2,7 @@
 
 import json
 
-from support import flat, results_in
+from support import flat
 
 from turnkeep.testing import Script, tool_use
 

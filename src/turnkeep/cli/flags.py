@@ -75,10 +75,6 @@ class Flags:
             self.mcp_files, folder, trust_folder=self.trust_mcp, read_only=self.read_only
         )
 
-    def allows(self, tool_name: str) -> bool:
-        """Whether --allow lets this tool run unasked."""
-        return self.permissions.allows_tool(tool_name)
-
     def agent(self, approve: Approve | None = None) -> Agent:
         """The agent, with config.toml but without the settings that flags give."""
         from turnkeep import Agent

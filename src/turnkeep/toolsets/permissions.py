@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 Mode = Literal["ask", "auto", "read-only"]
+READ_ONLY = "Read-only mode is on, so the call did not run. Say what you would change instead."
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 # A pattern is about an action, whichever tool takes it.
@@ -195,7 +196,11 @@ class Permissions:
 
         def approval(call: ToolCall, context: ToolContext[Any]) -> bool:
             self.check_tool(tool.name)
-            return tool.needs_approval(call, context) and not self.allows_tool(tool.name)
+            asks = tool.needs_approval(call, context)
+            # Only an MCP tool can declare that it asks although it changes nothing.
+            if asks and self.mode == "read-only" and not tool.name.startswith("mcp__"):
+                raise ToolError(READ_ONLY)
+            return asks and not self.allows_tool(tool.name)
 
         guarded = copy.copy(tool)
         guarded.approval = approval

@@ -12,13 +12,12 @@ from turnkeep.core.messages import ToolCall
 from turnkeep.core.secret_files import holds_secrets
 from turnkeep.tools.tool import ToolError
 from turnkeep.toolsets import bash, files
-from turnkeep.toolsets.permissions import Mode, Permissions
+from turnkeep.toolsets.permissions import READ_ONLY, Mode, Permissions
 from turnkeep.toolsets.sandbox.guarded import PROTECTED
 from turnkeep.toolsets.sandbox.sandbox import Sandbox
 from turnkeep.toolsets.texts import FileChange
 
 Access = Literal["read", "write", "full"]
-READ_ONLY = "Read-only mode is on, so the call did not run. Say what you would change instead."
 
 
 class Question(NamedTuple):
