@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from support import assert_append_only, results_in
 
@@ -171,8 +172,8 @@ def test_a_server_that_died_between_turns_is_started_again(
     with McpTools({"a": plain()}) as mcp:
         call = caller(mcp.tools)
         call("mcp__a__echo")
-        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
-        eventually(lambda: mcp._connections["a"].is_over)
+        os.kill(pid := int((folder / "pid").read_text()), signal.SIGKILL)
+        eventually(lambda: not psutil.pid_exists(pid))
 
         assert call("mcp__a__echo") == '["echo", {}]'
     assert_append_only(endpoint.bodies)
