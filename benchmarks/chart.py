@@ -2,25 +2,25 @@
 
 from html import escape
 
-from report import WAYS
+from pages import WAYS
 from roster import CLIENTS
 from workloads import WORKLOADS
 
-_COLUMNS, _PANEL, _LABEL, _BAR, _ROW = 2, 440, 140, 225, 27
+_COLUMNS, _PANEL, _LABEL, _BAR, _ROW = 2, 460, 165, 220, 27
 _COLOURS = {"ours": ("#0b57d0", "#6aa3f5"), "peer": ("#5f6670", "#b4bac2")}
 # One slow library would flatten all the other bars.
 _LONGEST = 6
 
 
-def svg(figures, names, start_seconds):
-    panels = [(f"{WORKLOADS[name].title}: CPU, ms", _bars(figures, name)) for name in names]
-    started = [(title, [(each, "", _colour(title))]) for title, each in start_seconds.items()]
-    panels.append(("Start-up: wall time, ms", started))
+def svg(parts):
+    durable, plain = parts["durable"]["SQLite"], parts["streaming"] | parts["crowd"]
+    panels = [(f"{WORKLOADS[n].title}, stored", _bars(each)) for n, each in durable.items()]
+    panels += [(WORKLOADS[name].title, _bars(each)) for name, each in plain.items()]
+    started = [(title, [(each, "", _colour(title))]) for title, each in parts["starts"].items()]
+    panels.append(("Start-up", started))
     height = 44 + _ROW * max(len(rows) for _, rows in panels)
     size = _COLUMNS * _PANEL + 16, 36 + height * -(-len(panels) // _COLUMNS)
-    legend = (
-        "Shorter is better. Dark bars are sync, light ones async; an arrow marks one cut short."
-    )
+    legend = "CPU, ms. Dark bars are sync, light ones async; an arrow marks one cut short."
     return "\n".join(
         [
             '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}" '.format(*size)
@@ -40,12 +40,12 @@ def _colour(command):
     return _COLOURS["ours" if command.startswith("turnkeep") else "peer"][0]
 
 
-def _bars(figures, name):
+def _bars(figures):
     rows = {}
     for key, own in figures.items():
         if (client := CLIENTS[key]).role in _COLOURS:
             colour = _COLOURS[client.role][WAYS.index(client.way)]
-            bar = own[name].cpu, "" if own[name].peak else "over ", colour
+            bar = own.cpu, "" if own.peak else "over ", colour
             rows.setdefault(client.title, []).append(bar)
     return sorted(rows.items(), key=lambda row: min(row[1]))
 

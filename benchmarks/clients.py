@@ -1,15 +1,13 @@
 """turnkeep, the SDK's stream helper, and the floor under both.
 
-A client takes the URL and the tool. It returns a function that holds a new conversation: from a
-prompt, through all tool rounds, to the text that it streamed.
+A client takes the URL, the tool and a store. It returns a function that holds a conversation: from
+a prompt and a session's id, through all tool rounds, to the text of the answer.
 """
 
 import asyncio
 import json
 import sqlite3
-import tempfile
 import threading
-import uuid
 from queue import SimpleQueue
 
 from workloads import KEY, MODEL, SCHEMA
@@ -17,31 +15,40 @@ from workloads import KEY, MODEL, SCHEMA
 REQUEST = {"model": MODEL, "max_tokens": 4096, "tools": [{"name": "work", "input_schema": SCHEMA}]}
 
 
-def turnkeep_agent(url, tool):
+def turnkeep_agent(url, tool, store):
     from turnkeep import Agent
 
-    store = f"{tempfile.mkdtemp()}/sessions.db"
     return Agent(
         base_url=url, api_key=KEY, model=MODEL, profile="anthropic", tools=[tool], store=store
     )
 
 
-def turnkeep_sync(url, tool):
-    agent = turnkeep_agent(url, tool)
+def turnkeep_sync(url, tool, store):
+    agent = turnkeep_agent(url, tool, store)
 
-    def ask(prompt):
-        stream = agent.session(uuid.uuid4().hex).stream(prompt)
+    def ask(prompt, session):
+        stream = agent.session(session).stream(prompt)
         return "".join([event.text for event in stream if event.type == "text"])
 
     return ask
 
 
-def turnkeep_async(url, tool):
-    agent = turnkeep_agent(url, tool)
+def turnkeep_async(url, tool, store):
+    agent = turnkeep_agent(url, tool, store)
 
-    async def ask(prompt):
-        stream = (await agent.asession(uuid.uuid4().hex)).astream(prompt)
+    async def ask(prompt, session):
+        stream = (await agent.asession(session)).astream(prompt)
         return "".join([event.text async for event in stream if event.type == "text"])
+
+    return ask
+
+
+def turnkeep_parent(url, tool, store):
+    child = turnkeep_agent(url, tool, store).as_tool("delegate", "Hand a task over.")
+    parent = turnkeep_agent(url, child, store)
+
+    async def ask(prompt, session):
+        return (await (await parent.asession(session)).asend(prompt)).text
 
     return ask
 
@@ -60,12 +67,12 @@ def answered(messages, message, tool):
     return not results
 
 
-def sdk_sync(url, tool):
+def sdk_sync(url, tool, store):
     import anthropic
 
     client = anthropic.Anthropic(base_url=url, api_key=KEY)
 
-    def ask(prompt):
+    def ask(prompt, session):
         messages = [{"role": "user", "content": prompt}]
         while True:
             with client.messages.stream(messages=messages, **REQUEST) as stream:
@@ -76,12 +83,12 @@ def sdk_sync(url, tool):
     return ask
 
 
-def sdk_async(url, tool, http_client=None):
+def sdk_async(url, tool, store, client=None):
     import anthropic
 
-    client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
+    client = client or anthropic.AsyncAnthropic(base_url=url, api_key=KEY)
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         messages = [{"role": "user", "content": prompt}]
         while True:
             async with client.messages.stream(messages=messages, **REQUEST) as stream:
@@ -92,23 +99,27 @@ def sdk_async(url, tool, http_client=None):
     return ask
 
 
-def sdk_aiohttp(url, tool):
+def sdk_on_aiohttp(url):
     import anthropic
 
-    return sdk_async(url, tool, anthropic.DefaultAioHttpClient())
+    http_client = anthropic.DefaultAioHttpClient()
+    return anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
 
 
-def floor(url, tool, keep=len):
+def sdk_aiohttp(url, tool, store):
+    return sdk_async(url, tool, store, sdk_on_aiohttp(url))
+
+
+def floor(url, tool, store, keep=len):
     """Raw events, with no checks. It holds only what the next request needs."""
     import anthropic
     from msgspec.json import decode
 
-    http_client = anthropic.DefaultAioHttpClient()
-    client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY, http_client=http_client)
+    client = sdk_on_aiohttp(url)
     streamed = {"cast_to": object, "stream": True, "stream_cls": anthropic.AsyncStream[object]}
     start = json.dumps({**REQUEST, "stream": True, "messages": []}).encode().removesuffix(b"]}")
 
-    async def ask(prompt, show=len):
+    async def ask(prompt, session, show=len):
         keep(message := json.dumps({"role": "user", "content": prompt}).encode())
         body = start + message
         while True:
@@ -133,27 +144,27 @@ def floor(url, tool, keep=len):
     return ask
 
 
-def durable_floor(url, tool):
+def durable_floor(url, tool, store):
     """The floor, with the least that keeps each message: one row, committed on the loop itself."""
-    database = sqlite3.connect(f"{tempfile.mkdtemp()}/messages.db", isolation_level=None)
+    database = sqlite3.connect(store, isolation_level=None)
     database.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE messages (data)"
     )
     return floor(
-        url, tool, lambda data: database.execute("INSERT INTO messages VALUES (?)", [data])
+        url, tool, store, lambda data: database.execute("INSERT INTO messages VALUES (?)", [data])
     )
 
 
-def sync_floor(url, tool):
+def sync_floor(url, tool, store):
     """For a caller that blocks and can still be cancelled: the floor, on another thread's loop."""
     import uvloop
 
-    loop, ask_there = uvloop.new_event_loop(), floor(url, tool)
+    loop, ask_there = uvloop.new_event_loop(), floor(url, tool, store)
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
-    def ask(prompt):
+    def ask(prompt, session):
         queue = SimpleQueue()
-        answer = asyncio.run_coroutine_threadsafe(ask_there(prompt, queue.put), loop)
+        answer = asyncio.run_coroutine_threadsafe(ask_there(prompt, session, queue.put), loop)
         answer.add_done_callback(lambda _: queue.put(None))
         while queue.get() is not None:
             pass

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 from workloads import KEY
 
+CACHE = platformdirs.user_cache_path("turnkeep-benchmarks")
 PEERS = Path(__file__).parent / "peers"
 # Only what a program needs in order to run, so that no key, proxy or tracing setting gets through.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH")
@@ -20,7 +21,7 @@ def python(environment):
     if environment is None:
         return sys.executable
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    folder = platformdirs.user_cache_path("turnkeep-benchmarks") / f"{environment}-{version}"
+    folder = CACHE / f"{environment}-{version}"
     interpreter = str(folder / "bin" / "python")
     subprocess.run(
         ["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True
@@ -36,6 +37,7 @@ def variables(url, home):
         **dict.fromkeys(("HOME", "TMPDIR", "TURNKEEP_HOME", "LLM_USER_PATH"), str(home)),
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": KEY,
+        "AGNO_TELEMETRY": "false",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     }

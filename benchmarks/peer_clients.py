@@ -1,12 +1,13 @@
 """The peers, as clients.py describes a client.
 
-Each has its defaults, but for limits on tool rounds, and shares its connections between
-conversations where it can. None of them stores anything.
+Each has its defaults, but for limits on tool rounds and pydantic-ai on aiohttp, and shares its
+connections between conversations where it can. None of them stores anything.
 """
 
 import json
 import threading
 
+from clients import sdk_on_aiohttp
 from workloads import KEY, MODEL, SCHEMA
 
 
@@ -23,36 +24,36 @@ def _chatlas(url, tool):
     return new_chat
 
 
-def chatlas_sync(url, tool):
+def chatlas_sync(url, tool, store):
     new_chat = _chatlas(url, tool)
-    return lambda prompt: "".join(new_chat().stream(prompt))
+    return lambda prompt, session: "".join(new_chat().stream(prompt))
 
 
-def chatlas_async(url, tool):
+def chatlas_async(url, tool, store):
     new_chat = _chatlas(url, tool)
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         return "".join([piece async for piece in await new_chat().stream_async(prompt)])
 
     return ask
 
 
-def _pydantic_ai(url, tool):
+def pydantic_ai_agent(url, tool, **more):
     from pydantic_ai import Agent, UsageLimits
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    model = AnthropicModel(MODEL, provider=AnthropicProvider(api_key=KEY, base_url=url))
-    return Agent(model, tools=[tool]), {"usage_limits": UsageLimits(request_limit=None)}
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=sdk_on_aiohttp(url)))
+    return Agent(model, tools=[tool], **more), {"usage_limits": UsageLimits(request_limit=None)}
 
 
-def pydantic_ai_sync(url, tool):
+def pydantic_ai_sync(url, tool, store):
     # Its sync API runs an event loop in each thread, and connections belong to one loop.
     local = threading.local()
 
-    def ask(prompt):
+    def ask(prompt, session):
         if not hasattr(local, "made"):
-            local.made = _pydantic_ai(url, tool)
+            local.made = pydantic_ai_agent(url, tool)
         agent, options = local.made
         with agent.run_stream_sync(prompt, **options) as run:
             return "".join(run.stream_text(delta=True, debounce_by=None))
@@ -60,12 +61,29 @@ def pydantic_ai_sync(url, tool):
     return ask
 
 
-def pydantic_ai_async(url, tool):
-    agent, options = _pydantic_ai(url, tool)
+def pydantic_ai_async(url, tool, store):
+    agent, options = pydantic_ai_agent(url, tool)
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         async with agent.run_stream(prompt, **options) as run:
             return "".join([piece async for piece in run.stream_text(delta=True, debounce_by=None)])
+
+    return ask
+
+
+def pydantic_ai_parent(url, tool, store):
+    from pydantic_ai import Agent, RunContext
+
+    child, options = pydantic_ai_agent(url, tool)
+    parent = Agent(child.model)
+
+    @parent.tool
+    async def delegate(context: RunContext, task: str) -> str:
+        """Hand a task over."""
+        return (await child.run(task, usage=context.usage, **options)).output
+
+    async def ask(prompt, session):
+        return (await parent.run(prompt, **options)).output
 
     return ask
 
@@ -84,10 +102,10 @@ def _langchain(url, tool):
     return ChatAnthropic(model=MODEL, api_key=KEY, base_url=url).bind_tools([tool]), answered
 
 
-def langchain_sync(url, tool):
+def langchain_sync(url, tool, store):
     model, answered = _langchain(url, tool)
 
-    def ask(prompt):
+    def ask(prompt, session):
         messages = [("user", prompt)]
         while (text := answered(messages, list(model.stream(messages)))) is None:
             pass
@@ -96,10 +114,10 @@ def langchain_sync(url, tool):
     return ask
 
 
-def langchain_async(url, tool):
+def langchain_async(url, tool, store):
     model, answered = _langchain(url, tool)
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         messages = [("user", prompt)]
         while (text := answered(messages, [c async for c in model.astream(messages)])) is None:
             pass
@@ -108,23 +126,23 @@ def langchain_async(url, tool):
     return ask
 
 
-def llm_sync(url, tool):
+def llm_sync(url, tool, store):
     import llm
 
     model = llm.get_model(f"anthropic/{MODEL}")
     model.base_url = url
-    return lambda prompt: "".join(
+    return lambda prompt, session: "".join(
         model.conversation(tools=[tool]).chain(prompt, key=KEY, chain_limit=1000)
     )
 
 
-def llm_async(url, tool):
+def llm_async(url, tool, store):
     import llm
 
     model = llm.get_async_model(f"anthropic/{MODEL}")
     model.base_url = url
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         chain = model.conversation(tools=[tool]).chain(prompt, key=KEY, chain_limit=1000)
         return "".join([piece async for piece in chain])
 
@@ -148,10 +166,10 @@ def _litellm(url, tool):
     return litellm, {**where, "tools": tools, "stream": True}, answered
 
 
-def litellm_sync(url, tool):
+def litellm_sync(url, tool, store):
     litellm, options, answered = _litellm(url, tool)
 
-    def ask(prompt):
+    def ask(prompt, session):
         messages = [{"role": "user", "content": prompt}]
         while True:
             if text := answered(messages, list(litellm.completion(messages=messages, **options))):
@@ -160,10 +178,10 @@ def litellm_sync(url, tool):
     return ask
 
 
-def litellm_async(url, tool):
+def litellm_async(url, tool, store):
     litellm, options, answered = _litellm(url, tool)
 
-    async def ask(prompt):
+    async def ask(prompt, session):
         messages = [{"role": "user", "content": prompt}]
         while True:
             stream = await litellm.acompletion(messages=messages, **options)

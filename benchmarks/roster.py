@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import clients
+import durable_clients as durable
 import peer_clients as peers
 
 
@@ -14,7 +15,7 @@ class Client(NamedTuple):
     environment: str | None = "main"
     """A file of peers/, or None for turnkeep's own."""
     role: str = "peer"
-    """A `reference` is shown, and is not compared with: it is no library's default."""
+    """A `floor` is shown, and is not compared with: it is no library."""
 
 
 def _both(key, title, sync, asynchronous, *more):
@@ -24,17 +25,31 @@ def _both(key, title, sync, asynchronous, *more):
     }
 
 
-CLIENTS = {
-    **_both("turnkeep", "turnkeep", clients.turnkeep_sync, clients.turnkeep_async, None, "ours"),
+_OURS = None, "ours"
+STREAMING = {
+    **_both("turnkeep", "turnkeep", clients.turnkeep_sync, clients.turnkeep_async, *_OURS),
     **_both("sdk", "SDK helper", clients.sdk_sync, clients.sdk_async),
+    "sdk-aiohttp": Client("SDK helper on aiohttp", "async", clients.sdk_aiohttp),
     **_both("chatlas", "chatlas", peers.chatlas_sync, peers.chatlas_async),
     **_both("pydantic-ai", "pydantic-ai", peers.pydantic_ai_sync, peers.pydantic_ai_async),
     **_both("langchain", "langchain-anthropic", peers.langchain_sync, peers.langchain_async),
     **_both("llm", "llm", peers.llm_sync, peers.llm_async, "llm"),
     **_both("litellm", "LiteLLM", peers.litellm_sync, peers.litellm_async),
-    "sdk-aiohttp": Client("SDK helper on aiohttp", "async", clients.sdk_aiohttp, role="reference"),
-    "floor-sync": Client("Floor: raw events", "sync", clients.sync_floor, role="reference"),
-    "floor-async": Client("Floor: raw events", "async", clients.floor, role="reference"),
-    "floor-uvloop": Client("Floor: raw events", "uvloop", clients.floor, role="reference"),
-    "floor-durable": Client("Floor with commits", "async", clients.durable_floor, role="reference"),
+    "floor-sync": Client("Floor", "sync", clients.sync_floor, role="floor"),
+    "floor-async": Client("Floor", "async", clients.floor, role="floor"),
+    "floor-uvloop": Client("Floor", "uvloop", clients.floor, role="floor"),
+    "floor-commits": Client("Floor with commits", "async", clients.durable_floor, role="floor"),
 }
+DURABLE = {
+    **_both("turnkeep-send", "turnkeep", durable.turnkeep_sync, durable.turnkeep_async, *_OURS),
+    **_both("langgraph", "LangGraph", durable.langgraph_sync, durable.langgraph_async, "durable"),
+    **_both("agno", "Agno", durable.agno_sync, durable.agno_async, "durable"),
+    "openai-agents": Client("OpenAI Agents SDK", "async", durable.openai_agents, "durable"),
+    "dbos": Client("pydantic-ai with DBOS", "async", durable.dbos, "durable"),
+    "harness": Client("pydantic-ai with its harness", "async", durable.harness, "durable"),
+}
+PARENTS = {
+    "turnkeep-parent": Client("turnkeep", "async", clients.turnkeep_parent, *_OURS),
+    "pydantic-ai-parent": Client("pydantic-ai", "async", peers.pydantic_ai_parent),
+}
+CLIENTS = STREAMING | DURABLE | PARENTS

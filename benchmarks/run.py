@@ -1,130 +1,113 @@
-"""turnkeep beside its peers. A whole run rewrites the figures in docs/performance.md."""
+"""turnkeep beside its peers. It rewrites the chart, and the figures in the README and the docs.
+
+Each part's last result is kept in your cache folder, so that parts can run apart.
+"""
 
 import argparse
-import json
-import signal
+import os
+import pickle
+import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from http.client import HTTPConnection
-from pathlib import Path
+from contextlib import ExitStack, closing, nullcontext
 
 import chart
+import kill
+import pages
 import report
+import sessions
 import startup
-from environments import python, variables
-from report import Figure
-from roster import CLIENTS
-from workloads import MEASURED, WORKLOADS
-
-HERE = Path(__file__).parent
-NAMES = [*MEASURED, *startup.COMMANDS]
-CROWDS = 3
-PROFILED = ("rounds", "crowd")
+from environments import CACHE, variables
+from processes import HERE, Contender, scripted_server, take_turns
+from roster import DURABLE, PARENTS, STREAMING
+from store.harness import throwaway_postgres
 
 
-def arguments():
+def compare(keys, url, postgres=None, **repeats):
+    """Figures by workload, then by client."""
+    with ExitStack() as stack:
+        contenders = {k: stack.enter_context(closing(Contender(k, url, postgres))) for k in keys}
+        return {name: take_turns(contenders, name, times) for name, times in repeats.items()}
+
+
+def streaming(url, _):
+    return compare(STREAMING, url, **{"dripped": 3, "burst": 3, "tool-input": 3, "rounds": 4})
+
+
+def crowd(url, _):
+    return compare(STREAMING, url, crowd=2)
+
+
+def durable(url, postgres):
+    repeats = {"one-round": 5, "rounds": 3}
+    return {name: compare(DURABLE, url, at, **repeats) for name, at in stores(postgres).items()}
+
+
+def killed(url, _):
+    # Sync and async go on in the same way.
+    return {key: kill.effects(key, url, None) for key in DURABLE if not key.endswith("-async")}
+
+
+def children(url, _):
+    return compare(PARENTS, url, children=5)
+
+
+def growth(url, postgres):
+    rows = [
+        (f"{title}, on {store}", over, under)
+        for name in sessions.CASES
+        for store, at in stores(postgres).items()
+        for title, over, under in [sessions.measure(name, url, at)]
+    ]
+    contenders = {at: Contender("turnkeep-async", url, at) for at in (postgres, None)}
+    over, under = take_turns(contenders, "throng", 1, limit=60).values()
+    return [*rows, ("2,000 conversations at once: PostgreSQL ÷ SQLite", over.cpu, under.cpu)]
+
+
+def starts(url, _):
+    with tempfile.TemporaryDirectory() as home:
+        return startup.measure(variables(url, home))
+
+
+def stores(postgres):
+    return {"SQLite": None, "PostgreSQL": postgres}
+
+
+PARTS = {f.__name__: f for f in (streaming, crowd, durable, killed, children, growth, starts)}
+
+
+def measure(name, url, postgres):
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=HERE, text=True)
+    began, load = time.monotonic(), os.getloadavg()[0]
+    figures = PARTS[name](url, postgres)
+    load = statistics.mean([load, os.getloadavg()[0]])
+    (CACHE / f"{name}.pickle").write_bytes(pickle.dumps((figures, load)))
+    print(f"{name}: {time.monotonic() - began:.0f} s, load {load:.1f}, commit {commit}", end="")
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-w", "--workloads", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument(
-        "-c",
-        "--clients",
-        nargs="+",
-        default=list(CLIENTS),
-        metavar="NAME",
-        help=f"of {', '.join(CLIENTS)}; a name without its ending stands for each",
-    )
-    parser.add_argument("--limit", type=float, default=10, help="seconds of CPU that stop a run")
+    parser.add_argument("-p", "--parts", nargs="*", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--postgres", metavar="URL", help="a server, in place of a throwaway one")
     given = parser.parse_args()
-    matches = [[k for k in CLIENTS if name in (k, k.rpartition("-")[0])] for name in given.clients]
-    if not all(matches):
-        parser.error(f"there is no client {given.clients[matches.index([])]!r}")
-    keys = [key for key in CLIENTS if any(key in each for each in matches)]
-    return keys, [name for name in NAMES if name in given.workloads], given.limit
-
-
-def measure(key, names, limit, url, env):
-    """After a run that was stopped, a new process takes the workloads that are left."""
-    figures = {}
-    while left := [name for name in names if name not in figures]:
-        program = [python(CLIENTS[key].environment), HERE / "measure.py", key, url, str(limit)]
-        done = subprocess.run([*program, *left], env=env, capture_output=True, timeout=600)
-        for line in done.stdout.splitlines():
-            if line.startswith(b'{"workload"'):
-                measured = json.loads(line)
-                figures[measured["workload"]] = Figure(measured["cpu"], measured["peak"])
-        if done.returncode == -signal.SIGPROF:
-            figures[next(name for name in left if name not in figures)] = Figure(limit)
-        elif done.returncode:
-            sys.exit(f"{key} failed:\n{done.stderr.decode()[-3000:]}")
-    return figures
-
-
-def measure_crowd(key, limit, url, env):
-    """In a process of its own, so that the peak of memory is the crowd's."""
-    figure = measure(key, ["crowd"], limit, url, env)["crowd"]
-    (server := HTTPConnection(url.removeprefix("http://"))).request("GET", "/most-at-once")
-    most = int(server.getresponse().read())
-    server.close()
-    is_short = figure.peak and most < WORKLOADS["crowd"].conversations
-    return figure._replace(remark=f"({most} at once)" if is_short else "")
-
-
-def measure_crowds(keys, limit, url, env):
-    """The clients take turns, so that a slow minute of the machine does not fall on one alone."""
-    runs = {key: [] for key in keys}
-    for _ in range(CROWDS):
-        for key, earlier in runs.items():
-            if all(each.peak for each in earlier):
-                earlier.append(measure_crowd(key, limit, url, env))
-    return {key: min(own, key=lambda each: each.cpu) for key, own in runs.items()}
-
-
-def profile(name, url, env):
-    program = [sys.executable, HERE / "shares.py", url, name]
-    return json.loads(subprocess.run(program, env=env, capture_output=True, check=True).stdout)
-
-
-def main(keys, names, limit):
-    environments = {CLIENTS[key].environment for key in keys}
-    for environment in environments:
-        python(environment)
-    by_cpu = [name for name in names if name in MEASURED]
-    by_clock = [name for name in names if name in startup.COMMANDS]
-    figures, began = {}, time.monotonic()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        subprocess.Popen([sys.executable, HERE / "server.py"], **pipes) as server,
-        tempfile.TemporaryDirectory() as home,
-    ):
-        url = server.stdout.readline().strip()
-        env = variables(url, home)
-        starts = startup.measure(by_clock, environments, env) if by_clock else {}
-        for key in keys if by_cpu else ():
-            figures[key] = measure(
-                key, [name for name in by_cpu if name != "crowd"], limit, url, env
-            )
-            cells = ", ".join(
-                f"{name} {each.cpu * 1000:.0f}" for name, each in figures[key].items()
-            )
-            print(f"{time.monotonic() - began:4.0f} s  {key}: {cells}", file=sys.stderr)
-        if "crowd" in by_cpu:
-            for key, crowd in measure_crowds(keys, limit, url, env).items():
-                figures[key]["crowd"] = crowd
-        profiled = [name for name in by_cpu if name in PROFILED and "turnkeep-async" in keys]
-        shares = {name: profile(name, url, env) for name in profiled}
-    parts = [report.comparison(figures, by_cpu)] if by_cpu else []
-    parts += [report.start_times(starts, startup.IMPORT)] if by_clock else []
-    print(text := "\n\n".join([*parts, report.machine()]))
-    if shares:
-        print(f"\n{report.profile(shares)}")
-    if (keys, names) == (list(CLIENTS), NAMES):
-        report.rewrite("comparison", text)
-        report.rewrite("profile", report.profile(shares))
-        (images := report.PAGE.parent / "images").mkdir(exist_ok=True)
-        (images / "performance.svg").write_text(chart.svg(figures, by_cpu, starts), "utf-8")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    needs_server = {"durable", "growth"} & {*given.parts} and not given.postgres
+    server = throwaway_postgres() if needs_server else nullcontext((given.postgres, None))
+    with server as (postgres, _), scripted_server() as url:
+        for name in given.parts:
+            measure(name, url, postgres)
+    if missing := [name for name in PARTS if not (CACHE / f"{name}.pickle").exists()]:
+        parser.exit(message=f"Nothing is rewritten until these have run: {' '.join(missing)}\n")
+    kept = {name: pickle.loads((CACHE / f"{name}.pickle").read_bytes()) for name in PARTS}
+    figures = {name: each for name, (each, _) in kept.items()}
+    machine = report.machine([load for _, load in kept.values()])
+    print(headline := pages.headline(figures))
+    report.rewrite(report.ROOT / "README.md", "figures", headline)
+    report.rewrite(report.ROOT / "docs/performance.md", "figures", f"{headline}\n\n{machine}")
+    report.rewrite(report.RESULTS, "peers", f"{pages.results(figures)}\n\n{machine}")
+    (report.ROOT / "docs/images/performance.svg").write_text(chart.svg(figures), "utf-8")
 
 
 if __name__ == "__main__":
-    main(*arguments())
+    main()

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import time
+import uuid
 from contextlib import suppress
 from functools import cache
 
@@ -17,7 +18,7 @@ from turnkeep.testing import Script, stream_events
 from turnkeep.testing.script import frame
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n"
-MODELS = json.dumps({"data": [{"id": MODEL}], "has_more": False}).encode()
+MODELS = {"data": [{"id": MODEL}], "has_more": False}
 PATIENCE = 3
 
 
@@ -25,12 +26,33 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-@cache
-def reply(name, round_number):
+def script_of(name, results):
     workload = WORKLOADS[name]
-    script = Script(workload.blocks(round_number), delta_size=workload.delta_size)
-    message = script.message(MODEL) | {"stop_sequence": None}
-    return [frame(each) for each in stream_events(message, script.cut)]
+    return Script(workload.blocks(results), delta_size=workload.delta_size)
+
+
+@cache
+def message_of(name, results):
+    return script_of(name, results).message(MODEL) | {"stop_sequence": None}
+
+
+@cache
+def frames_of(name, results):
+    events = stream_events(message_of(name, results), script_of(name, results).cut)
+    return [frame(each) for each in events]
+
+
+def response_of(name, results):
+    """The same reply in OpenAI's Responses API."""
+    [block] = WORKLOADS[name].blocks(results)
+    if isinstance(block, str):
+        content = [{"type": "output_text", "text": block, "annotations": []}]
+        item = {"type": "message", "role": "assistant", "content": content}
+    else:
+        item = {"type": "function_call", "call_id": block["id"], "name": block["name"]}
+        item["arguments"] = json.dumps(block["input"])
+    output = [{**item, "id": f"item_{uuid.uuid4().hex}", "status": "completed"}]
+    return {"object": "response", "model": MODEL, "status": "completed", "output": output}
 
 
 class Gate:
@@ -61,11 +83,22 @@ class Gate:
 gate = Gate()
 
 
-def answer(connection, body):
+def send_json(connection, data):
+    connection.sendall(HEAD % b"application/json" + chunk(json.dumps(data).encode()) + chunk(b""))
+
+
+def answer(connection, request_line, body):
     name = next(name for name in WORKLOADS if prompt(name).encode() in body)
-    if b'"stream":true' not in body and b'"stream": true' not in body:
-        raise OSError("Every client must ask for a stream.")
-    workload, frames = WORKLOADS[name], reply(name, body.count(b'"tool_result"'))
+    new_id = {"id": f"msg_{uuid.uuid4().hex}"}  # Some clients keep replies by their ids.
+    if b"/responses" in request_line:
+        send_json(connection, response_of(name, body.count(b'"function_call_output"')) | new_id)
+    elif b'"stream":true' in body or b'"stream": true' in body:
+        stream(connection, WORKLOADS[name], frames_of(name, body.count(b'"tool_result"')))
+    else:
+        send_json(connection, message_of(name, body.count(b'"tool_result"')) | new_id)
+
+
+def stream(connection, workload, frames):
     head = HEAD % b"text/event-stream"
     if not workload.gap:
         connection.sendall(head + chunk(b"".join(frames)) + chunk(b""))
@@ -86,10 +119,9 @@ def serve(connection):
             headers = dict(line.lower().split(b":", 1) for line in iter(reader.readline, b"\r\n"))
             body = reader.read(int(headers.get(b"content-length", 0)))
             if request_line.startswith(b"GET"):
-                data = b"%d" % gate.take_most() if b"/most-at-once" in request_line else MODELS
-                connection.sendall(HEAD % b"application/json" + chunk(data) + chunk(b""))
+                send_json(connection, gate.take_most() if b"/most" in request_line else MODELS)
             else:
-                answer(connection, body)
+                answer(connection, request_line, body)
 
 
 def accept(listener):
@@ -98,7 +130,7 @@ def accept(listener):
 
 
 if __name__ == "__main__":
-    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     threading.Thread(target=accept, args=(listener,), daemon=True).start()
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     sys.stdin.read()

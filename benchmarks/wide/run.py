@@ -1,6 +1,6 @@
 """turnkeep alone, at a usual size and at ten times that, through each interface and on each store.
 
-A whole run rewrites the figures in docs/performance.md. A part of one only prints.
+A whole run rewrites the figures in benchmarks/results.md. A part of one only prints.
 """
 
 import argparse
@@ -91,4 +91,4 @@ def main():
                         print(name, store, interface, tables.growth(costs), file=sys.stderr)
     print(text := tables.page(figures))
     if all(getattr(given, name) == [*every] for name, every in choices.items()):
-        report.rewrite("wide", text)
+        report.rewrite(report.RESULTS, "wide", text)

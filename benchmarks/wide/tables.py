@@ -1,6 +1,9 @@
 """The figures as Markdown. They are by case, store and interface, each a usual and a large Cost."""
 
+import os
+
 import report
+from report import figure
 from wide.cases import CASES
 
 STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
@@ -8,13 +11,13 @@ STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 def growth(costs, what="cpu"):
     usual, large = (getattr(cost, what) * 1000 for cost in costs)
-    return f"{_figure(usual)} → {_figure(large)} ({large / usual:.1f}x)"
+    return f"{figure(usual)} → {figure(large)} ({large / usual:.1f}x)"
 
 
 def memory(usual, large):
     """Under a mebibyte, the noise is too large for a ratio."""
     ratio = f" ({large / usual:.0f}x)" if usual >= 1 else ""
-    return f"{_figure(usual)} → {_figure(large)}{ratio}"
+    return f"{figure(usual)} → {figure(large)}{ratio}"
 
 
 def page(figures):
@@ -42,12 +45,8 @@ def page(figures):
             columns["sync, elapsed"] = time(store, "sync", "elapsed")
         tables.append(table(f"CPU on {STORES[store]}, ms", columns))
     tables.append(table("Added memory, MiB", {i: highest_memory(i) for i in interfaces}))
-    return "\n\n".join([*tables, report.machine()])
+    return "\n\n".join([*tables, report.machine(os.getloadavg()[1:2])])
 
 
 def _title(name):
     return CASES[name].title.format(f"{CASES[name].usual:,}")
-
-
-def _figure(value):
-    return f"{value:.1f}" if value < 9.95 else f"{value:,.0f}"
