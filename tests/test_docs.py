@@ -148,7 +148,7 @@ INTERNAL = {
     "ScriptedEndpoint": {"check", "events", "response", "sent"},
     "ScriptedResponses": {"check", "events", "response", "sent"},
     "Setting": {"check", "choices", "parse", "shape"},
-    "Tool": {"agent", "bind", "inherits", "is_async", "needs_approval"},
+    "Tool": {"agent", "bind", "is_async", "needs_approval"},
     "Usage": {"known"},
 }
 

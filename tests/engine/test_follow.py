@@ -257,3 +257,19 @@ def test_drain_stops_at_the_round_boundary(endpoint, make_agent, gate, pool):
     session = make_agent().session("s")
     assert (session.status, session.resume().text) == ("interrupted", "Ok")
     assert results_in(endpoint.bodies[1])[0]["content"] == "Through."
+
+
+def test_resume_delivers_words_that_came_after_the_answer(endpoint, make_agent):
+    class Late:
+        async def wrap_turn(self, context, proceed):
+            await proceed()
+            await session.asteer("Also this")
+            raise PermissionError
+
+    session = make_agent(hooks=[Late()]).session("s")
+    endpoint.reply("Done.").reply("That too.")
+    with pytest.raises(PermissionError):
+        session.send("Hi")
+
+    assert make_agent().session("s").resume().text == "That too."
+    assert session.undelivered == []

@@ -30,6 +30,7 @@ from turnkeep.engine import control
 from turnkeep.engine.edits import checked_id
 from turnkeep.engine.layers import Layers
 from turnkeep.engine.spec import AgentSpec, System, system_fragments
+from turnkeep.engine.subagents import SubAgent
 from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.worker import TurnInfo, Worker
 from turnkeep.store.commits import Steps, without_a_store
@@ -163,7 +164,7 @@ class Agent:
             idempotent=True,  # It goes on where it was.
             **options,
         )
-        tool.agent, tool.inherits = self._spec, inherit
+        tool.agent = SubAgent(self._spec, inherit)
         return tool
 
     @property

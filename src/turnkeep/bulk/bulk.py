@@ -19,13 +19,14 @@ from turnkeep.core.history import new_id
 from turnkeep.core.messages import Out, Reply
 from turnkeep.core.plugins import RequestState
 from turnkeep.core.registry import Active
-from turnkeep.engine.questions import digest, settings_digest, what_differs
+from turnkeep.engine.questions import settings_digest, what_differs
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.turn import Turn
 from turnkeep.engine.turn_input import TurnInput
 from turnkeep.store.journal import Journal
 from turnkeep.tools.output import Output
+from turnkeep.util.jsonio import digest
 from turnkeep.util.sync_loop import background_loop
 from turnkeep.util.threads import in_thread
 

@@ -70,6 +70,7 @@ class Metadata(TypedDict, total=False):
     summary: str
     nudge: bool
     steering: bool
+    request_id: str
     denied: bool
     input: Json
     response_id: Any

@@ -49,7 +49,7 @@ async def compact(
         config, converter = layers.config(row.overrides), layers.converter(row.overrides)
         converter.provider.check_ready(config)
         active = await layers.activate(config)
-        hooks = tracing_hooks(spec.hooks, active) if config["telemetry"] else spec.hooks
+        hooks = tracing_hooks(spec.hooks, active)
         context = ToolContext(None, row.id or None, "", owner=row.owner, request_id=task.request_id)
         model = ModelCaller(
             layers, active, journal, converter, task.request_id, hooks.request, lambda: context

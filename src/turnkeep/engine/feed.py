@@ -25,8 +25,8 @@ from turnkeep.core.messages import OUTPUT_TOOL
 from turnkeep.core.records import ReplyMeta
 from turnkeep.core.request import RequestState
 from turnkeep.core.usage import Usage
+from turnkeep.engine.output_route import OutputRoute
 from turnkeep.store.channel import Attempt, Channel
-from turnkeep.tools.output import Output
 from turnkeep.util.jsonio import copy
 
 # Progress and sub-agents could fill a round without end. Followers are kept only the latest.
@@ -46,7 +46,7 @@ class Feed:
         self._unheard: RequestState | None = None
         """The request under way, if its deltas are not being emitted."""
         self._has_streamed = False
-        self._output: tuple[Output, bool] | None = None
+        self.route: OutputRoute | None = None
         self._preview, self._value = JsonPreview(), None
 
     @property
@@ -100,9 +100,6 @@ class Feed:
 
     # A round
 
-    def expect_output(self, output: Output, *, is_enforced: bool) -> None:
-        self._output = output, is_enforced
-
     def start_round(self) -> None:
         self._next(new_id(), self._round + 1)
         event = RoundStartEvent(round=self._round)  # A follower makes its own.
@@ -115,7 +112,7 @@ class Feed:
         """What a provider is to emit to."""
         self._has_streamed = self.is_heard
         self._unheard = None if self._has_streamed else state
-        return (self._emit_delta if self._output else self.emit) if self._has_streamed else None
+        return (self._emit_delta if self.route else self.emit) if self._has_streamed else None
 
     def end_request(self) -> None:
         self._unheard = None
@@ -128,8 +125,8 @@ class Feed:
         if not self._has_streamed and self.is_heard:
             for piece in converter.pieces(reply):
                 self._emit_delta(piece)
-        if self._output and self.is_heard:
-            self._show_output(self._output[0].plain(converter.of(reply)))
+        if self.route and self.is_heard:
+            self._show_output(self.route.output.plain(converter.of(reply)))
         for event in after_a_reply(reply, converter):
             self.emit(event)
 
@@ -159,14 +156,13 @@ class Feed:
 
     def _emit_delta(self, event: Event) -> None:
         self.emit(event)
-        if not self._output:
+        if not (route := self.route):
             return
-        output, is_enforced = self._output
-        if event.type == "text" and is_enforced:
+        if event.type == "text" and route.is_enforced:
             self._preview.add(event.text)
             self._show_output(self._preview(self._preview.length))
         elif event.type == "tool_input" and event.name == OUTPUT_TOOL:
-            self._show_output(output.unwrapped(event.input))
+            self._show_output(route.output.unwrapped(event.input))
 
     def _show_output(self, value: Any) -> None:
         if value is not None and value is not self._value and value != self._value:

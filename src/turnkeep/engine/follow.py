@@ -116,13 +116,10 @@ class _Follower:
             raise errors.from_dict(last.meta.get("error", {"message": "The turn failed."}))
         if not stored.entries:
             return None
-        history = journal.history if stored.span else History(stored.entries)
-        spent = (
-            journal.totals.turn
-            if stored.span and not stored.span[1] and not journal.row.aside
-            else None
-        )
-        reply = views.reply(history, self._converter.fresh(), spent, *(stored.span or (0, None)))
+        if stored.span:
+            reply = views.stored_reply(journal, self._converter.fresh(), *stored.span)
+        else:
+            reply = views.reply(History(stored.entries), self._converter.fresh(), None, 0)
         with suppress(errors.OutputError):  # The turn may have asked for another type, or none.
             return output.fill(reply) if output else reply
         return reply

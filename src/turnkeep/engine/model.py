@@ -158,10 +158,13 @@ class ModelCaller:
             return await self._until_accepted(request, [*trial], shrink)
         given: list[tuple[Message, Message, list[Entry]]] = []
         latest: list[Entry] | None = None
+        is_over = False
         context, one_at_a_time, config = self.context(), asyncio.Lock(), request.active.config
 
         async def level(at: int, view: ModelRequest, /, **settings: Any) -> Any:
             nonlocal latest
+            if is_over:
+                raise ConfigError("This request is over, so it cannot proceed.")
             if not isinstance(view, ModelRequest):
                 raise ConfigError("proceed takes the request, and then settings as keywords.")
             view = view.with_settings(settings)
@@ -199,6 +202,8 @@ class ModelCaller:
             if given and not self.partial:  # It was a hook that refused the reply.
                 self._discard(request)
             raise
+        finally:
+            is_over = True
         self.partial = None
         if kept[0] is not latest:
             self._discard(request)

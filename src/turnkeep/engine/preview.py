@@ -35,8 +35,7 @@ async def count_tokens(spec: AgentSpec, journal: Journal, prompt: str | None) ->
     overrides = journal.row.overrides
     config, converter = spec.layers.config(overrides), spec.layers.converter(overrides)
     added = [] if prompt is None else [TurnInput(prompt, {}).entry(converter, config)]
-    setup = spec.setup(stored.setup, config)
-    changes = [] if setup == stored.setup else [Entry("setup", meta=setup)]
+    changes = spec.setup_change(stored, config)
     history = continued(stored.entries, converter, [*added, *changes])
     converter.provider.check_ready(config)
     active = await spec.layers.activate(config)

@@ -1,14 +1,11 @@
 """Whether a stored answer is to the question that is asked now."""
 
-import hashlib
-import json
-
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import OUTPUT_TOOL
 from turnkeep.core.settings import Config
 from turnkeep.engine.spec import AgentSpec
-from turnkeep.util.jsonio import Json
+from turnkeep.util.jsonio import Json, digest
 
 
 def settings_digest(config: Config, schema: Json | None) -> str:
@@ -23,10 +20,6 @@ def settings_digest(config: Config, schema: Json | None) -> str:
     # Where no model is named, the endpoint chooses one.
     shaping["model"] = config.get("model") or config.get("base_url")
     return digest([shaping, schema])
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
 
 
 def what_differs(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import OUTPUT_TOOL
 from turnkeep.core.records import Fragment, SetupMeta
 from turnkeep.core.secrets import redact_content
@@ -50,6 +51,12 @@ class AgentSpec:
         if self.name is None:
             raise ConfigError('Workers know an agent by its name. Give the Agent name="...".')
         return self.name
+
+    def setup_change(
+        self, history: History, config: Config, tools: Toolbox | None = None
+    ) -> list[Entry]:
+        setup = self.setup(history.setup, config, tools)
+        return [] if setup == history.setup else [Entry("setup", meta=setup)]
 
     def setup(
         self, stored: SetupMeta | None, config: Config, tools: Toolbox | None = None

@@ -1,60 +1,107 @@
 """A sub-agent's turn, inside its parent's call. Its own session makes it as durable."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from turnkeep.core.converter import Converter
-from turnkeep.core.history import Entry, History
-from turnkeep.core.messages import Reply
-from turnkeep.core.records import is_answer
+from turnkeep.core.errors import SessionBusy, StoreError
+from turnkeep.core.history import Entry
+from turnkeep.core.messages import Reply, ToolCall
+from turnkeep.core.records import Ask, is_answer
+from turnkeep.core.settings import Config
 from turnkeep.engine.feed import Feed
-from turnkeep.engine.limits import Limits
+from turnkeep.engine.spec import AgentSpec
+from turnkeep.engine.turn import Turn
+from turnkeep.engine.turn_input import TurnInput
+from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import OpenCall, open_calls, pending
-from turnkeep.tools.executor import Guards, Paused, ask_of
-from turnkeep.tools.tool import ToolError
-from turnkeep.tools.values import Outcome
+from turnkeep.tools.executor import Paused, TurnFault
+from turnkeep.tools.tool import Toolbox, ToolError
+from turnkeep.tools.values import Outcome, describe
 from turnkeep.util.jsonio import Json
 
 MAX_DEPTH = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Parent:
-    """What a sub-agent's turn gets from its parent's."""
+@dataclass(frozen=True, slots=True, repr=False)
+class SubAgent:
+    spec: AgentSpec
+    inherits: bool
+    """Whether it takes the settings of the session that calls it."""
 
-    call: OpenCall
-    feed: Feed
-    limits: Limits
-    guards: Guards
-    overrides: Json | None = None
-    """The parent session's settings, for a sub-agent that inherits them."""
+    @property
+    def tools(self) -> Toolbox:
+        return self.spec.tools
+
+    async def run(self, parent: Turn, call: OpenCall, task: str) -> str:
+        """Raises Paused if the child waits, and ToolError if it gives no answer."""
+        if len(parent.journal.lineage()) > MAX_DEPTH:
+            raise ToolError(
+                f"Sub-agents are nested {MAX_DEPTH} deep, which is the limit. "
+                "Does one call its parent? Do the task without another."
+            )
+        child = None
+        try:
+            opening = parent.journal.child_steps(call.reply_id, call.position)
+            child = _ChildTurn(self, await parent.journal.aperform(opening), parent, call, task)
+            reply = await child.run()
+        except Exception as error:
+            guard = child and child.loop and child.loop.executor.faulty_guard
+            is_parents = guard in (*parent.guards.wrappers, *parent.guards.approvers)
+            if is_parents or isinstance(error, StoreError | SessionBusy):
+                raise TurnFault(error, guard) from None
+            raise ToolError(f"The sub-agent failed. {describe(error)}") from error
+        return child.result(reply)
 
 
-def handed_down(call: OpenCall, history: History, converter: Converter) -> Iterator[Entry]:
-    """What was settled at the root, as the child's own entries."""
-    for each in open_calls(history, converter) if call.answers else ():
-        for waiting in each.pending:
-            ask = ask_of(call, waiting)
-            # It may be asking about other arguments by now.
-            if call.asks.get(ask["call_id"]) != ask or not (
-                answer := call.answers.get(ask["call_id"])
-            ):
-                continue
-            if "result" in answer and waiting.call_id == each.call.call_id:
-                yield each.result_entry(Outcome(*answer["result"]), converter)
-            else:
-                more = {key: value for key, value in answer.items() if key in ("input", "result")}
-                yield each.decision_entry(
-                    waiting.call_id, answer["allow"], answer["reason"], **more
-                )
+class _ChildTurn(Turn):
+    def __init__(
+        self, agent: SubAgent, journal: Journal, parent: Turn, call: OpenCall, task: str
+    ) -> None:
+        spec = replace(agent.spec, layers=parent.spec.layers) if agent.inherits else agent.spec
+        prompt = None if journal.history.prompt or journal.row.aside else task
+        context, discards = parent.given.context, parent.given.discards
+        given = TurnInput(prompt, {}, context, output=spec.output, discards=discards, renews=False)
+        super().__init__(spec, journal, given, parent.task)
+        self.feed = Feed(journal.channel, None, (parent.feed, call.call.call_id))
+        self.guards, self.outer_limits = parent.guards, parent.loop.limits if parent.loop else None
+        self._call, self._inherited_overrides = call, parent.overrides if agent.inherits else {}
 
+    @property
+    def overrides(self) -> Json:
+        return self._inherited_overrides
 
-def result_of(call: OpenCall, reply: Reply, history: History, converter: Converter) -> str:
-    """Raises Paused if the child waits, and ToolError if it ended short of an answer."""
-    if waiting := pending(history, converter):
-        raise Paused(call.held_entry("child", asks=[ask_of(call, each) for each in waiting]))
-    last = history.reply
-    if last and is_answer(last.meta) and reply.stop_reason in ("end_turn", "stop_sequence"):
-        return reply.text
-    why = "a limit" if history.needs_reply else reply.stop_reason
-    raise ToolError(f"The sub-agent stopped before it finished ({why}). {reply.text}".strip())
+    def result(self, reply: Reply[Any]) -> str:
+        history = self.journal.history
+        if waiting := pending(history, self.converter):
+            raise Paused(self._call.held_entry("child", asks=[*map(self._ask, waiting)]))
+        is_whole = reply.stop_reason in ("end_turn", "stop_sequence")
+        if is_whole and history.reply and is_answer(history.reply.meta):
+            return reply.text
+        why = "a limit" if history.needs_reply else reply.stop_reason
+        raise ToolError(f"The sub-agent stopped before it finished ({why}). {reply.text}".strip())
+
+    def _settled(self, config: Config) -> list[Entry]:
+        """What was settled at the root, as this session's own entries."""
+        call, entries = self._call, []
+        for each in open_calls(self.journal.history, self.converter) if call.answers else ():
+            for waiting in each.pending:
+                ask = self._ask(waiting)
+                answer = call.answers.get(ask["call_id"])
+                if not answer or call.asks.get(ask["call_id"]) != ask:
+                    continue  # It may be asking about other arguments by now.
+                if "result" in answer and waiting.call_id == each.call.call_id:
+                    entries.append(each.result_entry(Outcome(*answer["result"]), self.converter))
+                else:
+                    more: Json = {
+                        key: value for key, value in answer.items() if key in ("input", "result")
+                    }
+                    verdict = answer["allow"], answer["reason"]
+                    entries.append(each.decision_entry(waiting.call_id, *verdict, **more))
+        return entries
+
+    def _ask(self, waiting: ToolCall) -> Ask:
+        assert waiting.waits_for
+        call_id = f"{self._call.call.call_id}.{waiting.call_id}"
+        return Ask(
+            call_id=call_id, name=waiting.name, input=waiting.input, waits_for=waiting.waits_for
+        )

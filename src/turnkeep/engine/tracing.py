@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def tracing_hooks(hooks: Hooks, active: Active) -> Hooks:
     """It is innermost, so it records what is really sent and run."""
-    return Hooks([*hooks.all, _Tracing(active)])
+    return Hooks([*hooks.all, _Tracing(active)]) if active.config["telemetry"] else hooks
 
 
 class _Tracing:

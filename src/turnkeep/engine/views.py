@@ -9,6 +9,7 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import Message, Native, Reply, StopReason
 from turnkeep.core.usage import Usage
+from turnkeep.store.journal import Journal
 from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import copy
 
@@ -73,7 +74,9 @@ def all_messages(
 def view(entry: Entry, converter: Converter, native_indices: list[int]) -> Message:
     message = converter.of(entry)
     message["metadata"].update({"native_indices": native_indices, "entry": entry.id})
-    if entry.kind == "nudge" and entry.meta.get("steering"):
+    if entry.kind == "prompt" and "request_id" in entry.meta:
+        message["metadata"]["request_id"] = entry.meta["request_id"]
+    elif entry.kind == "nudge" and entry.meta.get("steering"):
         message["metadata"]["steering"] = True
     elif entry.kind == "nudge":
         message["metadata"]["nudge"] = True
@@ -87,6 +90,12 @@ def set_aside(entry: Entry, converter: Converter) -> Message:
     message = view(entry, converter, [])
     message["metadata"]["set_aside"] = True
     return message
+
+
+def stored_reply(journal: Journal, converter: Converter, start: int, end: int | None) -> Reply[Any]:
+    """Of a turn that is over. The totals are the latest turn's, even if that was set aside."""
+    spent = None if end or journal.row.aside else journal.totals.turn
+    return reply(journal.history, converter, spent, start, end)
 
 
 def reply(

@@ -5,25 +5,32 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from turnkeep.core.errors import StoreError, TurnkeepError
+from turnkeep.core.errors import OutputError, StoreError, TurnkeepError
+from turnkeep.core.history import Entry
+from turnkeep.core.messages import Reply
+from turnkeep.core.totals import Totals
 from turnkeep.engine.spec import AgentSpec
 from turnkeep.engine.tasks import TurnTask
 from turnkeep.engine.turn import Turn
 from turnkeep.engine.turn_input import TurnInput
 from turnkeep.store import listing
+from turnkeep.store.commits import Steps
 from turnkeep.store.journal import Journal
 from turnkeep.store.listing import SessionInfo
 from turnkeep.store.queue import Taken
+from turnkeep.tools.calls import close_calls
 from turnkeep.util.jsonio import Json
-from turnkeep.util.threads import to_the_end
+from turnkeep.util.threads import checkpoint, to_the_end
 
 log = logging.getLogger("turnkeep")
 
 _POLL_SECONDS = 0.1
 _MAX_TAKEN_AT_ONCE = 32
+_MAX_RETRY_DELAY = 600
 
 
 class TurnInfo(SessionInfo):
@@ -108,7 +115,6 @@ class Worker:
 
     async def _run_turn(self, taken: Taken, task: TurnTask) -> object:
         store, info = self._store, TurnInfo(**listing.info(taken.row), request_id=task.request_id)
-        turn = Turn(self._spec, Journal.of(store, taken.row), TurnInput(None, {}), task)
         async with AsyncExitStack() as stack:
             stack.callback(store.claims.forget, taken.claim)
 
@@ -118,7 +124,7 @@ class Worker:
                     await store.workers.run_to_the_end(store.queue.count_attempt, taken.work)
                 return await self._prepare(info)
 
-            return await turn.run_taken(taken, prepare)
+            return await _SubmittedTurn(self._spec, taken, task, prepare).run()
 
     async def _hand_over(self, has_grace: bool) -> None:
         """Each turn stops at its next round boundary, or else once the time is up."""
@@ -133,3 +139,87 @@ class Worker:
             task.interrupt()
         for task in turns:
             await task.over()
+
+
+class _SubmittedTurn(Turn):
+    """Its claim came with it. However it ends, that is stored, or it is queued again."""
+
+    def __init__(
+        self,
+        spec: AgentSpec,
+        taken: Taken,
+        task: TurnTask,
+        prepare: Callable[[], Awaitable[tuple[AgentSpec, Json]]],
+    ) -> None:
+        super().__init__(
+            spec, Journal.of(spec.required_store(), taken.row), TurnInput(None, {}), task
+        )
+        self._taken, self._prepared = taken, prepare
+
+    async def run(self) -> Reply[Any]:
+        await self.spec.tasks.outwait(self.journal.row.key, self.task)
+        try:
+            await self.journal.aperform(
+                self.journal.claim_steps(None, self.task.cancel, self._taken.claim)
+            )
+        finally:
+            self.task.has_begun = True
+        return await self._run_and_release()
+
+    async def _prepare(self) -> None:
+        attempts, prompt = self._taken.work.attempts, self._unstored_prompt()
+        if attempts >= self._max_attempts():
+            raise TurnkeepError(
+                f"The turn was given up after {attempts} attempts (max_attempts). "
+                "Its worker died or lost the store each time."
+            )
+        await checkpoint()
+        self.spec, options = await self._prepared()
+        given = replace(TurnInput.of(None, options, self.spec), renews=False, discards=True)
+        await self.journal.aperform(self._taking_up_steps(given, prompt))
+
+    def _taking_up_steps(self, given: TurnInput, prompt: Entry | None) -> Steps[None]:
+        self.given, began_with = given.resumed({}, self.spec, self.journal, prompt)
+        yield from self._open_steps(self._configure(began_with), prompt)
+
+    def _unstored_prompt(self) -> Entry | None:
+        prompt = self._taken.prompt
+        is_stored = self.journal.row.request_id == self.task.request_id
+        return Entry("prompt", prompt.message, prompt.meta) if prompt and not is_stored else None
+
+    def _max_attempts(self) -> int:
+        most: int = (self.config or self.spec.layers.config())["max_attempts"]
+        return most
+
+    def _retry_delay(self, error: BaseException) -> float:
+        """0 unless it is worth another attempt."""
+        attempts = self._taken.work.attempts
+        is_passing = isinstance(error, TurnkeepError) and (
+            error.retryable or isinstance(error, StoreError)
+        )
+        if not is_passing or attempts + 1 >= self._max_attempts():
+            return 0
+        return float(min(getattr(error, "retry_after", None) or 2**attempts, _MAX_RETRY_DELAY))
+
+    def _is_the_end(self, error: BaseException) -> bool:
+        return self.journal.row.status == "failed" or isinstance(error, OutputError)
+
+    async def _end_with(self, error: BaseException) -> BaseException:
+        if not (delay := self._retry_delay(error)):
+            return await super()._end_with(error)
+        log.warning("Request %s is tried again in %g s. %s", self.task.request_id, delay, error)
+        await self.journal.aperform(self.journal.release_steps("queued", delay=delay))
+        return error
+
+    def _failure_steps(self, error: BaseException) -> Steps[None]:
+        journal = self.journal
+        if prompt := self._unstored_prompt():
+            converter = self.spec.layers.converter(journal.row.overrides)
+            changes: Json = {
+                "request_id": self.task.request_id,
+                "totals": Totals(journal.totals.session),
+            }
+            entries = [*close_calls(journal.history, converter), prompt]
+            yield from journal.append_steps(entries, status="running", **changes)
+        if not journal.row.aside:  # Or its failure is stored, and its last worker died after that.
+            yield from super()._failure_steps(error)

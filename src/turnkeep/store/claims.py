@@ -141,6 +141,9 @@ class Claims:
                 self._poller.watch(self, at_once=True)
         return [json.loads(request_id) for _, request_id in found]
 
+    def is_mine(self, token: str) -> bool:
+        return token in self._held
+
     def mark_followed(self, session_keys: Sequence[str]) -> None:
         with self._database.transaction(write=True, durable=False) as sql:
             for key in sorted(session_keys):

@@ -208,6 +208,10 @@ class Journal:
 
     # Mail
 
+    @property
+    def steering(self) -> list[Letter]:
+        return [letter for letter in self.mail if letter.kind == "steering"]
+
     def post(self, letter: Letter) -> bool:
         """From anywhere. False unless a turn is running, which will then take it in."""
         if self.store:

@@ -144,7 +144,8 @@ class Mirror:
             if (state := state[:-1] if each.row else state) != each.state:
                 each.state = state
                 each.channel.changed()
-        if unaware := [key for key in writing if not states[key][1]]:
+        elsewhere = (key for key in writing if not self._claims.is_mine(states[key][0]))
+        if unaware := [key for key in elsewhere if not states[key][1]]:
             self._claims.mark_followed(unaware)
 
     def _states(self, sql: Sql, keys: list[str]) -> dict[str, tuple[Any, ...]]:

@@ -56,9 +56,10 @@ class Queue:
             lambda sql: bool(self._claims.running(sql, key)) and inbox.post(sql, key, letter)
         )
 
-    def advance(self, sql: Sql, key: str, delay: float = 0) -> None:
-        if inbox.advance(sql, key, self._database.now, delay):
+    def advance(self, sql: Sql, key: str, delay: float = 0) -> bool:
+        if has_work := inbox.advance(sql, key, self._database.now, delay):
             self._database.notify(sql)
+        return has_work
 
     def wake_workers(self) -> None:
         for wake in self.listeners[:]:

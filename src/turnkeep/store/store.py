@@ -182,9 +182,8 @@ class Store:
                 return signals, inbox.mail(sql, row.key)
             claims.drop(sql, row.key, claim.token, was_followed=bool(signals.followed))
             _note(sql, row, write, {})
-            if signals.queued:
-                self.queue.advance(sql, row.key, delay)
-            return signals, None
+            has_work = signals.queued and self.queue.advance(sql, row.key, delay)
+            return signals._replace(queued=has_work), None
 
         signals = mail = None
         try:

@@ -12,7 +12,7 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import ApprovalEvent, Emit, NoticeEvent, ProgressEvent, ToolResultEvent
 from turnkeep.core.history import Entry
 from turnkeep.core.messages import ToolCall
-from turnkeep.core.records import Ask, Hold, ReplyMeta
+from turnkeep.core.records import Hold, ReplyMeta
 from turnkeep.core.secrets import Secret, redact_content
 from turnkeep.core.settings import Config
 from turnkeep.store.journal import Journal
@@ -30,8 +30,6 @@ _GRACE_SECONDS = 2.0
 
 Approve = Callable[..., Any]
 OnToolError = Callable[[ToolCall, BaseException], Any]
-Delegate = Callable[[Tool, OpenCall, str], Awaitable[Any]]
-"""Runs a sub-agent on a task."""
 
 
 class Halt(BaseException):
@@ -47,6 +45,9 @@ class Paused(BaseException):
 
 class TurnFault(BaseException):
     """Carries an error that is no tool's failure, and so must end the turn."""
+
+    def __init__(self, error: Exception, guard: object = None) -> None:
+        self.error, self.guard = error, guard
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +93,10 @@ class Executor:
     emit: Emit
     guards: Guards
     on_tool_error: OnToolError | None
-    delegate: Delegate
-    notes: list[str] = field(default_factory=list)
-    """What hooks and toolsets have told the model, outside any call."""
+    turn: object
+    """What a sub-agent is given as its parent."""
     faulty_guard: object = None
+    _notes: list[str] = field(default_factory=list)
     _runs: dict[str, _Run] = field(default_factory=dict)
     """Those with no result yet."""
     _tools: Toolbox = field(init=False)
@@ -128,6 +129,7 @@ class Executor:
     async def settle(self) -> bool:
         """Give each call a result. False if some must wait for an approval or an outside result."""
         try:
+            await self._take_in_mail()
             for number, batch in enumerate(self._batches()):
                 if not await self._settle(batch, is_late=number > 0):
                     await self._hold_the_rest(batch)
@@ -170,10 +172,17 @@ class Executor:
             prompt.id if prompt else "",
             self.request_id,
             emit,
-            lambda text: (each.notes if each else self.notes).append(clean_text(redact(str(text)))),
+            lambda text: (each.notes if each else self._notes).append(
+                clean_text(redact(str(text)))
+            ),
             run.stop if run else self.stop,
             lambda: bool(each and each.decision and each.decision["allow"]),
         )
+
+    def take_notes(self) -> list[str]:
+        """What hooks and toolsets have told the model, outside any call."""
+        notes, self._notes = self._notes, []
+        return notes
 
     @cached_property
     def stop(self) -> Stop:
@@ -216,6 +225,8 @@ class Executor:
 
     async def _take_in_mail(self) -> None:
         """Decisions that came while the turn ran. After steering, no further call starts."""
+        if not self.journal.mail:
+            return
         for letter in [each for each in self.journal.mail if each.kind == "decision"]:
             entry, run = letter.entry, self._runs.get(call_id_of(letter.entry))
             is_denial = entry.kind == "decision" and not entry.meta["allow"]
@@ -229,7 +240,7 @@ class Executor:
                 self._announce(run, entry)
             elif run and is_awaited:
                 run.open.apply(entry)
-        if any(each.kind == "steering" for each in self.journal.mail):
+        if self.journal.steering:
             for run in [*self._runs.values()]:
                 if not (run.is_lost or run.open.answers):
                     run.open.held = run.open.held or "order"
@@ -354,9 +365,9 @@ class Executor:
             BaseExceptionGroup,
         ) as raised:
             error = raised
-        # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
         if isinstance(error, ToolError) and self._is_stopping:  # It says how far it got.
             return await self._record(run, failed(describe(error)))
+        # Before Python 3.13, a TaskGroup that fails leaves `cancelling()` set for good.
         if error and self._is_stopping:
             raise asyncio.CancelledError
         match run.interruption:
@@ -365,7 +376,8 @@ class Executor:
                 return await self._note(run, entry)
             case Halt():
                 return None
-            case TurnFault(args=[BaseException() as fault]):
+            case TurnFault(error=fault, guard=guard):
+                self.faulty_guard = self.faulty_guard or guard
                 raise fault
         if error:
             return await self._record_error(run, error)
@@ -406,7 +418,7 @@ class Executor:
             return await wrappers[at](call, context, once(proceed, wrappers[at]))
         except Exception as error:
             if not (error is run.tool_error or isinstance(error, ToolError) or run.interruption):
-                self.faulty_guard, run.interruption = wrappers[at], TurnFault(error)
+                run.interruption = TurnFault(error, wrappers[at])
             raise
 
     async def _invoke(self, run: _Run, context: ToolContext[Any], call: ToolCall) -> Any:
@@ -474,7 +486,7 @@ class Executor:
     async def _call(self, run: _Run, tool: Tool, bound: Callable[[], Any]) -> Any:
         value = await threads.call(bound, is_async=tool.is_async)
         if tool.agent:
-            return await self.delegate(tool, run.open, value)
+            return await tool.agent.run(self.turn, run.open, value)
         # A generator does its work as it is read, so that counts as running the tool.
         if isinstance(value, AsyncIterator):
             return await Collector(lambda: run.stop.is_set).acollect(value)
@@ -517,12 +529,6 @@ def result_event(call: ToolCall, result: Entry, converter: Converter) -> ToolRes
     given, content = copy(metadata.get("input", call.input)), copy(stored["content"])
     is_error, is_denied = metadata.get("is_error", False), metadata.get("denied", False)
     return ToolResultEvent(call.call_id, call.name, given, content, is_error, is_denied)
-
-
-def ask_of(parent: OpenCall, call: ToolCall) -> Ask:
-    assert call.waits_for
-    call_id = f"{parent.call.call_id}.{call.call_id}"
-    return {"call_id": call_id, "name": call.name, "input": call.input, "waits_for": call.waits_for}
 
 
 class _Exit(Exception):

@@ -103,9 +103,7 @@ class Tool:
         }
         self.idempotent = idempotent
         self.agent: Any = None
-        """For a sub-agent: what runs the task that `fn` gives."""
-        self.inherits = False
-        """For a sub-agent: it takes the settings of the session that calls it."""
+        """The engine's sub-agent, which runs the task that `fn` gives."""
         self.fn = fn
         self.strict = strict
         self.polled = polled

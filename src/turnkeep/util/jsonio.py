@@ -1,5 +1,6 @@
 """JSON in and out, and the one cleaning that a value gets before it enters history."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -83,3 +84,7 @@ def as_mapping(value: Any) -> Json:
 
 def mappings_in(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:16]
