@@ -1,15 +1,19 @@
 """What the store's benchmarks share: a fresh store, a model that calls tools, and victims."""
 
 import os
+import random
 import signal
 import subprocess
+import time
 import traceback
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
+from turnkeep.store.store import Store
 from turnkeep.testing import Script, ScriptedEndpoint, tool_use
 
 _POSTGRES_SCRIPT = Path(__file__).parents[2] / ".ci" / "servers" / "postgres.sh"
@@ -56,17 +60,22 @@ def fresh_store(postgres):
                 connection.execute(f"DROP SCHEMA {schema} CASCADE")
 
 
+def place_in_turn(request):
+    """The latest prompt, and how many replies it has had."""
+    done = 0
+    for message in reversed(request.body["messages"]):
+        if message["role"] == "user" and message["content"][-1]["type"] == "text":
+            return message["content"][-1]["text"], done
+        done += message["role"] == "assistant"
+    raise ValueError("The request has no prompt.")
+
+
 @contextmanager
 def tool_using_model(rounds, calls):
     """It refuses what the API would. Each call's `job` names its prompt, round and place."""
 
     def respond(request):
-        done = 0
-        for message in reversed(request.body["messages"]):
-            if message["role"] == "user" and message["content"][-1]["type"] == "text":
-                prompt = message["content"][-1]["text"]
-                break
-            done += message["role"] == "assistant"
+        prompt, done = place_in_turn(request)
         if done >= rounds or prompt.startswith("plain"):
             return Script([f"Answer to {prompt}"], delta_size=64)
         jobs = (f"{prompt}/{done}/{place}" for place in range(calls))
@@ -119,3 +128,37 @@ def kill(pid):
     if status > 0:
         raise click.ClickException("A child failed by itself.")
     return status < 0
+
+
+def kill_within(turn, commits, chance):
+    """Run it in a child, and kill that. Whether it was hit, and the entries it had committed."""
+    reading, writing = os.pipe()
+    pid = forked(partial(_reporting, turn, writing))
+    os.close(writing)
+    with os.fdopen(reading) as reports:
+        # Counted in commits, so that the kills cover the whole turn on a machine of any speed.
+        lines = [reports.readline() for _ in range(chance.randint(1, commits))]
+        time.sleep(chance.choice((0.001, 0.005)) * chance.random())
+        return kill(pid), " ".join([*lines, reports.read()]).split()
+
+
+def _reporting(turn, pipe):
+    """Reports that it is about to write, then the ids of each commit as soon as it is made."""
+    write, claim = Store.write_steps, Store.claim_steps
+
+    def reporting_claim(*arguments, **options):
+        os.write(pipe, b"\n")
+        return claim(*arguments, **options)
+
+    def reporting_write(store, claim, row, change, **options):
+        outcome = yield from write(store, claim, row, change, **options)
+        os.write(pipe, f"{' '.join(entry.id for entry in change.entries)}\n".encode())
+        return outcome
+
+    Store.write_steps, Store.claim_steps = reporting_write, reporting_claim
+    turn()
+
+
+def is_allowed(job):
+    """What the person who approves calls says to this one."""
+    return random.Random(job).random() < 0.8

@@ -1,50 +1,22 @@
 """`kill -9` at random moments of a tool-using turn. Exits with 1 if anything was harmed."""
 
 import json
-import os
 import random
 import sys
-import time
 from collections import Counter
 from functools import partial
 
 import click
-from harness import Ledger, forked, fresh_store, kill, postgres_option, tool_using_model, work_tool
 
+from benchmarks.store.harness import Ledger, fresh_store, kill_within, postgres_option, tool_using_model, work_tool
 from turnkeep import Agent, TurnkeepError
-from turnkeep.store.store import Store
 
 ROUNDS, CALLS = 2, 2
 COMMITS = 2 + ROUNDS * (1 + CALLS)
 
 
-def victim(agent, session_id, prompt, pipe):
-    """Reports that it is about to write, then the ids of each commit as soon as it is made."""
-    write, claim = Store.write_steps, Store.claim_steps
-
-    def reporting_claim(*arguments, **options):
-        os.write(pipe, b"\n")
-        return claim(*arguments, **options)
-
-    def reporting_write(store, claim, row, change, **options):
-        outcome = yield from write(store, claim, row, change, **options)
-        os.write(pipe, f"{' '.join(entry.id for entry in change.entries)}\n".encode())
-        return outcome
-
-    Store.write_steps, Store.claim_steps = reporting_write, reporting_claim
+def send(agent, session_id, prompt):
     agent.session(session_id).send(prompt)
-
-
-def kill_one(agent, session_id, prompt, chance):
-    """Whether the turn was hit, and the entries known to have been committed."""
-    reading, writing = os.pipe()
-    pid = forked(partial(victim, agent, session_id, prompt, writing))
-    os.close(writing)
-    with os.fdopen(reading) as reports:
-        # Counted in commits, so that the kills cover the whole turn on a machine of any speed.
-        lines = [reports.readline() for _ in range(chance.randint(1, COMMITS))]
-        time.sleep(chance.choice((0.001, 0.005)) * chance.random())
-        return kill(pid), " ".join([*lines, reports.read()]).split()
 
 
 def recover(agent, session_id, prompt, chance):
@@ -70,7 +42,7 @@ def main(kills, seed, postgres):
             while found["kills"] < kills:
                 session_id, prompt = f"s{number // 4}", f"turn{number}"
                 number += 1
-                was_hit, committed = kill_one(agent, session_id, prompt, chance)
+                was_hit, committed = kill_within(partial(send, agent, session_id, prompt), COMMITS, chance)
                 found["kills"] += was_hit
                 try:
                     found["stuck"] += not recover(agent, session_id, prompt, chance)

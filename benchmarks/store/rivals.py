@@ -1,4 +1,4 @@
-"""Workers compete for the same sessions on PostgreSQL, while they and the server are killed.
+"""Processes that call `send` compete for the same sessions on PostgreSQL, while they and the server are killed.
 
 It starts a server of its own. Exits with 1 if anything was lost, repeated or interleaved.
 """
@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from harness import Ledger, forked, kill, throwaway_postgres, tool_using_model, work_tool
 
+from benchmarks.store.harness import Ledger, forked, kill, throwaway_postgres, tool_using_model, work_tool
 from turnkeep import Agent, SessionBusy, StoreError
 
 AT_ONCE = 4
