@@ -232,3 +232,24 @@ def test_per_owner_holds_across_workers(endpoint, agent, start):
     assert len(agent.sessions.list(status="queued")) == 3
     gate.opened.set()
     wait_until(lambda: len(agent.sessions.list(owner="ann", status="idle")) == 5)
+
+
+def test_worker_passes_over_a_session_that_is_being_written(endpoint, make_agent, postgres):
+    """Waiting for it would hold up the other turns, and deadlock with a writer that lets go."""
+    import psycopg
+
+    agent = make_agent(name="bot", store=postgres)
+    endpoint.reply("Free").reply("Busy")
+    busy, free = agent.session("busy"), agent.session("free")
+    first, second = busy.submit("A"), free.submit("B")
+
+    with psycopg.connect(postgres) as writer:
+        writer.execute(
+            "INSERT INTO turnkeep_claims SELECT key, 'token', 'holder', 0, NULL, 0, 0"
+            " FROM turnkeep_sessions WHERE id = 'busy' FOR UPDATE"
+        )
+        threading.Thread(target=agent.work, daemon=True).start()
+        assert outcome(free, second).text == "Free"
+        writer.rollback()
+
+    assert outcome(busy, first).text == "Busy"

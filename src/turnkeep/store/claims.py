@@ -145,9 +145,14 @@ class Claims:
         return token in self._held
 
     def mark_followed(self, session_keys: Sequence[str]) -> None:
+        """It waits for no writer. A claim that is in use now is marked at the next poll."""
         with self._database.transaction(write=True, durable=False) as sql:
-            for key in sorted(session_keys):
-                sql.execute("UPDATE turnkeep_claims SET followed = 1 WHERE session = ?", (key,))
+            for marks, keys in batches(session_keys):
+                sql.execute(
+                    "UPDATE turnkeep_claims SET followed = 1 WHERE session IN (SELECT session"
+                    f" FROM turnkeep_claims i WHERE session IN ({marks}){self._database.skipping})",
+                    keys,
+                )
 
     def pass_on(self, claim: Claim, cancelled: int, followed: int) -> None:
         if cancelled:

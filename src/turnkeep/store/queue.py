@@ -110,6 +110,10 @@ class Queue:
                 database.lock(sql, [f"work of {agent}"])
             taken = []
             for each in self._ready(sql, agent, most, per_owner, database.skipping):
+                # Whoever holds the session's row will want its inbox next: waiting would deadlock.
+                holding = f"SELECT 1 FROM turnkeep_sessions i WHERE key = ?{database.skipping}"
+                if not sql.execute(holding, (each.session_key,)).fetchall():
+                    continue
                 tried.append(claim := Claim(each.session_key, "", each.request_id))
                 try:
                     self._claims.take(sql, claim)
