@@ -8,7 +8,14 @@ from functools import partial
 
 import click
 
-from benchmarks.store.harness import Ledger, fresh_store, kill_within, postgres_option, tool_using_model, work_tool
+from benchmarks.store.harness import (
+    Ledger,
+    fresh_store,
+    kill_within,
+    postgres_option,
+    tool_using_model,
+    work_tool,
+)
 from turnkeep import Agent, TurnkeepError
 
 ROUNDS, CALLS = 2, 2
@@ -42,7 +49,9 @@ def main(kills, seed, postgres):
             while found["kills"] < kills:
                 session_id, prompt = f"s{number // 4}", f"turn{number}"
                 number += 1
-                was_hit, committed = kill_within(partial(send, agent, session_id, prompt), COMMITS, chance)
+                was_hit, committed = kill_within(
+                    partial(send, agent, session_id, prompt), COMMITS, chance
+                )
                 found["kills"] += was_hit
                 try:
                     found["stuck"] += not recover(agent, session_id, prompt, chance)

@@ -16,7 +16,14 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.store.harness import Ledger, forked, kill, throwaway_postgres, tool_using_model, work_tool
+from benchmarks.store.harness import (
+    Ledger,
+    forked,
+    kill,
+    throwaway_postgres,
+    tool_using_model,
+    work_tool,
+)
 from turnkeep import Agent, SessionBusy, StoreError
 
 AT_ONCE = 4

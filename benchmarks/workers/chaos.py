@@ -219,14 +219,12 @@ class Fleet:
         """`plan` is what else happens, by the share of turns that are over."""
         last, since = 0, time.monotonic()
         while clients.is_alive() and time.monotonic() - since < PATIENCE_SECONDS:
-            if plan and last >= min(plan):
-                plan.pop(min(plan))()
-            else:
-                self.kill_one()
             clients.join(every * random.uniform(0.5, 1.5))
-            if (now := progress()) > last:
+            # On a busy machine, kills by the clock alone would leave no worker time to start.
+            if (now := progress()) > last + 0.005:
+                plan.pop(min(plan))() if plan and now >= min(plan) else self.kill_one()
                 last, since = now, time.monotonic()
-        if plan and not clients.exitcode and not clients.is_alive():
+        if plan and clients.exitcode == 0:
             raise click.ClickException("The turns were over too soon. Ask for more.")
 
 
@@ -275,14 +273,19 @@ def verdicts(prompt, messages, runs, victims):
 @click.option("--workers", type=int, help="By default 4 on PostgreSQL and 2 on SQLite.")
 @click.option("--at-once", default=32, show_default=True, help="Sessions in progress.")
 @click.option("--every", default=3.0, show_default=True, help="Seconds between kills.")
-@click.option("--partition", is_flag=True, help="Also cut a worker off from PostgreSQL. Needs root.")
+@click.option(
+    "--partition", is_flag=True, help="Also cut a worker off from PostgreSQL. Needs root."
+)
 def main(kind, turns, workers, at_once, every, partition):
     if partition and kind != "postgres":
         raise click.UsageError("Only PostgreSQL is reached over a network.")
     sessions, began = turns // TURNS_A_SESSION, time.monotonic()
     with ScriptedEndpoint() as endpoint, machines.cluster(kind) as (store, folder, restart):
         endpoint.cautious, endpoint.responder = True, respond
-        options, notes = {"name": "chaos", "store": store, **endpoint.config}, Ledger(folder / "notes")
+        options, notes = (
+            {"name": "chaos", "store": store, **endpoint.config},
+            Ledger(folder / "notes"),
+        )
         fleet = Fleet(options, folder, workers or (4 if kind == "postgres" else 2))
         plan = {0.4: fleet.deploy, 0.7: restart} | ({0.02: fleet.partition} if partition else {})
         clients = machines.start(be_clients, options, folder, sessions, at_once)
