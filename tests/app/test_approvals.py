@@ -237,3 +237,45 @@ async def test_words_sent_just_before_a_question_take_its_place(
         await user.sees("> No, leave it", "As you wish")
 
     assert not (folder / "a").exists()
+
+
+async def test_nobody_is_asked_about_an_edit_that_cannot_succeed(work, endpoint, folder):
+    (folder / "a").write_text("red\n")
+    edits = [
+        tool_use("edit", {"path": "a", "old_text": old, "new_text": new})
+        for old, new in (("pink", "grey"), ("red", "green"), ("red", "blue"))
+    ]
+    endpoint.reply(tool_use("read", {"path": "a"})).reply(*edits).reply("Done")
+    async with work() as user:
+        await user.send("Go")
+        await user.sees("1 + green")
+        await user.press("1")
+        await user.sees("Done")
+
+    assert [bool(r.get("is_error")) for r in results_in(endpoint.bodies[2])][-3:] == [1, 0, 1]
+
+
+async def test_sub_agent_asks_through_the_same_question(work, endpoint, folder):
+    (folder / ".env").write_text("PASSWORD=hunter2")
+    endpoint.reply(tool_use("task", {"task": "Look"})).reply(tool_use("read", {"path": ".env"}))
+    endpoint.reply("Refused").reply("Done")
+    async with work() as user:
+        await user.send("Go")
+        await user.sees("? task  Look → waits for approval", "Read .env?")
+        await user.press("2")
+        await user.sees("Deny read")
+        await user.ask("No", "Done")
+        await user.sees("✓ task  Look → 1 call")
+        await user.press("ctrl+o")
+        await user.sees("- read  .env", "Refused")
+
+    assert "hunter2" not in str(endpoint.bodies)
+
+
+async def test_answers_stay_in_view_when_the_terminal_shrinks(work, endpoint):
+    endpoint.reply("Why.", tool_use("write", {"path": "a", "content": "x\n" * 99}))
+    async with work(size=(80, 50)) as user:
+        await user.send("Go")
+        await user.sees("25 + x")
+        await user.pilot.resize_terminal(80, 20)
+        await user.sees("Why.", "4  Always", "ask mode")

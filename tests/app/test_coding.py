@@ -119,7 +119,7 @@ async def test_job_is_counted_and_can_be_read_and_stopped(work, endpoint):
     endpoint.reply(shell("echo port $((8000 + 80)); sleep 600", background=True)).reply("Started")
     async with work(allow=["shell"]) as user:
         await user.ask("Serve", "Started")
-        await user.sees("· 1 job")
+        await user.sees("→ job 1", "· 1 job")
         await user.send("/jobs")
         await user.sees("─ Jobs", "running")
         await user.press("enter")

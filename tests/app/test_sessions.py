@@ -153,7 +153,8 @@ async def test_compact_sends_a_summary_from_then_on(chat, session, endpoint):
     session.extend(turns(*(f"topic{number} " + "word " * 400 for number in range(8))))
     endpoint.responder = lambda _: Script(["It was all about topics."])
     async with chat() as user:
-        await user.ask("/compact", "in place of the older turns")
+        await user.ask("/compact keep the test names", "in place of the older turns")
+        assert "keep the test names" in str(endpoint.bodies[0])
         endpoint.reply("Next answer")
         await user.ask("Next", "Next answer")
 

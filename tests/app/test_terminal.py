@@ -12,6 +12,7 @@ import pytest
 from support import WEATHER_TOOLS, run_turnkeep, turnkeep_command
 
 from turnkeep import Agent
+from turnkeep.testing import tool_use
 
 needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 
@@ -29,8 +30,8 @@ class Tmux:
         variables = {k: v for k, v in os.environ.items() if k not in ("LINES", "COLUMNS")}
         return subprocess.check_output(command, env=variables, encoding="utf-8")
 
-    def start(self, *flags, rows=24):
-        chat = shlex.join(turnkeep_command("chat", *flags))
+    def start(self, *flags, rows=24, command=("chat",)):
+        chat = shlex.join(turnkeep_command(*command, *flags))
         script = f'{chat}; echo "Exit status $?"; read _'
         self("new-session", "-d", "-x", 80, "-y", rows, "-c", self._folder, "sh", "-c", script)
         self("pipe-pane", f"cat >> {shlex.quote(str(self._folder / 'output'))}")
@@ -103,6 +104,7 @@ def test_stream_neither_clears_the_screen_nor_gets_an_escape_sequence_through(tm
 
     assert endpoint.requests[0].hung_up.wait(60)
     assert b"value_199" in tmux.output
+    assert "\x1b]2;Working · ".encode() in tmux.output
     assert b"\x1b]0;owned" not in tmux.output
     assert b"\x1b[2J" not in tmux.output
 
@@ -131,3 +133,25 @@ def test_alt_enter_is_a_new_line_and_continue_passes_over_a_one_off(tmux, endpoi
 
     first_letters = Agent(store="default").sessions.list()[1]["id"][:5]
     assert "From the app" in run_turnkeep("sessions", "show", first_letters).stdout
+
+
+@needs_tmux
+def test_question_rings_and_names_itself_in_the_title_and_the_folder_is_asked_about_once(
+    tmux, endpoint, folder
+):
+    (folder / ".git").mkdir()
+    endpoint.reply(tool_use("write", {"path": "a", "content": "a"}))
+    flags = "--base-url", endpoint.url, "--model", endpoint.model
+    tmux.start(*flags, command=())
+    tmux.sees("[Y/n]")
+    tmux.send("y")
+    tmux.sees("ask mode")
+    tmux("send-keys", "C-q")
+    tmux.sees("Exit status 0")
+
+    tmux.start(*flags, "Go", command=())
+    tmux.sees("Allow once")
+    assert tmux("display-message", "-p", "#{pane_title}").startswith("Needs you")
+    tmux("send-keys", "C-q")
+    tmux.sees("--workspace", "Exit status 0")
+    assert b"\a" in tmux.output

@@ -139,7 +139,7 @@ class Approvals:
         app.show_title("needs you")
         app.bell()
         try:
-            await app.screen.mount(panel, before=app.composer)
+            await app.composer.screen.mount(panel, before=app.composer)
             answer: Answer = await panel.answer
             return answer
         finally:

@@ -15,6 +15,7 @@ from textual.containers import Horizontal
 
 from turnkeep import Agent, ConfigError, Session
 from turnkeep.app import first_run, mentions
+from turnkeep.app.approvals import Approval
 from turnkeep.app.chat import Chat
 from turnkeep.app.commands import COMMANDS, next_mode, palette, show_loaded
 from turnkeep.app.composer import Completions, Composer
@@ -107,6 +108,11 @@ class ChatApp(Chat):
             self.turns.send(self._draft(text))
         else:
             self.turns.steer(self._draft(text))
+
+    def on_resize(self) -> None:
+        if self.composer.is_attached:
+            for question in self.composer.screen.query(Approval):
+                self.call_after_refresh(question.on_resize)
 
     def on_transcript_reached_top(self) -> None:
         self.attempt(self.backlog.show_older)

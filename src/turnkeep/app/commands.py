@@ -53,7 +53,7 @@ _KEYS = (
     ("!COMMAND", "Run it, and send its output with the next prompt"),
 )
 _MODES = {
-    "ask": "edits ask first, and so do commands that may change something",
+    "ask": "edits ask first, and so do commands that may write",
     "auto": "edits run unasked, and so do commands, in the sandbox",
     "read-only": "nothing can be changed",
 }
@@ -250,13 +250,13 @@ async def _project(app: Chat, _: str) -> None:
     rules = [("mode", f"{app.mode}: {_MODES[app.mode]}")]
     rules += [("allow", str(rule)) for rule in app.permissions.allowed]
     rules += [("deny", str(rule)) for rule in app.permissions.denied]
-    lists = {"Permissions": rules}
+    lists = {"Project": rules}
     if workspace := app.workspace:
         rules.append(("sandbox", await app.sandbox_problem() or "on"))
         own = {
             name: each for name, each in workspace.commands.items() if name not in workspace.skills
         }
-        lists["Instructions"] = [(Path(p).name, _relative(app, p)) for p in workspace.instructions]
+        rules += [("instructions", _relative(app, path)) for path in workspace.instructions]
         for title, named in (("Skills", workspace.skills), ("Commands", own)):
             lists[title] = [(f"/{name}", each.description) for name, each in named.items()]
     app.show(*(Listing(title, rows) for title, rows in lists.items() if rows))

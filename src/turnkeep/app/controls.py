@@ -39,7 +39,7 @@ class Control(Static, can_focus=True):
         self.action_open()
 
     def action_open(self) -> None:
-        self.app.composer.focus()
+        self.app.focus_input()
         self.app.attempt(partial(self.query_ancestor(Controls).edit, self.element))
 
 

@@ -21,6 +21,7 @@ from turnkeep.app.window import Window
 # Events that are already here never yield to the loop, and keys have to get a word in.
 _SECONDS_BETWEEN_BREATHS = 0.003
 _SECONDS_WORTH_A_BELL = 20
+_FUTILE = "Nobody was asked, since by now it cannot succeed: the file or the mode has changed."
 _DOING = {
     "text": "Writing",
     "reasoning": "Thinking",
@@ -205,6 +206,9 @@ class Turns:
                 continue
             if at:
                 break
+            if review.is_futile:  # Not its own words, which may quote a secret in the file.
+                await app.session.adecide(call.call_id, False, _FUTILE)
+                continue
             app.activity.doing = "Waiting for you"
             await approvals.typing_pause()
             if self._unsent:
@@ -249,8 +253,10 @@ class Turns:
             self._unanswered = None  # A reply is stored, so the prompt stays whatever comes next.
         if event.type == "tool_call":
             app.attempt(app.show_status, only_one_of="status")
-        app.activity.doing = _DOING.get(event.type, app.activity.doing)
         writer.event(event)
+        is_one_of_several = event.type == "tool_result" and app.open_calls
+        if not is_one_of_several:
+            app.activity.doing = _DOING.get(event.type, app.activity.doing)
         app.transcript.changed()
 
     async def _compact(self, instructions: str) -> None:

@@ -37,16 +37,18 @@ async def show_changes(app: Window, *, of_all_turns: bool) -> None:
         return shown
 
     if changes:
-        when = "this session" if of_all_turns else "the last turn that changed any"
-        heading = f"{counted(len(changes), 'file')}, in {when}"
+        when = "this session changed" if of_all_turns else "/undo would put back"
+        heading = f"{counted(len(changes), 'file')} that {when}"
         await app.push_screen_wait(Page(heading, *await asyncio.to_thread(blocks), is_wide=True))
     else:
         app.show(Notice("The agent has changed no file that can be put back."))
 
 
 async def undo(app: Window) -> None:
+    running = [job for job in app.jobs() if job.is_running]
     if restored := await _restore(app, app.required_workspace().snapshots.undo):
         app.show(_undone(restored))
+    app.show(*(Notice(f"Stopped job {job.id}.") for job in running if not job.is_running))
 
 
 async def redo(app: Window) -> None:

@@ -142,6 +142,10 @@ class Window(App[None]):
                 sys.__stderr__.write(f"\x1b]2;{title}\x1b\\")
                 sys.__stderr__.flush()
 
+    def focus_input(self) -> None:
+        """The composer, or the question that stands in its place."""
+        self.composer.screen.query("Approval OptionList, Composer").first().focus()
+
     def required_workspace(self) -> "Workspace":
         if self.workspace is None:
             raise ConfigError("This needs a workspace. Start turnkeep with --workspace DIR.")

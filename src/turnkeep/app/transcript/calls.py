@@ -26,6 +26,7 @@ _MARKS: dict[State, tuple[str, str]] = {
 }
 _WITHOUT_A_RESULT = {"waiting": "waits for approval", "stopped": "stopped"}
 _ENDING = re.compile(r"^\[(exit status -?\d+|stopped at its time limit|interrupted)[^\n]*", re.M)
+_JOB = re.compile(r"\[(job \d+) is running\]\Z")
 _BAR = "  │ "
 _FOLDED_DIFF_ROWS = 10
 _OPEN_DIFF_ROWS = 400
@@ -145,17 +146,17 @@ class Command(Call):
     def outcome(self, look: Look) -> Text:
         if ending := self._ending:
             return look.text(ending[1], "bad")
-        if self.state == "done" and not self.arguments.get("background"):
-            return look.text("exit status 0", "muted")
+        if self.state == "done":
+            job = self._job
+            return look.text(job[1] if job else "exit status 0", "muted")
         return super().outcome(look)
 
     def glimpse(self, look: Look) -> list[Text]:
         output = self.tail
-        if ending := self._ending:
+        if ending := self._ending or self._job:
             output = ending.string[: ending.start()]
         elif self.result is not None:
-            is_shown = self.state == "done" and not self.arguments.get("background")
-            output = self.result.removesuffix("[no output]") if is_shown else ""
+            output = self.result.removesuffix("[no output]") if self.state == "done" else ""
         last = [line for line in output.split("\n") if line.strip()][-_FOLDED_OUTPUT_LINES:]
         return [look.clipped(look.text(line[:999].expandtabs(4), "muted")) for line in last]
 
@@ -163,6 +164,10 @@ class Command(Call):
         if self.result is None:
             return [*self.argument_lines(look), *look.wrap(look.text(self.tail), look.width)]
         return super().whole(look)
+
+    @property
+    def _job(self) -> re.Match[str] | None:
+        return _JOB.search(self.result or "") if self.arguments.get("background") else None
 
     @property
     def _ending(self) -> re.Match[str] | None:

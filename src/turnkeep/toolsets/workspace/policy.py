@@ -38,6 +38,8 @@ class Review:
     change: FileChange | None = None
     is_allowed: bool = False
     """By now it would run unasked, since a rule was added or the mode changed."""
+    is_futile: bool = False
+    """By now it cannot succeed, so nobody need be asked."""
 
     @classmethod
     def of(cls, call: ToolCall, permissions: Permissions) -> Self:

@@ -174,7 +174,7 @@ class Workspace:
             question = self._question(call.name, given)
             change = self._files.plan(**given).shown if call.name in ("edit", "write") else None
         except ToolError as error:  # Allowing it only gives the model this error.
-            return replace(plain, reason=str(error), rules=(), is_allowed=False)
+            return replace(plain, reason=str(error), rules=(), is_allowed=False, is_futile=True)
         reason, rules = question or Question()
         review = replace(plain, reason=reason, rules=rules, is_allowed=question is None)
         if change:
