@@ -1,4 +1,4 @@
-"""Processes that call `send` compete for the same sessions on PostgreSQL, while they and the server are killed.
+"""Workers `send` to the same sessions on PostgreSQL, while they and the server are killed.
 
 It starts a server of its own. Exits with 1 if anything was lost, repeated or interleaved.
 """

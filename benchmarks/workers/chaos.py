@@ -287,7 +287,8 @@ def main(kind, turns, workers, at_once, every, partition):
             Ledger(folder / "notes"),
         )
         fleet = Fleet(options, folder, workers or (4 if kind == "postgres" else 2))
-        plan = {0.4: fleet.deploy, 0.7: restart} | ({0.02: fleet.partition} if partition else {})
+        plan = {0.02: partition and fleet.partition, 0.4: fleet.deploy, 0.7: restart}
+        plan = {share: action for share, action in plan.items() if action}
         clients = machines.start(be_clients, options, folder, sessions, at_once)
         fleet.disturb(clients, lambda: notes.lines().count("turns") / turns, plan, every)
         found = fleet.found

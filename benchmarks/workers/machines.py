@@ -7,7 +7,7 @@ import os
 import socket
 import subprocess
 import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import click
 
@@ -32,20 +32,17 @@ def start(function, *arguments):
 
 @contextmanager
 def cluster(kind):
-    """A store, a folder, and a function that crashes and restarts the store's server."""
-    with fresh_store(None) as (file, folder):
-        with throwaway_postgres() if kind == "postgres" else _as_is(file) as (store, restart):
-            try:
-                yield store, folder, restart
-            finally:
-                for process in processes.active_children():
-                    process.kill()
-                    process.join()
-
-
-@contextmanager
-def _as_is(file):
-    yield file, lambda: None
+    """A store, a folder, and, if it has a server, a function that crashes and restarts that."""
+    with fresh_store(None) as (store, folder), ExitStack() as stack:
+        restart = None
+        if kind == "postgres":
+            store, restart = stack.enter_context(throwaway_postgres())
+        try:
+            yield store, folder, restart
+        finally:
+            for process in processes.active_children():
+                process.kill()
+                process.join()
 
 
 def move_to_another_host():
