@@ -1,5 +1,6 @@
 """A real MCP server, made with the SDK: on stdio, or over HTTP if it is given `http`."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -16,7 +17,8 @@ PIXEL = bytes.fromhex(
     "89504e470d0a1a0a0000000d49484452000000010000000108000000003a7e9b55"
     "0000000a49444154789c636000000002000148afa4710000000049454e44ae426082"
 )
-server = MCPServer("test")
+server = MCPServer("test", instructions="Add before you subtract.")
+changing = []
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -57,6 +59,28 @@ async def wait(folder: str) -> str:
         await anyio.sleep_forever()
     finally:
         Path(folder, "cancelled").touch()
+
+
+@server.tool()
+async def count(context: Context, folder: str) -> str:
+    await context.report_progress(1, 2, "Half way")
+    while not Path(folder, "seen").exists():
+        await anyio.sleep(0.01)
+    return "Counted."
+
+
+@server.tool()
+async def unlock(context: Context, name: str, later: str = "") -> str:
+    async def change():
+        while later and not Path(later).exists():
+            await anyio.sleep(0.01)
+        server.add_tool(lambda: "Unlocked.", name=name)
+        await context.notify_tools_changed()
+
+    changing.append(asyncio.create_task(change()))
+    if not later:
+        await changing[-1]
+    return "Ok."
 
 
 if sys.argv[1:] == ["http"]:

@@ -16,8 +16,8 @@ TOOLS = json.loads(os.environ.get("TOOLS", '[{"name": "echo"}]'))
 def result(method, given):
     if method == "initialize":
         about = {"serverInfo": {"name": "plain", "version": "1"}, "capabilities": {"tools": {}}}
-        return {"protocolVersion": "2025-06-18", **about}
-    if method == "tools/list":
+        return {"protocolVersion": "2025-06-18", "instructions": os.getenv("SAYS"), **about}
+    if method == "tools/list" and TOOLS:
         at = int(given.get("cursor") or 0)
         more = {"nextCursor": str(at + 1)} if at + 1 < len(TOOLS) else {}
         return {"tools": [{"inputSchema": {"type": "object"}, **TOOLS[at]}], **more}
@@ -27,6 +27,9 @@ def result(method, given):
         with Path("crashes").open("a") as file:
             file.write("x")
         sys.exit(1)
+    if "tools" in given["arguments"]:
+        TOOLS[:] = given["arguments"]["tools"]
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
     echo = json.dumps([given["name"], given["arguments"]])
     return given["arguments"].get("result", {"content": [{"type": "text", "text": echo}]})
 

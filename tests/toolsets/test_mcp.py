@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +90,79 @@ def test_a_cancel_reaches_the_server(make_session, caller, endpoint, mcp, folder
     assert caller(mcp.tools)("mcp__s__add", a=1, b=1) == "2"
 
 
+def test_a_tool_that_a_call_adds_is_there_in_the_next_round(make_session, endpoint, mcp):
+    endpoint.reply(tool_use("mcp__s__unlock", {"name": "new"}))
+    endpoint.reply(tool_use("mcp__s__new")).reply("Done.")
+
+    make_session(tools=[mcp], approve=lambda _: True).send("Go.")
+
+    assert ["mcp__s__new" in str(body) for body in endpoint.bodies[:2]] == [False, True]
+    assert results_in(endpoint.bodies[-1])[-1]["content"] == "Unlocked."
+    assert_append_only(endpoint.bodies)
+
+
+def test_a_change_that_no_call_made_is_noticed(caller, endpoint, make_agent, mcp, folder, eventually):
+    caller([mcp])("mcp__s__unlock", name="late", later=str(folder / "now"))
+    (folder / "now").touch()
+    agent = make_agent(tools=[mcp])
+
+    def is_offered():
+        endpoint.reply("Hello.")
+        agent.session().send("Hello.")
+        return "mcp__s__late" in str(endpoint.bodies[-1])
+
+    eventually(is_offered)
+
+
+def test_an_older_server_can_take_a_tool_away_but_not_from_a_fixed_list(caller, endpoint, plain):
+    with McpTools({"p": plain()}) as mcp:
+        call, fixed = caller([mcp]), caller(mcp.tools)
+        call("mcp__p__echo", tools=[{"name": "other"}])
+
+        assert call("mcp__p__echo").startswith("error: ")
+        assert call("mcp__p__other") == '["other", {}]'
+        assert fixed("mcp__p__echo", session="fixed") == '["echo", {}]'
+
+
+def test_tools_stay_when_a_server_fails_to_list_them_again(caller, plain):
+    with McpTools({"p": plain()}) as mcp:
+        call = caller([mcp])
+        call("mcp__p__echo", tools=[])
+
+        assert call("mcp__p__echo") == '["echo", {}]'
+        assert "'p' did not list its tools" in mcp.warnings[0]
+
+
+def test_instructions_reach_the_model_without_secrets(caller, endpoint, plain, over_stdio):
+    entry = plain()
+    entry["env"] |= {"API_TOKEN": "token-of-the-server", "SAYS": "Use token-of-the-server."}
+
+    with McpTools({"p": entry}) as mcp:
+        caller([mcp, over_stdio], system="Be brief.")("mcp__p__echo")
+
+    system = str(endpoint.bodies[0]["system"])
+    assert re.search(r"Be brief.*'p'.*Use \[redacted\].*Add before you subtract", system)
+    assert_append_only(endpoint.bodies)
+
+
+def test_progress_arrives_while_the_call_runs(make_session, endpoint, mcp, folder):
+    endpoint.reply(tool_use("mcp__s__count", {"folder": str(folder)}, id="call")).reply("Done.")
+    steps = []
+
+    for event in make_session(tools=[mcp], approve=lambda _: True).stream("Go."):
+        if event.type == "progress":
+            steps.append((event.call_id, event.data))
+            (folder / "seen").touch()
+
+    assert steps == [("call", {"progress": 1, "total": 2, "message": "Half way"})]
+    assert "Half way" not in str(endpoint.bodies)
+
+
+def test_a_toolset_that_is_not_connected_says_so(make_session, plain):
+    with pytest.raises(ConfigError, match="Connect first"):
+        make_session(tools=[McpTools({"p": plain()})]).send("Go.")
+
+
 def test_a_server_gets_what_its_entry_gives_and_no_key(caller, over_stdio, over_http):
     environment = caller(over_stdio.tools)("mcp__s__environment")
 
@@ -120,7 +192,7 @@ def test_two_servers_cannot_claim_one_name(plain):
 
 
 def test_arguments_arrive_whatever_their_names(caller, plain):
-    arguments = {"_id": 1, "self": None, "model_config": [], "func": {"a": None}}
+    arguments = {"_id": 1, "self": None, "model_config": [], "func": {"a": None}, "context": 2}
 
     with McpTools({"p": plain()}) as mcp:
         assert json.loads(caller(mcp.tools)("mcp__p__echo", **arguments))[1] == arguments
@@ -170,10 +242,11 @@ def test_a_server_that_died_between_turns_is_started_again(
     caller, endpoint, plain, folder, eventually
 ):
     with McpTools({"a": plain()}) as mcp:
-        call = caller(mcp.tools)
+        call = caller([mcp])
         call("mcp__a__echo")
-        os.kill(pid := int((folder / "pid").read_text()), signal.SIGKILL)
-        eventually(lambda: not psutil.pid_exists(pid))
+        server = psutil.Process(int((folder / "pid").read_text()))
+        server.kill()
+        eventually(lambda: not server.is_running())
 
         assert call("mcp__a__echo") == '["echo", {}]'
     assert_append_only(endpoint.bodies)

@@ -6,16 +6,18 @@ The SDK's client must be entered and left by one task, so a task of its own hold
 import asyncio
 import json
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any
 
 import anyio
 import httpx2
 from mcp import Client, StdioServerParameters, stdio_client
-from mcp.client import MCPMessage, SendNext
+from mcp.client import MCPMessage, NotificationFilter, SendNext
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import Implementation
 
@@ -32,6 +34,9 @@ from turnkeep.util.text import one_line
 _MAX_TOOLS = 10_000
 _MAX_PAGES = 1_000
 _CONNECT_SECONDS = 30
+_RELISTEN_SECONDS = 5
+_pages: ContextVar[list[Json]] = ContextVar("pages")
+"""Where the listing that this task asked for goes. The SDK makes listings of its own."""
 
 
 class Forgotten(ToolError):
@@ -42,7 +47,8 @@ class Connection:
     """Making one starts it, on the running loop."""
 
     def __init__(self, server: Server, start_timeout: float) -> None:
-        self._server = server
+        self._server, self._start_timeout = server, start_timeout
+        self.instructions = ""
         self._errors = ErrorLog(server.name, server.secrets)
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + start_timeout)
         self._client: Client | None = None
@@ -50,6 +56,8 @@ class Connection:
         self._status: int | None = None
         self._problem = f"it gave no answer within {start_timeout:g} s"
         self._tools: list[Json] = []
+        self._is_stale = self._may_change = False
+        self._listing = asyncio.Lock()
         self._settled = asyncio.Event()
         self._task = asyncio.create_task(self._hold_open())
 
@@ -59,13 +67,33 @@ class Connection:
         return bool(self._task.done() or self._scope.cancel_called or has_exited)
 
     async def tools(self) -> list[Json]:
-        await self._ready()
+        """Listed again if they may have changed. Raises ConfigError if that fails."""
+        client = await self._ready()
+        async with self._listing:
+            if self._is_stale:
+                self._is_stale = False
+                try:
+                    async with asyncio.timeout(self._start_timeout):
+                        await self._list_tools(client)
+                except asyncio.CancelledError:
+                    self._is_stale = True
+                    raise
+                except Exception as error:
+                    which, why = self._server.name, self._explain(error)
+                    raise ConfigError(f"MCP server {which!r} did not list its tools: {why}") from None
         return self._tools
 
-    async def call(self, name: str, arguments: Json) -> Json:
+    async def call(self, name: str, arguments: Json, report: Callable[[Json], None]) -> Json:
         client, server = await self._ready(), self._server.name
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            report({"progress": progress, "total": total, "message": message})
+
         try:
-            return dict((await client.call_tool(name, arguments)).structured_content)
+            result = await client.call_tool(name, arguments, progress_callback=on_progress)
+            # The notice of a change that this call made may travel apart, and come too late.
+            self._is_stale |= self._may_change
+            return dict(result.structured_content)
         except SessionNotFoundError:
             self._scope.cancel()
             raise Forgotten(f"MCP server {server!r} dropped the session.") from None
@@ -102,11 +130,16 @@ class Connection:
                     transport,
                     client_info=identity,
                     validate_tool_results=False,
-                    middleware=[self._unchecked],
+                    middleware=[self._unchecked, NotificationFilter(self._notice)],
                 ) as client:
                     await self._list_tools(client)
+                    offered = client.server_capabilities.tools
+                    self._may_change = bool(offered and offered.list_changed)
+                    self.instructions = client.instructions or ""
                     self._client, self._scope.deadline = client, math.inf
                     self._settled.set()
+                    if self._may_change:
+                        await self._subscribe(client)
                     await anyio.sleep_forever()
         except Exception as error:
             self._problem = self._explain(error)
@@ -118,21 +151,37 @@ class Connection:
         if client.server_capabilities.tools is None:
             return
         cursor = None
+        _pages.set(tools := [])
         for _ in range(_MAX_PAGES):
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
-            if len(self._tools) > _MAX_TOOLS:
+            if len(tools) > _MAX_TOOLS:
                 break
             if not cursor:
+                self._tools = [*tools]
                 return
         raise ToolError(f"its list is over {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages long")
+
+    async def _subscribe(self, client: Client) -> None:
+        """Since the protocol of 2026, a server tells of changes only those who ask."""
+        with suppress(ListenNotSupportedError, MCPError):
+            while True:
+                with suppress(SubscriptionLost, ConnectionClosedError):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self._is_stale = True  # What changed before now is not told.
+                        async for _ in changes:
+                            pass
+                await anyio.sleep(_RELISTEN_SECONDS)
+
+    def _notice(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
+        self._is_stale |= message.method == "notifications/tools/list_changed"
+        return message
 
     async def _unchecked(self, message: MCPMessage, call_next: SendNext) -> Json:
         """Gets tools and results past the SDK, which refuses the whole for one odd part."""
         result = await call_next(message)
         if message.method == "tools/list" and isinstance(listed := result.get("tools"), list):
             tools = [each if isinstance(each, dict) else {} for each in listed]
-            if not self._settled.is_set():
-                self._tools += tools
+            _pages.get([]).extend(tools)
             return result | {"tools": [_outline(each) for each in tools]}
         if message.method == "tools/call" and result.get("resultType") in (None, "complete"):
             return result | {"content": [], "structuredContent": result, "isError": False}

@@ -12,6 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +22,7 @@ from turnkeep.core import paths
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.secrets import redact
-from turnkeep.tools.tool import Tool, ToolError
+from turnkeep.tools.tool import Tool, ToolContext, ToolError, Toolset, with_context
 from turnkeep.toolsets.mcp import content, servers, specs
 from turnkeep.toolsets.mcp.servers import Server
 from turnkeep.util.forks import reset_after_fork
@@ -40,13 +41,22 @@ _MAX_DESCRIPTION_CHARACTERS = 50_000
 _READ_ONLY = "Read-only mode is on, and this tool may change something. The call did not run."
 
 
-class McpTools:
-    """Use it in a `with` or `async with` block, or call `connect`. Give its `tools` to an Agent."""
+@dataclass(frozen=True)
+class _Offer:
+    """What a server last said, and the tools made from that."""
+
+    listing: list[Json]
+    instructions: str
+    tools: dict[str, Tool]
+
+
+class McpTools(Toolset):
+    """Use it in a `with` or `async with` block, or call `connect`. Put it in an Agent's `tools`."""
 
     def __init__(
         self,
         *sources: Source,
-        approval: bool | Callable[[ToolCall], bool] = True,
+        approval: bool | Callable[..., bool] = True,
         read_only: bool = False,
         timeout: float = 600,
         start_timeout: float = 60,
@@ -73,7 +83,8 @@ class McpTools:
         secrets = [secret for server in self._servers.values() for secret in server.secrets]
         self._redact = partial(redact, secrets=secrets)
         self._approval, self._timeout, self._start_timeout = approval, timeout, start_timeout
-        self._tools: list[Tool] | None = None
+        self._offers: dict[str, _Offer] | None = None
+        super().__init__(self._offered)
         self.reset()
         reset_after_fork(self)
 
@@ -87,10 +98,9 @@ class McpTools:
 
     @property
     def tools(self) -> list[Tool]:
-        """As listed at `connect`. They stay the same when a server has to be started again."""
-        if self._tools is None:
-            raise ConfigError("Connect first: `with McpTools(...) as mcp:`, or call connect().")
-        return list(self._tools)
+        """As last listed. An Agent that is given this list does not see it change."""
+        tools = [tool for offer in self._connected().values() for tool in offer.tools.values()]
+        return sorted(tools, key=lambda tool: tool.name)
 
     def connect(self) -> Self:
         """Start all servers side by side. Without `skip_failed`, one that fails stops them all."""
@@ -125,27 +135,49 @@ class McpTools:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _connected(self) -> dict[str, _Offer]:
+        if self._offers is None:
+            raise ConfigError("Connect first: `with McpTools(...) as mcp:`, or call connect().")
+        return self._offers
+
+    async def _offered(self, context: ToolContext[Any]) -> list[Tool | str]:
+        await asyncio.wrap_future(_submit(self._refresh()))
+        instructions = [
+            f"The MCP server {server!r} says this of its tools:\n\n{self._shown(offer.instructions)}"
+            for server, offer in sorted(self._connected().items())
+            if offer.instructions.strip()
+        ]
+        return [*self.tools, *instructions]
+
+    def _shown(self, words: str) -> str:
+        kept = (words := self._redact(words))[:_MAX_DESCRIPTION_CHARACTERS]
+        return words if kept == words else f"{kept} [truncated]"
+
     def _tool(self, server: str, listed: Json) -> Tool:
         name, hints = listed.get("name"), listed.get("annotations")
         if not (name and isinstance(name, str)):
             raise ValueError("it has no name")
-        description = self._redact(str(listed.get("description") or listed.get("title") or ""))
-        if len(description) > _MAX_DESCRIPTION_CHARACTERS:
-            description = f"{description[:_MAX_DESCRIPTION_CHARACTERS]} [truncated]"
+        description = self._shown(str(listed.get("description") or listed.get("title") or ""))
         only_reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
         def is_refused() -> bool:
             return self.read_only and not only_reads
 
-        def needs_approval(call: ToolCall) -> bool:
-            approval = self._approval
-            return not is_refused() and (approval(call) if callable(approval) else approval)
+        def needs_approval(call: ToolCall, context: ToolContext[Any]) -> bool:
+            ask = self._approval
+            return not is_refused() and (with_context(ask, context)(call) if callable(ask) else ask)
 
-        async def run(**arguments: Any) -> Any:
+        # An argument that shared this parameter's name would be dropped.
+        async def run(_turnkeep_context: ToolContext[Any], /, **arguments: Any) -> Any:
+            def report(step: Json) -> None:
+                said = step["message"] and _turnkeep_context.redact(self._shown(step["message"]))
+                _turnkeep_context.emit(step | {"message": said})
+
             if is_refused():
                 raise ToolError(_READ_ONLY)
             try:
-                result = await asyncio.wrap_future(_submit(self._call(server, name, arguments)))
+                calling = _submit(self._call(server, name, arguments, report))
+                result = await asyncio.wrap_future(calling)
             except ToolError as error:
                 raise ToolError(self._redact(str(error))) from None
             return await in_thread(content.tool_result, result, self._redact)
@@ -164,43 +196,63 @@ class McpTools:
     async def _connect(self) -> None:
         self.warnings, self.failed = [], []
         try:
-            listings = await asyncio.gather(*map(self._listing, self._servers))
+            offers = await asyncio.gather(*map(self._first_offer, self._servers))
         except BaseException:
             await self._close()
             raise
-        tools: dict[str, Tool] = {}
-        for server, listing in zip(self._servers, listings, strict=True):
-            for listed in listing:
-                try:
-                    tool = self._tool(server, listed)
-                    if tools.setdefault(tool.name, tool) is not tool:
-                        raise ValueError("another tool has its name")
-                except (ValueError, RecursionError) as error:
-                    which = f"{one_line(str(listed.get('name')), 80)!r} of MCP server {server!r}"
-                    self._warn(one_line(f"Left out {which}: {error}.", 400))
-        self._tools = [tools[name] for name in sorted(tools)]
+        self._offers = dict(zip(self._servers, offers, strict=True))
 
-    async def _listing(self, server: str) -> list[Json]:
+    async def _first_offer(self, server: str) -> _Offer:
         try:
-            return await self._open(server).tools()
+            return await self._offer(server, self._open(server))
         except ConfigError as error:
             if not self._skip_failed:
                 raise
             self.failed.append(server)
             self._warn(f"{str(error).rstrip('.')}. Its tools are left out.")
-            return []
+            return _Offer([], "", {})
+
+    async def _refresh(self) -> None:
+        """A server that is down keeps its tools, since a call starts it again."""
+
+        async def renew(server: str, connection: Connection) -> None:
+            try:
+                offers[server] = await self._offer(server, connection, offers[server])
+            except ConfigError as error:
+                self._warn(f"{str(error).rstrip('.')}. Its tools stay as they were.")
+
+        offers = self._connected()
+        await asyncio.gather(*(renew(s, c) for s, c in self._connections.items() if not c.is_over))
+
+    async def _offer(self, server: str, connection: Connection, last: _Offer | None = None) -> _Offer:
+        listing = await connection.tools()
+        if last and (last.listing, last.instructions) == (listing, connection.instructions):
+            return last
+        tools: dict[str, Tool] = {}
+        for listed in listing:
+            try:
+                tool = self._tool(server, listed)
+                if tools.setdefault(tool.name, tool) is not tool:
+                    raise ValueError("another tool has its name")
+            except (ValueError, RecursionError) as error:
+                which = f"{one_line(str(listed.get('name')), 80)!r} of MCP server {server!r}"
+                self._warn(one_line(f"Left out {which}: {error}.", 400))
+        return _Offer(listing, connection.instructions, tools)
 
     def _warn(self, words: str) -> None:
-        self.warnings.append(words)
-        _log.warning("%s", words)
+        if words not in self.warnings:
+            self.warnings.append(words)
+            _log.warning("%s", words)
 
-    async def _call(self, server: str, name: str, arguments: Json) -> Json:
+    async def _call(
+        self, server: str, name: str, arguments: Json, report: Callable[[Json], None]
+    ) -> Json:
         from turnkeep.toolsets.mcp.connection import Forgotten
 
         try:
-            return await self._open(server).call(name, arguments)
+            return await self._open(server).call(name, arguments, report)
         except Forgotten:  # The one failure after which the call is known not to have run.
-            return await self._open(server).call(name, arguments)
+            return await self._open(server).call(name, arguments, report)
 
     def _open(self, server: str) -> Connection:
         from turnkeep.toolsets.mcp.connection import Connection
