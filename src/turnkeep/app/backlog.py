@@ -50,7 +50,7 @@ class Backlog:
     def _whereabouts(self) -> str:
         app = self._app
         parts = [short_path(app.folder)]
-        if count := len(app.agent.tools):
+        if count := len(app.tools):
             parts.append(counted(count, "tool"))
         if app.session.id is None:
             parts.append("nothing is stored")

@@ -125,7 +125,7 @@ class ChatApp(Chat):
         self.attempt(partial(COMMANDS[name].run, self, argument))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "next_mode" or (len(self.screen_stack) == 1 and bool(self.agent.tools))
+        return action != "next_mode" or (len(self.screen_stack) == 1 and bool(self.tools))
 
     def action_next_mode(self) -> None:
         self.change_mode(next_mode(self))

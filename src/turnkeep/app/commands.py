@@ -238,7 +238,7 @@ async def _usage(app: Chat, _: str) -> None:
 
 @_command("List the tools")
 async def _tools(app: Chat, _: str) -> None:
-    rows = [(tool.name, tool.description.partition("\n")[0]) for tool in app.agent.tools]
+    rows = [(tool.name, tool.description.partition("\n")[0]) for tool in app.tools]
     if rows:
         app.show(Listing("Tools", rows))
     else:

@@ -11,7 +11,7 @@ from textual.app import App
 from textual.content import Content
 from textual.widgets import Static
 
-from turnkeep import Agent, ConfigError, Session, Usage, printable
+from turnkeep import Agent, ConfigError, Session, Tool, Usage, printable
 from turnkeep.app import themes
 from turnkeep.app.composer import Composer
 from turnkeep.app.drafts import Extras, Job, file_name
@@ -25,7 +25,7 @@ from turnkeep.app.wording import explained
 
 if TYPE_CHECKING:
     from turnkeep.toolsets import Job as BackgroundJob
-    from turnkeep.toolsets import Permissions, Workspace
+    from turnkeep.toolsets import McpTools, Permissions, Workspace
 
 Phase = Literal["", "working", "needs you"]
 
@@ -33,6 +33,8 @@ _MESSAGES_WITH_A_REPLY = 30
 
 
 class Window(App[None]):
+    mcp: "McpTools | None" = None
+
     def __init__(
         self,
         agent: Agent,
@@ -58,6 +60,10 @@ class Window(App[None]):
         self.register_theme(themes.LIGHT)
         chosen = self.preferences.theme
         self.theme = chosen if chosen and chosen in self.available_themes else themes.DARK.name
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [*self.agent.tools, *(self.mcp.tools if self.mcp else ())]
 
     def attempt(self, work: Callable[[], Awaitable[object]], *, only_one_of: str = "") -> None:
         """Do it in the background. If it fails, the conversation says why, and the app goes on."""
@@ -128,7 +134,7 @@ class Window(App[None]):
         )
 
     def show_state(self) -> None:
-        mode = self.mode if self.agent.tools else None
+        mode = self.mode if self.tools else None
         self.status.show_state(mode, sum(job.is_running for job in self.jobs()))
 
     def show_title(self, phase: Phase) -> None:

@@ -88,17 +88,19 @@ class Flags:
         tools = [tool for path in self.tool_files for tool in load_tools(path)]
         agent = Agent(
             system=self.system,
-            tools=[*tools, *(self.mcp.tools if self.mcp else ())],
+            tools=[*tools, *([self.mcp] if self.mcp else ())],
             store=None if self.no_store else self.store,
             preset="default",
             approve=approve,
         )
         if self.workspace:
             agent = self.workspace.equip(agent)
-        elif agent.tools:
-            agent = agent.derive(tools=map(self.permissions.guard, agent.tools))
+        elif agent.tools or self.mcp:
+            guard = self.permissions.guard
+            agent = agent.derive(tools=[*map(guard, agent.tools), *map(guard, agent.toolsets)])
         if self.allowed or self.denied:
-            self._check_rules([tool.name for tool in agent.tools])
+            offered = [*agent.tools, *(self.mcp.tools if self.mcp else ())]
+            self._check_rules([tool.name for tool in offered])
         return agent
 
     def endpoint_agent(self) -> Agent:

@@ -119,6 +119,8 @@ class Printer:
             self._line(f"Loaded {data['instructions']}.")
         elif "output" in data and self._is_live:
             self._progress(str(data["output"]).rpartition("\n")[2], is_step=False)
+        elif data.get("message") and self._is_live:
+            self._progress(str(data["message"]), is_step=False)
 
     def _progress(self, text: str, *, is_step: bool) -> None:
         if self._is_live:

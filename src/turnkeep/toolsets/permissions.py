@@ -7,15 +7,15 @@ import shlex
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args, overload
 
 from turnkeep.core import config_file, paths
 from turnkeep.core.errors import ConfigError, suggest
 from turnkeep.core.inputs import decode_named, read_named_file
 from turnkeep.core.messages import ToolCall
-from turnkeep.tools.tool import Tool, ToolContext, ToolError
+from turnkeep.tools.tool import Tool, Toolbox, ToolContext, ToolError, Toolset
 from turnkeep.toolsets import bash
 from turnkeep.util.limits import MIB
 
@@ -191,8 +191,14 @@ class Permissions:
     def reset(self) -> None:
         self._passing.clear()
 
-    def guard(self, tool: Tool) -> Tool:
-        """The same tool, under the rules that name it."""
+    @overload
+    def guard(self, tool: Tool) -> Tool: ...
+    @overload
+    def guard(self, tool: Toolset) -> Toolset: ...
+    def guard(self, tool: Tool | Toolset) -> Tool | Toolset:
+        """The same tool, or each of a toolset's, under the rules that name it."""
+        if isinstance(tool, Toolset):
+            return Toolset(partial(self._guarded, Toolbox(tool)))
 
         def approval(call: ToolCall, context: ToolContext[Any]) -> bool:
             self.check_tool(tool.name)
@@ -253,6 +259,10 @@ class Permissions:
 
     def denying(self, action: str) -> list[Rule]:
         return [rule for rule in self.denied if rule.action == action]
+
+    async def _guarded(self, toolbox: Toolbox, context: ToolContext[Any]) -> list[Tool | str]:
+        now = await toolbox.resolve(context, toolbox)
+        return [*map(self.guard, now.by_name.values()), *now.instructions]
 
     def _saved(self) -> list[Rule]:
         if not (self.saved_in and self.saved_in.exists()):

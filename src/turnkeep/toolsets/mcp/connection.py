@@ -80,7 +80,9 @@ class Connection:
                     raise
                 except Exception as error:
                     which, why = self._server.name, self._explain(error)
-                    raise ConfigError(f"MCP server {which!r} did not list its tools: {why}") from None
+                    raise ConfigError(
+                        f"MCP server {which!r} did not list its tools: {why}"
+                    ) from None
         return self._tools
 
     async def call(self, name: str, arguments: Json, report: Callable[[Json], None]) -> Json:
@@ -151,7 +153,7 @@ class Connection:
         if client.server_capabilities.tools is None:
             return
         cursor = None
-        _pages.set(tools := [])
+        _pages.set(tools := list[Json]())
         for _ in range(_MAX_PAGES):
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(tools) > _MAX_TOOLS:

@@ -143,7 +143,7 @@ class McpTools(Toolset):
     async def _offered(self, context: ToolContext[Any]) -> list[Tool | str]:
         await asyncio.wrap_future(_submit(self._refresh()))
         instructions = [
-            f"The MCP server {server!r} says this of its tools:\n\n{self._shown(offer.instructions)}"
+            f"The MCP server {server!r} says of its tools:\n\n{self._shown(offer.instructions)}"
             for server, offer in sorted(self._connected().items())
             if offer.instructions.strip()
         ]
@@ -224,7 +224,9 @@ class McpTools(Toolset):
         offers = self._connected()
         await asyncio.gather(*(renew(s, c) for s, c in self._connections.items() if not c.is_over))
 
-    async def _offer(self, server: str, connection: Connection, last: _Offer | None = None) -> _Offer:
+    async def _offer(
+        self, server: str, connection: Connection, last: _Offer | None = None
+    ) -> _Offer:
         listing = await connection.tools()
         if last and (last.listing, last.instructions) == (listing, connection.instructions):
             return last

@@ -97,10 +97,11 @@ class Workspace:
             hooks=(),
             output=None,
         )
+        guard = self.permissions.guard
         own = [*agent.tools, helper.as_tool("task", _TASK, inherit=True)]
         return agent.derive(
             system=[*agent.system, *system],
-            tools=[*map(self.permissions.guard, own), *self.tools, *agent.toolsets],
+            tools=[*map(guard, own), *self.tools, *map(guard, agent.toolsets)],
             hooks=[*agent.hooks, *self.hooks],  # Innermost, to see each call as it will run.
         )
 
