@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from anthropic_plugins.content.blocks import client_calls
 from anthropic_plugins.endpoints.profiles import profile_of
 from anthropic_plugins.request.build import outgoing_of
+from anthropic_plugins.request.schemas import betas_for
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.events import Event, JsonPreview
 from turnkeep.core.interop import unreadable
@@ -29,6 +30,7 @@ class AnthropicToolsExtension(Extension):
         if not tools or (is_off and not profile_of(state["config"]).honours_tool_choice):
             return
         payload["tools"] = [*tools, *payload.get("tools", ())]
+        state["request"]["betas"] += sorted(betas_for(outgoing_of(state).declared["tools"]))
         if choice:
             payload["tool_choice"] = choice
 
@@ -62,6 +64,8 @@ class AnthropicToolsExtension(Extension):
         calls = []
         for call_id, (at, block) in zip(ids, blocks, strict=True):
             call = {"id": call_id, "name": block.get("name") or "", "input": block["input"]}
+            if toolset := block.get("toolset_name"):  # One function serves all its members.
+                call |= {"name": toolset, "input": {**block["input"], "action": call["name"]}}
             raw = meta.get("raw_inputs", {}).get(str(at))
             if raw is not None and str(at) not in meta.get("repaired_inputs", ()):
                 call["error"] = unreadable(raw)

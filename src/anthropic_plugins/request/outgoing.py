@@ -13,7 +13,7 @@ from msgspec import Raw
 from anthropic_plugins.content.blocks import SERVER_CALL_TYPES, THINKING_TYPES, live_blocks, text_of
 from anthropic_plugins.request import repairs, setup_changes
 from anthropic_plugins.request.repairs import Target
-from anthropic_plugins.request.schemas import wire_tools
+from anthropic_plugins.request.schemas import betas_for, wire_tools
 from anthropic_plugins.request.setup_changes import INLINE_TOOLS_BETA, TOOL_CHANGES_BETA
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import Native
@@ -375,6 +375,7 @@ class Outgoing:
             )
         ):
             self.betas.add(TOOL_CHANGES_BETA if self._adds_by_name else INLINE_TOOLS_BETA)
+            self.betas |= betas_for(self._wanted["tools"])
             changes += tools
         return changes
 

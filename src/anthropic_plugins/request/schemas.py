@@ -8,6 +8,13 @@ from typing import Any
 from turnkeep.core.errors import ProviderError
 from turnkeep.util.jsonio import Json
 
+_TOOL_BETAS = {
+    "bash_20241022": "computer-use-2024-10-22",
+    "text_editor_20241022": "computer-use-2024-10-22",
+    "computer_20241022": "computer-use-2024-10-22",
+    "computer_20250124": "computer-use-2025-01-24",
+    "computer_20251124": "computer-use-2025-11-24",
+}
 _MAX_STRICT_TOOLS, _MAX_OPTIONAL, _MAX_UNIONS = 20, 24, 16
 _KEPT = ("type", "enum", "const", "required", "title", "$ref")
 _NESTED_MAPS = ("properties", "$defs", "definitions")
@@ -45,9 +52,12 @@ def wire_tools(tools: Iterable[Json], can_enforce: bool) -> list[Json]:
     wired: list[Json] = []
     enforced: list[Json] = []
     for tool in tools:
-        if native := tool.get("native"):  # A typed tool's description and schema are the API's.
-            own = {"name": tool["name"]} if "type" in native else tool
-            tool = {key: value for key, value in own.items() if key != "native"} | native
+        if "type" in (native := tool.get("native", {})):  # Its schema is the API's.
+            kept = ("name", "strict") if can_enforce else ("name",)
+            own = {} if "_toolset_" in str(native["type"]) else tool  # A toolset has no name.
+            wired.append({key: own[key] for key in kept if key in own} | native)
+            continue
+        tool = {key: value for key, value in tool.items() if key != "native"} | native
         has_room = can_enforce and len(enforced) < _MAX_STRICT_TOOLS
         schema = enforceable(tool["input_schema"]) if has_room and tool.get("strict") else None
         if schema and is_within_limits([*enforced, schema]):
@@ -58,9 +68,15 @@ def wire_tools(tools: Iterable[Json], can_enforce: bool) -> list[Json]:
     return wired
 
 
+def betas_for(tools: Iterable[Json]) -> set[str]:
+    types = (str(tool.get("native", {}).get("type")) for tool in tools)
+    return {_TOOL_BETAS[each] for each in types if each in _TOOL_BETAS}
+
+
 def check_room_for_output(payload: Json) -> None:
     """Refuse, as the API would, an answer's schema that the strict tools leave no room for."""
-    strict = [tool["input_schema"] for tool in payload.get("tools", ()) if tool.get("strict")]
+    tools = [tool for tool in payload.get("tools", ()) if "input_schema" in tool]
+    strict = [tool["input_schema"] for tool in tools if tool.get("strict")]
     output = payload.get("output_config", {}).get("format", {}).get("schema")
     if strict and output and not is_within_limits([*strict, output]):
         raise ProviderError(

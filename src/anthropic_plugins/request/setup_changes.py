@@ -60,9 +60,9 @@ def tool_changes(told: Json, wanted: Json, can_enforce: bool, by_name: bool) -> 
         {"type": "tool_removal", "tool": _reference(name)} for name in before if name not in after
     ]
     added = [
-        _reference(tool["name"]) if by_name else {"type": "tool_definition", "definition": tool}
-        for tool in wire_tools(wanted["tools"], can_enforce)
-        if before.get(tool["name"]) != after[tool["name"]]
+        _reference(name) if by_name else {"type": "tool_definition", "definition": tool}
+        for name, tool in zip(after, wire_tools(wanted["tools"], can_enforce), strict=True)
+        if before.get(name) != after[name]
     ]
     return [*removals, *({"type": "tool_addition", "tool": tool} for tool in added)]
 

@@ -356,7 +356,7 @@ def _enforced_schemas(body: Json) -> tuple[list[Json], list[Json]]:
     added = [block.get("tool", {}).get("definition", {}) for _, block in all_blocks(body)]
     tools = {tool["name"]: tool for tool in (*body.get("tools", ()), *added) if tool.get("strict")}
     output = body.get("output_config", {}).get("format")
-    return [tool["input_schema"] for tool in tools.values()], [output["schema"]] if output else []
+    return [t.get("input_schema", {}) for t in tools.values()], [output["schema"]] if output else []
 
 
 def _schema_problems(body: Json) -> Iterator[str]:
