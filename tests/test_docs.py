@@ -120,6 +120,7 @@ REFERENCES = {
     "plugins#settings": "Setting",
     "plugins#a-provider": "Provider",
     "testing#the-endpoint": "ScriptedEndpoint",
+    "testing#replaying-a-conversation": "Replay",
     "testing#scripts": "Raw text thinking redacted_thinking tool_use stream_events",
     "testing#": "Script Request PromptCache ScriptedResponses",
     "testing#what-it-refuses": "check_request Refusal",
@@ -137,7 +138,7 @@ INTERNAL = {
     "TurnInfo": set(turnkeep.SessionInfo.__annotations__),
     "Conflict": {"category", "provider_request_id", "retryable", "to_dict"},  # As TurnkeepError's.
     "Job": {"note", "process", "redact"},
-    "McpTools": {"reset"},
+    "McpTools": {"fn", "reset"},
     "Permissions": {
         *("allows_path", "allows_tool", "check_command", "check_path", "check_tool", "denying"),
         *("parts_not_allowed", "saved_in", "wrap_tool"),

@@ -101,7 +101,9 @@ def test_a_tool_that_a_call_adds_is_there_in_the_next_round(make_session, endpoi
     assert_append_only(endpoint.bodies)
 
 
-def test_a_change_that_no_call_made_is_noticed(caller, endpoint, make_agent, mcp, folder, eventually):
+def test_a_change_that_no_call_made_is_noticed(
+    caller, endpoint, make_agent, mcp, folder, eventually
+):
     caller([mcp])("mcp__s__unlock", name="late", later=str(folder / "now"))
     (folder / "now").touch()
     agent = make_agent(tools=[mcp])

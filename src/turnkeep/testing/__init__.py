@@ -3,6 +3,7 @@
 from turnkeep.testing.bank import BankModel
 from turnkeep.testing.endpoint import Request, ScriptedEndpoint
 from turnkeep.testing.prompt_cache import PromptCache
+from turnkeep.testing.replay import Replay
 from turnkeep.testing.responses import ScriptedResponses
 from turnkeep.testing.rules import Refusal, check_request
 from turnkeep.testing.script import (
@@ -20,6 +21,7 @@ __all__ = [
     "PromptCache",
     "Raw",
     "Refusal",
+    "Replay",
     "Request",
     "Script",
     "ScriptedEndpoint",

@@ -10,13 +10,17 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from turnkeep.testing import signing
 from turnkeep.testing.prompt_cache import PromptCache
+from turnkeep.testing.replay import Replay
 from turnkeep.testing.rules import Refusal, check_request, rules_for
 from turnkeep.testing.script import Raw, Script, frame, stream_events
 from turnkeep.util.jsonio import Json
+
+if TYPE_CHECKING:
+    from turnkeep import Session
 
 _OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 
@@ -242,6 +246,12 @@ class ScriptedEndpoint:
     def play(self, *scripts: Script | Raw) -> Self:
         self._queue.extend(scripts)
         return self
+
+    def replay(self, session: "Session") -> Replay:
+        """Queue the replies of a stored conversation."""
+        replay = Replay(session, as_stored=self.path == ScriptedEndpoint.path)
+        self.play(*replay.scripts)
+        return replay
 
     def wait_for_request(self, number: int = 1, timeout: float = 60) -> Request:
         """The request with this number, from 1, as soon as it has arrived."""
