@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from support import Gate, die, killed_in, playing, results_in, said, text_of, wait_until
+from support import Gate, die, flat, killed_in, playing, results_in, said, text_of, wait_until
 
 from turnkeep import (
     ConfigError,
@@ -42,6 +42,25 @@ def start(make_agent):
 def outcome(session, request_id):
     *_, done = session.follow(request_id)
     return done.reply
+
+
+def test_a_turns_own_outside_tools_reach_any_worker_and_no_later_turn(make_agent, endpoint):
+    endpoint.reply(tool_use("locate", id="c")).reply("Lima.").reply("Welcome.")
+    session = make_agent(name="support").session("a")
+    first = session.submit("Where?", outside_tools=[Tool(name="locate")])
+    second = session.submit("Thanks.")
+    assert session.unfinished == [first, second]
+    threading.Thread(target=make_agent(name="support").work).start()
+
+    list(session.follow(first))
+    session.answer("c", "Lima")
+    list(session.follow(second))
+
+    assert [len(body.get("tools", ())) for body in endpoint.bodies[:2]] == [1, 1]
+    assert flat(endpoint.bodies[2])[-1][1]["type"] == "tool_removal"
+    assert session.unfinished == []
+    with pytest.raises(ConfigError, match="no fn"):
+        session.submit("Run it.", outside_tools=[Tool(lambda: 1, name="f")])
 
 
 def test_turns_wait_for_a_worker_and_run_in_order(endpoint, agent, start):

@@ -13,6 +13,7 @@ import anthropic
 import httpx2
 import uvicorn
 
+from turnkeep.core.listening import listen
 from turnkeep.gateway import server, settings
 
 KEY = "client-key-for-tests"
@@ -237,7 +238,7 @@ def named(response):
 @contextmanager
 def running(**flags):
     loaded = settings.load({"key": KEY, "port": 0, "drain_seconds": 1, **flags})
-    with server.listen(loaded.options) as listener:
+    with listen(loaded.options.host, loaded.options.port) as listener:
         gateway = uvicorn.Server(server.configure(loaded))
         client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
         thread = threading.Thread(target=gateway.run, args=([listener],), daemon=True)

@@ -233,6 +233,14 @@ class Session:
     async def astatus(self) -> Status:
         return (await self._awaiting(self._journal.progress)).status
 
+    @property
+    def unfinished(self) -> list[str]:
+        """The request ids of the turn under way and of the submitted ones, in order."""
+        return following.unfinished(self._blocking(self._journal.progress))
+
+    async def aunfinished(self) -> list[str]:
+        return following.unfinished(await self._awaiting(self._journal.progress))
+
     # What it holds
 
     @property

@@ -3,7 +3,8 @@
 import inspect
 import sys
 import traceback
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -18,10 +19,19 @@ from turnkeep.tools.values import describe
 def load_tools(path: Path) -> list[ToolLike]:
     if not path.is_file():
         raise ConfigError(f"There is no tools file {path}.")
+    with blamed_on(path):
+        tools = _tools_in(run_file(path))
+    if not tools:
+        raise ConfigError(f"{path} defines no public function, so it has no tool to offer.")
+    return tools
+
+
+@contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
     source = str(path.absolute())
     try:
         with redirect_stdout(sys.stderr):
-            tools = _tools_in(_run(source))
+            yield
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [each.lineno for each in frames if each.filename == source]
@@ -29,13 +39,10 @@ def load_tools(path: Path) -> list[ToolLike]:
         is_encoding = any(sign in str(error) for sign in ("null bytes", "codec", "Non-UTF-8"))
         advice = " Save it as UTF-8." if is_encoding else ""
         raise ConfigError(f"Cannot load {path}{where}: {describe(error)}.{advice}") from None
-    if not tools:
-        raise ConfigError(f"{path} defines no public function, so it has no tool to offer.")
-    return tools
 
 
-def _run(source: str) -> ModuleType:
-    name = f"turnkeep_tools_{len(sys.modules)}"
+def run_file(path: Path) -> ModuleType:
+    name, source = f"turnkeep_tools_{len(sys.modules)}", str(path.absolute())
     spec = spec_from_loader(name, loader := SourceFileLoader(name, source))
     assert spec
     module = sys.modules[name] = module_from_spec(spec)

@@ -80,6 +80,7 @@ class PromptMeta(EntryMeta, total=False):
     order: str
     """The id under which the first caller remembers those."""
     instructions: str
+    outside_tools: list[Json]
 
 
 class NudgeMeta(EntryMeta, total=False):

@@ -36,6 +36,12 @@ class _Stored(NamedTuple):
     """Where it is on the branch."""
 
 
+def unfinished(progress: Progress) -> list[str]:
+    has_begun = progress.status in ("running", "interrupted", "waiting")
+    begun = [progress.request_id] if has_begun and progress.request_id else []
+    return [*dict.fromkeys([*begun, *progress.queue])]
+
+
 def current_turn(progress: Progress) -> str | None:
     if progress.status in ("running", "interrupted") and progress.request_id:
         return progress.request_id

@@ -30,7 +30,7 @@ def what_differs(
     end = next((at for at in range(start, len(entries)) if entries[at].kind == "reply"), None)
     stored = next((each.meta for each in reversed(entries[:end]) if each.kind == "setup"), None)
     if stored:
-        wanted = spec.setup(stored, config)
+        wanted = spec.for_prompt(entries[start]).setup(stored, config)
         if [each["text"] for each in wanted["system"]] != [e["text"] for e in stored["system"]]:
             return "system prompt"
         if wanted["tools"] != [each for each in stored["tools"] if each["name"] != OUTPUT_TOOL]:

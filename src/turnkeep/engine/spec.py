@@ -1,7 +1,7 @@
 """What an agent is made of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnkeep.core.errors import ConfigError
@@ -51,6 +51,10 @@ class AgentSpec:
         if self.name is None:
             raise ConfigError('Workers know an agent by its name. Give the Agent name="...".')
         return self.name
+
+    def for_prompt(self, prompt: Entry | None) -> "AgentSpec":
+        specs = prompt.meta.get("outside_tools") if prompt else None
+        return replace(self, tools=self.tools.with_outside(specs)) if specs else self
 
     def setup_change(
         self, history: History, config: Config, tools: Toolbox | None = None

@@ -234,7 +234,7 @@ class Turn:
         entries, changes = self._starting(prompt, config) if prompt else self._resuming(config)
         # It saves a commit. With `output` or a toolset, the tools are known only later.
         if entries and self.given.output is None and not self.spec.tools.toolsets:
-            entries += self.spec.setup_change(history, config)
+            entries += self.spec.for_prompt(prompt or history.prompt).setup_change(history, config)
         if entries or history.needs_reply or journal.mail:
             yield from journal.append_steps(entries, status="running", **changes)
 
@@ -316,6 +316,7 @@ class Turn:
         if self._has_lost_request:
             await model.charge_lost_request(in_turn=journal.history.last_prompt < self._inherited)
         instructions = given.instructions if given.prompt is None else None
+        spec = spec.for_prompt(journal.history.prompt)
         return Loop(
             spec, journal, converter, model, executor, limits, feed, route, spec.tools, instructions
         )

@@ -27,6 +27,7 @@ _KEYWORDS = (
     "attachments",
     "output",
     "instructions",
+    "outside_tools",
     "discards",
 )
 Prompt = str | Sequence[Mapping[str, Any]]
@@ -46,6 +47,7 @@ class TurnInput:
     attachments: Sequence[AttachmentLike] = ()
     output: Output | None = None
     instructions: str | None = None
+    outside_tools: Sequence[Json] = ()
     discards: bool = True
     """Whether the reader expects a `discard` after a round broke off."""
     renews: bool = True
@@ -57,6 +59,8 @@ class TurnInput:
         """From the keywords of `send`, of which all but these few are settings."""
         own = {name: given for name in _KEYWORDS if (given := options.pop(name, None)) is not None}
         spec.layers.registry.schema.check(options)
+        if "outside_tools" in own:
+            own["outside_tools"] = spec.tools.checked_outside(own["outside_tools"])
         own["output"] = Output(own["output"]) if "output" in own else spec.output
         return cls(prompt, options, **own)
 
@@ -76,6 +80,8 @@ class TurnInput:
         if self.prompt is None:
             if self.attachments:
                 raise ConfigError("Attachments go with a prompt.")
+            if self.outside_tools:
+                raise ConfigError("outside_tools go with a prompt. A resume has them already.")
             return
         if self.results:
             raise ConfigError("results go with resume(), not with a new prompt.")
@@ -101,6 +107,8 @@ class TurnInput:
             prompt.meta["instructions"] = clean_text(
                 redact_content(self.instructions, config.secrets)
             )
+        if self.outside_tools:
+            prompt.meta["outside_tools"] = [*self.outside_tools]
         if metadata.get("attachments"):
             raise ConfigError("No installed extension takes attachments.")
         if self.idempotency_key is not None:

@@ -3,23 +3,17 @@
 import os
 import signal
 import socket
-import sys
 import tempfile
-from contextlib import suppress
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from turnkeep.core.errors import ConfigError
+from turnkeep.core.listening import BACKLOG, KEEP_ALIVE_SECONDS, allow_sockets
 from turnkeep.gateway.app import Gateway
 from turnkeep.gateway.metrics import SHARED_FOLDER_VARIABLE
-from turnkeep.gateway.settings import Options, Settings
+from turnkeep.gateway.settings import Settings
 
-_BACKLOG = 2048
-# Longer than load balancers keep an idle connection, or they would reuse one as it closes.
-_KEEP_ALIVE_SECONDS = 75
 _WORKER_SILENCE_SECONDS = 60
-_SPARE_FILES = 1024
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -39,17 +33,6 @@ class _Workers(Multiprocess):
         super().terminate_all()
 
 
-def listen(options: Options) -> socket.socket:
-    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
-    try:
-        return socket.create_server((options.host, options.port), family=family, backlog=_BACKLOG)
-    except (OSError, TypeError) as error:
-        raise ConfigError(
-            f"Cannot listen on {options.host}, port {options.port}: {error}. "
-            "Choose another --host or --port."
-        ) from None
-
-
 def configure(settings: Settings) -> uvicorn.Config:
     options = settings.options
     return uvicorn.Config(
@@ -58,12 +41,12 @@ def configure(settings: Settings) -> uvicorn.Config:
         lifespan="on",
         ws="none",
         workers=options.workers,
-        backlog=_BACKLOG,
+        backlog=BACKLOG,
         log_config=_LOGGING,
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=options.drain_seconds,
         timeout_worker_healthcheck=_WORKER_SILENCE_SECONDS,
     )
@@ -72,7 +55,7 @@ def configure(settings: Settings) -> uvicorn.Config:
 def serve(settings: Settings, listener: socket.socket) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests under way have ended."""
     options = settings.options
-    _allow_open_files(2 * options.max_requests + _SPARE_FILES)
+    allow_sockets(2 * options.max_requests)
     config = configure(settings)
     if options.workers > 1:
         # Whichever worker is asked for the metrics reads those of all from here.
@@ -85,15 +68,3 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
     server.run([listener])
-
-
-def _allow_open_files(wanted: int) -> None:
-    """A request takes two sockets, and the usual limit of 1,024 would end at 500 of them."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        if 0 <= soft < allowed:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

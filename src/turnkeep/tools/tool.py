@@ -265,6 +265,21 @@ class Toolbox:
         resolved._made_from = given
         return resolved
 
+    def checked_outside(self, tools: object) -> list[Json]:
+        """A turn's own tools, in the form in which its prompt keeps them."""
+        if not isinstance(tools, list | tuple) or not all(
+            isinstance(tool, Tool) and not tool.fn and not tool.approval for tool in tools
+        ):
+            raise ConfigError("outside_tools is a list of Tool objects with no fn or approval.")
+        Toolbox([*self.by_name.values(), *tools])
+        return [dict(tool.spec()) for tool in tools]
+
+    def with_outside(self, specs: Sequence[Json]) -> "Toolbox":
+        """An imported prompt may have them too, so none is a tool that the endpoint runs."""
+        keys = "name", "description", "input_schema"
+        outside = [Tool(**{key: spec[key] for key in keys if key in spec}) for spec in specs]
+        return Toolbox([*self.by_name.values(), *self.toolsets, *outside])
+
     def plus(self, tool: Tool) -> "Toolbox":
         if not (known := self._with_one_more) or known[0] is not tool:
             known = self._with_one_more = (

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from turnkeep.core.errors import ConfigError
+from turnkeep.core.listening import listen, url_of
 
 
 @click.command("serve")
@@ -44,11 +45,10 @@ def command(**flags: Any) -> None:
     from turnkeep.gateway import server, settings
 
     loaded = settings.load(flags)
-    with server.listen(loaded.options) as listener:
-        host, port = listener.getsockname()[:2]
-        click.echo(f"Serving Messages at http://{f'[{host}]' if ':' in host else host}:{port}")
+    with listen(loaded.options.host, loaded.options.port) as listener:
+        click.echo(f"Serving Messages at {url_of(listener)}")
         if loaded.is_key_generated:
             click.echo(f"Client key, for this run only: {loaded.keys[settings.DEFAULT].reveal()}")
-        if not ip_address(host).is_loopback:
+        if not ip_address(listener.getsockname()[0]).is_loopback:
             click.echo("Other machines can connect, over plain HTTP. Put TLS in front.", err=True)
         server.serve(loaded, listener)
