@@ -1,9 +1,10 @@
 """Some clients on some workloads, taking turns. It prints each figure, and rewrites nothing."""
 
 import argparse
+import statistics
 from contextlib import ExitStack, closing
 
-from processes import Contender, scripted_server, take_turns
+from processes import Contender, least, scripted_server, take_turns
 from roster import CLIENTS
 from workloads import WORKLOADS
 
@@ -36,12 +37,20 @@ def main(given):
             for python in given.pythons
         }
         for name in given.workloads:
-            print(f"{WORKLOADS[name].title}: CPU, ÷ the first, peak memory, disk")
-            figures = take_turns(contenders, name, given.repeats, limit=60)
-            first = next(iter(figures.values())).cpu
-            for label, (cpu, peak, disk, remark) in figures.items():
+            print(f"{WORKLOADS[name].title}: least CPU, ÷ the first, peak memory, disk")
+            runs = take_turns(contenders, name, given.repeats, limit=60)
+            for label, own in runs.items():
+                cpu, peak, disk, remark = least(own)
                 sizes = f"{(peak or 0) / 2**20:5.0f} MiB {disk / 2**20:6.1f} MiB"
-                print(f"{cpu * 1000:9.2f} ms {cpu / first:6.3f}x {sizes}  {label} {remark}")
+                shown = ratio(own, next(iter(runs.values())))
+                print(f"{cpu * 1000:9.2f} ms {shown} {sizes}  {label} {remark}", flush=True)
+
+
+def ratio(runs, others):
+    """The median over pairs of neighbouring runs, and its standard error."""
+    ratios = [run.cpu / other.cpu for run, other in zip(runs, others, strict=False)]
+    error = 1.25 * statistics.pstdev(ratios) / len(ratios) ** 0.5
+    return f"{statistics.median(ratios):6.3f}x ±{error:.3f}"
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ class Contender:
 
 
 def take_turns(contenders, name, repeats, limit=10, far=1.7):
-    """The least CPU of each, with the memory and disk of its first run.
+    """The runs of each contender.
 
     They take turns, so that a slow minute of the machine does not fall on one alone. A peer that
     takes `far` times the CPU of the best peer runs once. `limit` seconds of CPU stop a run.
@@ -120,4 +120,9 @@ def take_turns(contenders, name, repeats, limit=10, far=1.7):
             runs[label].append(contender.run(name, limit))
             if is_crowd:
                 contender.close()
-    return {label: own[0]._replace(cpu=min(r.cpu for r in own)) for label, own in runs.items()}
+    return runs
+
+
+def least(runs):
+    """Noise only adds CPU. Memory and disk are the first run's, since later ones build on it."""
+    return runs[0]._replace(cpu=min(run.cpu for run in runs))

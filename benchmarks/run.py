@@ -19,7 +19,7 @@ import report
 import sessions
 import startup
 from environments import CACHE, variables
-from processes import HERE, Contender, scripted_server, take_turns
+from processes import HERE, Contender, least, scripted_server, take_turns
 from roster import DURABLE, PARENTS, STREAMING
 from store.harness import throwaway_postgres
 
@@ -28,7 +28,10 @@ def compare(keys, url, postgres=None, **repeats):
     """Figures by workload, then by client."""
     with ExitStack() as stack:
         contenders = {k: stack.enter_context(closing(Contender(k, url, postgres))) for k in keys}
-        return {name: take_turns(contenders, name, times) for name, times in repeats.items()}
+        return {
+            name: {key: least(runs) for key, runs in take_turns(contenders, name, times).items()}
+            for name, times in repeats.items()
+        }
 
 
 def streaming(url, _):
@@ -61,7 +64,7 @@ def growth(url, postgres):
         for title, over, under in [sessions.measure(name, url, at)]
     ]
     contenders = {at: Contender("turnkeep-async", url, at) for at in (postgres, None)}
-    over, under = take_turns(contenders, "throng", 1, limit=60).values()
+    [over], [under] = take_turns(contenders, "throng", 1, limit=60).values()
     return [*rows, ("2,000 conversations at once: PostgreSQL ÷ SQLite", over.cpu, under.cpu)]
 
 

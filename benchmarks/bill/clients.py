@@ -2,11 +2,13 @@
 
 A client has `map(system, prompts)` and `chat(*tools)`. A chat has `send(system, prompt)`, where
 `system` is a list of fragments, and `fork()`. A setting says what a peer is told to cache: the
-`default`, the `system` prompt, or `all` that it can.
+`default`, the `system` prompt, or `all` that it can. A peer's `ask` is `send` without compaction,
+and returns the answer.
 """
 
 import asyncio
 import copy
+import math
 import sys
 
 from cases import CASES, CONCURRENCY, KEY, MODEL, fan_out
@@ -53,10 +55,17 @@ class Peer:
     async def map(self, system, prompts):
         await fan_out(lambda prompt: self.chat().send(system, prompt), prompts)
 
-    def chat(self, *tools):
+    def chat(self, *tools, context_window=math.inf):
         chat = copy.copy(self)
-        chat.tools, chat.history = tools, []
+        chat.tools, chat.history, chat.window, chat.characters = tools, [], context_window, 0
         return chat
+
+    async def send(self, system, prompt):
+        """It compacts by hand, in the way that suits the cache: a summary is one more turn."""
+        if (self.characters + len("".join([*system, prompt]))) / 4 > 0.8 * self.window:
+            prompt = f"{await self.ask(system, 'Summarize our conversation.')}\n\n{prompt}"
+            self.history, self.characters = [], 0
+        self.characters += len(prompt) + len(await self.ask(system, prompt))
 
     def fork(self):
         chat = self.chat(*self.tools)
@@ -79,7 +88,7 @@ class Sdk(Peer):
 
         self.client = anthropic.AsyncAnthropic(base_url=url, api_key=KEY)
 
-    async def send(self, system, prompt):
+    async def ask(self, system, prompt):
         self.history.append({"role": "user", "content": prompt})
         schema = {"type": "object", "properties": {"topic": {"type": "string"}}}
         tools = [{"name": tool.__name__, "input_schema": schema} for tool in self.tools]
@@ -95,7 +104,7 @@ class Sdk(Peer):
                 if b.type == "tool_use"
             ]
             if not results:
-                return
+                return reply.content[0].text
             self.history.append({"role": "user", "content": results})
 
 
@@ -106,7 +115,7 @@ class PydanticAi(Peer):
 
         self.model = AnthropicModel(MODEL, provider=AnthropicProvider(api_key=KEY, base_url=url))
 
-    async def send(self, system, prompt):
+    async def ask(self, system, prompt):
         from pydantic_ai import Agent, UsageLimits
 
         settings = {"default": {}, "system": {"cache": {"messages": False}}, "all": {"cache": True}}
@@ -121,6 +130,7 @@ class PydanticAi(Peer):
             usage_limits=UsageLimits(request_limit=None),
         )
         self.history = result.all_messages()
+        return result.output
 
 
 class Chatlas(Peer):
@@ -129,7 +139,7 @@ class Chatlas(Peer):
 
         self.provider = ChatAnthropic(model=MODEL, api_key=KEY, kwargs={"base_url": url}).provider
 
-    async def send(self, system, prompt):
+    async def ask(self, system, prompt):
         from chatlas import Chat
 
         chat = Chat(self.provider, system_prompt="\n\n".join(system))
@@ -138,6 +148,7 @@ class Chatlas(Peer):
             chat.register_tool(tool)
         await chat.chat_async(prompt, echo="none")
         self.history = chat.get_turns()
+        return self.history[-1].text
 
 
 class Langchain(Peer):
@@ -146,7 +157,7 @@ class Langchain(Peer):
 
         self.model = ChatAnthropic(model=MODEL, api_key=KEY, base_url=url, max_tokens=4096)
 
-    async def send(self, system, prompt):
+    async def ask(self, system, prompt):
         from langchain_core.messages import SystemMessage, ToolMessage
 
         model = self.model.bind_tools(self.tools) if self.tools else self.model
@@ -155,7 +166,7 @@ class Langchain(Peer):
             messages = [SystemMessage(self.blocks(system)), *self.history]
             self.history.append(reply := await model.ainvoke(messages, **self.automatic))
             if not reply.tool_calls:
-                return
+                return reply.text
             for call in reply.tool_calls:
                 result = self.tools[0](**call["args"])
                 self.history.append(ToolMessage(result, tool_call_id=call["id"]))

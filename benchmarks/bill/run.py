@@ -52,7 +52,6 @@ def main(clients):
         for client in clients
         for setting in SETTINGS.get(client, ["default", "system", "all"])
         for case in CASES
-        if client == "turnkeep" or case != "Compaction"
     }
     # Clients word their requests differently, so all are held to the lowest.
     least = {
@@ -61,15 +60,19 @@ def main(clients):
     }
 
     def cell(client, case):
-        ratios = [
-            cache.bill / least[case] for key, cache in caches.items() if key[::2] == (client, case)
-        ]
+        own = [cache for key, cache in caches.items() if key[::2] == (client, case)]
+        # What is sent after a summary depends on who compacts, so there each is held to its own.
+        ratios = [c.bill / (c.least_bill if case == "Compaction" else least[case]) for c in own]
         shown = dict.fromkeys(f"{each:.2f}" for each in (*ratios[:1], *sorted(ratios)[:1]))
-        return " / ".join(shown) or "-"
+        return " / ".join(shown)
 
     print(f"| | {' | '.join(least)} |\n|---|{'--:|' * len(least)}")
     for client in clients:
         print(f"| {client} | {' | '.join(cell(client, case) for case in least)} |")
+    print("\nThe whole input bill of Compaction, each at its best:")
+    for client in clients:
+        bills = [cache.bill for key, cache in caches.items() if key[::2] == (client, "Compaction")]
+        print(f"{client}: {min(bills):,.0f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,23 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from wide.jobs import Delete, DeleteOne, Export, Fork, Import, Job, Listing, Map, Read, Turn
+from wide.jobs import (
+    Children,
+    Delete,
+    DeleteOne,
+    Export,
+    Followed,
+    Fork,
+    Import,
+    InWorkspace,
+    Job,
+    Listing,
+    Map,
+    Queue,
+    Read,
+    Rounds,
+    Turn,
+)
 from wide.texts import LAST_WORD, WORDS, cjk, mark
 
 from turnkeep.testing import thinking
@@ -50,6 +66,10 @@ def _output(count):
     return Turn(answer=json.dumps({"records": records}), schema=schema)
 
 
+def _followed(count):
+    return Followed(blocks=["lorem " * 1000], followers=count)
+
+
 def _compaction(count):
     settings = {"auto_compact": True, "context_window": 32_000}
     return Turn(count, settings, compacts=count > 300)
@@ -65,7 +85,18 @@ CASES = {
         80, "{} calls to approve", lambda n: Turn(tools=n, approval=True), ("gateway",)
     ),
     "images": Case(50, "{} images", _images),
-    "output": Case(500, "{} records of structured output", _output, ("app",)),
+    "output": Case(500, "{} records of structured output", _output, ("app", "worker")),
+    "rounds": Case(30, "{} tool rounds", lambda n: Rounds(rounds=n, settings={"max_rounds": 999})),
+    "children": Case(30, "{} sub-agents", lambda n: Children(tools=n), ("gateway",)),
+    "followers": Case(20, "{} followers of a turn", _followed),
+    "queue": Case(50, "{} queued turns, each in a session of its own", lambda n: Queue(n, n)),
+    "backlog": Case(30, "{} queued turns in one session", lambda n: Queue(n, 1)),
+    "snapshots": Case(
+        500,
+        "A command and its snapshots, among {} files",
+        lambda n: InWorkspace(files=n),
+        ("gateway",),
+    ),
     "map": Case(50, "`map` over {} prompts", Map),
     "compaction": Case(1000, "Compact {} messages", _compaction, ("gateway",)),
     "resume": Case(1000, "Resume {} messages, for a turn", Turn),

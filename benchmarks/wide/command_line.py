@@ -16,6 +16,7 @@ def settings(order):
 
 def agent_flags(order):
     files = {"tools": order.tools, "mcp": order.mcp, "schema": order.schema}
+    files["workspace"] = order.workspace
     return [
         *(f"--{flag}={file}" for flag, file in files.items() if file),
         *(f"--attach={file}" for file in order.attachments),

@@ -1,4 +1,4 @@
-"""The five interfaces: the actions that each reaches, and how it is started."""
+"""The interfaces: the actions that each reaches, and how it is started."""
 
 from collections.abc import Callable, Collection
 from contextlib import contextmanager
@@ -11,6 +11,8 @@ from typing import NamedTuple
 from gateway import servers
 from wide import command_line, library, terminal_app
 from wide.worker import tidy, worker
+
+_TURN = {"turn": library.turn}
 
 
 class Interface(NamedTuple):
@@ -29,11 +31,21 @@ def _in_worker(perform, url):
         yield run
 
 
-def _library(api):
+def _library(api, actions):
     def perform(worker, order):
-        return worker.call(library.perform, api, order, worker.pid)
+        return worker.call(library.perform, api, actions, order, worker.pid)
 
-    return Interface(library.ACTIONS, partial(_in_worker, perform))
+    return Interface(actions, partial(_in_worker, perform))
+
+
+def _openai(url):
+    def perform(worker, order):
+        endpoint = {"provider": "openai", "base_url": f"{url}/v1", "api_key": servers.KEY}
+        settings = {key: value for key, value in order.settings.items() if key != "profile"}
+        order = replace(order, settings=settings | endpoint)
+        return worker.call(library.perform, library.Async(), _TURN, order, worker.pid)
+
+    return _in_worker(perform, url)
 
 
 def _command_line(worker, order):
@@ -48,7 +60,9 @@ def _gateway(url):
         endpoint = {"base_url": gateway.url, "api_key": servers.KEY, "profile": "strict"}
         images = {"capabilities": {"images": True}}
         order = replace(order, settings=order.settings | endpoint | images)
-        return worker.call(library.perform, library.Sync(), order, gateway.process.pid)
+        return worker.call(
+            library.perform, library.Sync(), library.ACTIONS, order, gateway.process.pid
+        )
 
     with TemporaryDirectory() as home:
         Path(home, "config.toml").write_text("[gateway]\ntolerate = true")  # For the images.
@@ -60,8 +74,11 @@ def _gateway(url):
 
 
 INTERFACES = {
-    "sync": _library(library.Sync()),
-    "async": _library(library.Async()),
+    "sync": _library(library.Sync(), library.ACTIONS),
+    "async": _library(library.Async(), library.ASYNC_ACTIONS),
+    "hooks": _library(library.Hooked(), _TURN),
+    "worker": _library(library.Async(), {"turn": library.submitted}),
+    "openai": Interface(_TURN, _openai),
     "cli": Interface(command_line.ACTIONS, partial(_in_worker, _command_line)),
     "app": Interface(terminal_app.ACTIONS, partial(_in_worker, terminal_app.perform)),
     "gateway": Interface(("turn", "map_"), _gateway),

@@ -57,6 +57,9 @@ class Order:
     mcp: str | None = None
     schema: str | None = None
     attachments: tuple = ()
+    workspace: str | None = None
+    count: int = 0
+    """Of followers, or of sessions."""
 
 
 def require(holds, what):
@@ -167,6 +170,54 @@ class Turn(OnSession):
 
 
 @dataclass
+class Rounds(Turn):
+    rounds: int = 0
+
+    def check(self, order, shown):
+        Job.check(self, order, shown)
+        results = [each for each in self.session.messages if each["role"] == "tool"]
+        require([r["content"] for r in results] == [f"ran {n}" for n in range(self.rounds)], "runs")
+
+
+class Children(Turn):
+    @cached_property
+    def first_reply(self):
+        return [tool_use("child", {"task": text(number)}) for number in range(self.tools)]
+
+    def prepare(self, *place):
+        super().prepare(*place)
+        child = f"Agent(**{SETTINGS}).as_tool('child', 'Does a task.')"
+        self._write("tools.py", f"from turnkeep import Agent\nchild = {child}")
+
+
+@dataclass
+class Followed(Turn):
+    action = "followed"
+    followers: int = 0
+
+    def _order(self, order):
+        return replace(super()._order(order), count=self.followers)
+
+
+@dataclass
+class InWorkspace(Turn):
+    """A command changes a file, so a snapshot is taken before it and after."""
+
+    files: int = 0
+
+    @cached_property
+    def first_reply(self):
+        return [tool_use("shell", {"command": "echo ran | tee 0/0.txt"})]
+
+    def _order(self, order):
+        root = self.folder / f"workspace{self.runs}"
+        for number in range(self.files):
+            (root / str(number // 20)).mkdir(parents=True, exist_ok=True)
+            (root / f"{number // 20}/{number}.txt").write_text(text(number))
+        return replace(super()._order(order), workspace=str(root), tools=None)
+
+
+@dataclass
 class Map(Job):
     """A named job, so each result is stored. The model answers a text with its first word."""
 
@@ -177,6 +228,17 @@ class Map(Job):
         lines = (json.dumps(text(number)) + "\n" for number in range(self.prompts))
         file, signs = self._write("in.jsonl", "".join(lines)), list(map(mark, range(self.prompts)))
         return replace(order, session=f"job{self.runs}", file=file, signs=signs)
+
+
+@dataclass
+class Queue(Map):
+    """The prompts are submitted, to so many sessions, before a worker starts."""
+
+    action = "queue"
+    sessions: int
+
+    def _order(self, order):
+        return replace(super()._order(order), count=self.sessions)
 
 
 class Read(OnSession):

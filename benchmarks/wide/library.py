@@ -3,16 +3,36 @@
 import asyncio
 import json
 from collections import deque
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from wide.meter import metered
 
-from turnkeep import Agent
+from turnkeep import Agent, Toolset
 from turnkeep.cli.tool_files import load_tools
 
+NAME = "wide"
 
-class Sync:
+
+class Passing:
+    """A hook that changes nothing."""
+
+    async def wrap_turn(self, context, proceed):
+        return await proceed()
+
+    async def wrap_tool(self, call, context, proceed):
+        return await proceed(call)
+
+    async def wrap_request(self, request, context, proceed):
+        return await proceed(request)
+
+
+class Api:
+    def options(self, tools):
+        return {"tools": tools}
+
+
+class Sync(Api):
     def run(self, work):
         try:
             work.send(None)  # It never suspends, so it needs no event loop.
@@ -31,7 +51,7 @@ class Sync:
             reader(each)
 
 
-class Async:
+class Async(Api):
     def run(self, work):
         return asyncio.run(work)
 
@@ -46,6 +66,11 @@ class Async:
             reader(each)
 
 
+class Hooked(Async):
+    def options(self, tools):
+        return {"tools": [Toolset(lambda _: tools)], "hooks": [Passing() for _ in range(3)]}
+
+
 async def turn(api, agent, order):
     session, last = await api.call(agent, "session", order.session), deque(maxlen=1)
     output = order.schema and json.loads(Path(order.schema).read_bytes())
@@ -56,6 +81,55 @@ async def turn(api, agent, order):
             await api.call(session, "decide", call.call_id, True)
         await api.feed(last.append, session, "stream", None)
     return last[0].reply.text
+
+
+async def answer_of(session, request_id):
+    async for event in session.afollow(request_id):
+        last = event
+    return last.reply
+
+
+@asynccontextmanager
+async def working(agent):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(agent.awork())
+        yield
+        await agent.aclose()
+
+
+def elsewhere(order):
+    """An agent that shares only the store, as that of another process would."""
+    return Agent(name=NAME, store=order.store, **order.settings)
+
+
+async def submitted(api, agent, order):
+    async with elsewhere(order) as front, working(agent):
+        session = await front.asession(order.session)
+        request = await session.asubmit(order.text, attachments=list(map(Path, order.attachments)))
+        if (reply := await answer_of(session, request)).stop_reason == "approval":
+            for call in await session.apending():
+                await session.adecide(call.call_id, True)
+            reply = await answer_of(session, None)
+    return reply.text
+
+
+async def followed(api, agent, order):
+    stream = (await agent.asession(order.session)).astream(order.text, detach=True)
+    await anext(stream)
+    await stream.aclose()
+    sessions = [await agent.asession(order.session) for _ in range(order.count)]
+    replies = await asyncio.gather(*(answer_of(each, stream.request_id) for each in sessions))
+    [text] = {reply.text for reply in replies}
+    return text
+
+
+async def queue(api, agent, order):
+    requests = []
+    for number, line in enumerate(Path(order.file).read_text().splitlines()):
+        session = await agent.asession(f"{order.session}-{number % order.count}")
+        requests.append((session, await session.asubmit(json.loads(line))))
+    async with working(agent):
+        return [(await answer_of(*each)).text for each in requests]
 
 
 async def map_(api, agent, order):
@@ -92,21 +166,28 @@ async def list_(api, agent, order):
 
 
 ACTIONS = {f.__name__: f for f in (turn, map_, read, fork, export, import_, delete, list_)}
+ASYNC_ACTIONS = ACTIONS | {"followed": followed, "queue": queue}
 
 
-def perform(api, order, pid):
+def perform(api, actions, order, pid):
     """In the worker. `pid` is the process to meter."""
     with metered(pid) as cost:
-        shown = api.run(_with_agent(api, order))
+        shown = api.run(_with_agent(api, actions, order))
     return str(shown), cost
 
 
-async def _with_agent(api, order):
+async def _with_agent(api, actions, order):
     async with AsyncExitStack() as stack:
         tools = load_tools(Path(order.tools)) if order.tools else []
         if order.mcp:
             from turnkeep.toolsets import McpTools
 
             tools = (await api.enter(stack, McpTools(Path(order.mcp), approval=False))).tools
-        agent = await api.enter(stack, Agent(store=order.store, tools=tools, **order.settings))
-        return await ACTIONS[order.action](api, agent, order)
+        agent = Agent(name=NAME, store=order.store, **api.options(tools), **order.settings)
+        await api.enter(stack, agent)
+        if order.workspace:
+            from turnkeep.toolsets import Workspace
+
+            workspace = stack.enter_context(closing(Workspace(order.workspace, allow=["shell"])))
+            agent = workspace.equip(agent)
+        return await actions[order.action](api, agent, order)

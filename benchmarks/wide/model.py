@@ -1,14 +1,16 @@
-"""The model, on loopback. It speaks Messages to clients, and chat completions to the gateway."""
+"""The model, on loopback. It speaks Messages, Responses, and chat completions to the gateway."""
 
 import json
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from gateway.upstream import frame
-from wide.jobs import Map
+from wide.jobs import Map, Rounds
 from workloads import MODEL
 
-from turnkeep.testing import Raw, Script, ScriptedEndpoint
+from turnkeep.testing import Raw, Script, ScriptedEndpoint, ScriptedResponses, tool_use
 from turnkeep.testing.script import stream_events
 
 _DELTA_SIZE = 6
@@ -26,12 +28,14 @@ class Seen(NamedTuple):
 
 
 class Model:
-    def __init__(self, endpoint):
+    def __init__(self, endpoint, responses):
         self.url, self._endpoint = endpoint.url, endpoint
         self.job = None
         self._ready = {}
         endpoint.responder = lambda request: self._answer(request.body, _as_events)
         endpoint.routes["/v1/chat/completions"] = lambda r: self._answer(r.body, _as_chunks)
+        render = partial(_as_response, responses)
+        endpoint.routes["/v1/responses"] = lambda r: self._answer(_as_messages(r.body), render)
 
     def _answer(self, body, render):
         self._endpoint.requests.clear()
@@ -40,7 +44,11 @@ class Model:
         if isinstance(job, Map):
             return render([_text(messages[-1]).split()[0]], body)
         if not body.get("tools"):
-            return render(["A summary."], body)
+            return render(["It ran."], body)  # A summary, or a sub-agent's answer.
+        if isinstance(job, Rounds):
+            done = sum(map(len, map(_results, messages)))
+            call = tool_use("tool_0", {"text": f"ran {done}"})
+            return render([call if done < job.rounds else job.answer], body)
         if has_results := any(map(_results, messages[-1:])):
             job.seen.append(_seen(messages))
         # Rendered once, or the model would take longer than its client.
@@ -51,8 +59,8 @@ class Model:
 
 @contextmanager
 def model():
-    with ScriptedEndpoint(model=MODEL, checks=False) as endpoint:
-        yield Model(endpoint)
+    with ScriptedEndpoint(model=MODEL, checks=False) as endpoint, ScriptedResponses() as responses:
+        yield Model(endpoint, responses)
 
 
 def _blocks(message, *kinds):
@@ -82,6 +90,33 @@ def _seen(messages):
         thought=reply.get("reasoning_content", thoughts),
         results=sum("ran" in str(each["content"]) and not each.get("is_error") for each in results),
     )
+
+
+def _as_messages(body):
+    """A request to the Responses API, as far as the checks need it."""
+    messages = []
+    for item in body["input"]:
+        if "output" in item:
+            messages.append({"role": "tool", "content": item["output"]})
+            continue
+        role = item.get("role", "assistant")
+        if role != "assistant" or not messages or messages[-1]["role"] != role:
+            messages.append({"role": role, "content": []})
+        parts = item.get("content") or []
+        messages[-1]["content"] += [
+            *({"type": "thinking", "thinking": each["text"]} for each in item.get("summary", ())),
+            *(
+                part | {"type": part["type"].rpartition("_")[2]}
+                for part in ([{"type": "text", "text": parts}] if isinstance(parts, str) else parts)
+            ),
+        ]
+    return body | {"messages": [each for each in messages if each["role"] != "developer"]}
+
+
+def _as_response(responses, blocks, body):
+    script = Script(blocks, delta_size=_DELTA_SIZE)
+    events = responses.events(script, responses.response(script, SimpleNamespace(body=body)))
+    return Raw.events(events)
 
 
 def _as_events(blocks, request):
