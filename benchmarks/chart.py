@@ -13,7 +13,7 @@ _LONGEST = 6
 
 
 def svg(parts):
-    durable, plain = parts["durable"]["SQLite"], parts["streaming"] | parts["crowd"]
+    durable, plain = parts["on_sqlite"], parts["streaming"] | parts["crowd"]
     panels = [(f"{WORKLOADS[n].title}, stored", _bars(each)) for n, each in durable.items()]
     panels += [(WORKLOADS[name].title, _bars(each)) for name, each in plain.items()]
     started = [(title, [(each, "", _colour(title))]) for title, each in parts["starts"].items()]

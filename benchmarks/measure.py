@@ -14,7 +14,6 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 
 from roster import CLIENTS
 from workloads import WORKLOADS, prompt
@@ -55,10 +54,7 @@ class Driver:
             made = client.make(url, work, store)
             return await made if asyncio.iscoroutine(made) else made
 
-        self.runner = None
-        if client.way != "sync":
-            loops = import_module("uvloop") if client.way == "uvloop" else asyncio
-            self.runner = asyncio.Runner(loop_factory=loops.new_event_loop)
+        self.runner = asyncio.Runner() if client.way == "async" else None
         self.ask = self.runner.run(make()) if self.runner else client.make(url, work, store)
 
     def run(self, name):

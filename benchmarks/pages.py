@@ -9,12 +9,12 @@ WAYS = ("sync", "async")
 
 
 def headline(parts):
-    durable, plain = parts["durable"]["SQLite"], parts["streaming"] | parts["crowd"]
+    durable, plain = parts["on_sqlite"], parts["streaming"] | parts["crowd"]
     plain |= parts["children"]
     rows = [
         *([f"{_title(name)}, stored", *_ratios(each)] for name, each in durable.items()),
         *([_title(name), *_ratios(each)] for name, each in plain.items()),
-        ["500 conversations, memory", *_ratios(plain["crowd"], "peak")],
+        ["500 conversations: memory", *_ratios(plain["crowd"], "peak")],
     ]
     return table(["Best peer's CPU ÷ turnkeep's", "Sync", "Async", "Best peer"], rows)
 
@@ -22,7 +22,10 @@ def headline(parts):
 def results(parts):
     plain = parts["streaming"] | parts["crowd"]
     sections = {
-        "Peers that store every step": [_durable(*each) for each in parts["durable"].items()],
+        "Peers that store every step": [
+            _durable("SQLite", parts["on_sqlite"]),
+            _durable("PostgreSQL", parts["on_postgres"]),
+        ],
         "Killed just after a tool's effect": [_killed(parts["killed"])],
         "Peers that store nothing": [_by_client("CPU, ms", plain, "crowd", "peak")],
         "Sub-agents": [_by_client("CPU, ms", parts["children"], "children", "peak")],
@@ -56,12 +59,16 @@ def _by_client(corner, figures, sized, *sizes):
     rows = [
         [
             f"{CLIENTS[key].title}, {CLIENTS[key].way}",
-            *(_cpu(each[key]) for each in figures.values()),
-            *(figure(getattr(own, size) / 2**20) if own.peak else "-" for size in sizes),
+            *(_cpu(each[key]) if key in each else "-" for each in figures.values()),
+            *(_size(figures[sized].get(key), size) for size in sizes),
         ]
-        for key, own in figures[sized].items()
+        for key in next(iter(figures.values()))
     ]
     return table([corner, *map(_title, figures), *map(names.get, sizes)], rows)
+
+
+def _size(each, what):
+    return figure(getattr(each, what) / 2**20) if each and each.peak else "-"
 
 
 def _cpu(each):

@@ -5,7 +5,6 @@ connections between conversations where it can. None of them stores anything.
 """
 
 import json
-import threading
 
 from clients import sdk_on_aiohttp
 from workloads import KEY, MODEL, SCHEMA
@@ -45,20 +44,6 @@ def pydantic_ai_agent(url, tool, **more):
 
     model = AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=sdk_on_aiohttp(url)))
     return Agent(model, tools=[tool], **more), {"usage_limits": UsageLimits(request_limit=None)}
-
-
-def pydantic_ai_sync(url, tool, store):
-    # Its sync API runs an event loop in each thread, and connections belong to one loop.
-    local = threading.local()
-
-    def ask(prompt, session):
-        if not hasattr(local, "made"):
-            local.made = pydantic_ai_agent(url, tool)
-        agent, options = local.made
-        with agent.run_stream_sync(prompt, **options) as run:
-            return "".join(run.stream_text(delta=True, debounce_by=None))
-
-    return ask
 
 
 def pydantic_ai_async(url, tool, store):
@@ -136,20 +121,7 @@ def llm_sync(url, tool, store):
     )
 
 
-def llm_async(url, tool, store):
-    import llm
-
-    model = llm.get_async_model(f"anthropic/{MODEL}")
-    model.base_url = url
-
-    async def ask(prompt, session):
-        chain = model.conversation(tools=[tool]).chain(prompt, key=KEY, chain_limit=1000)
-        return "".join([piece async for piece in chain])
-
-    return ask
-
-
-def _litellm(url, tool):
+def litellm_async(url, tool, store):
     import litellm
 
     def answered(messages, chunks):
@@ -163,23 +135,7 @@ def _litellm(url, tool):
 
     tools = [{"type": "function", "function": {"name": "work", "parameters": SCHEMA}}]
     where = {"model": f"anthropic/{MODEL}", "api_base": url, "api_key": KEY}
-    return litellm, {**where, "tools": tools, "stream": True}, answered
-
-
-def litellm_sync(url, tool, store):
-    litellm, options, answered = _litellm(url, tool)
-
-    def ask(prompt, session):
-        messages = [{"role": "user", "content": prompt}]
-        while True:
-            if text := answered(messages, list(litellm.completion(messages=messages, **options))):
-                return text
-
-    return ask
-
-
-def litellm_async(url, tool, store):
-    litellm, options, answered = _litellm(url, tool)
+    options = {**where, "tools": tools, "stream": True}
 
     async def ask(prompt, session):
         messages = [{"role": "user", "content": prompt}]

@@ -31,13 +31,13 @@ STREAMING = {
     **_both("sdk", "SDK helper", clients.sdk_sync, clients.sdk_async),
     "sdk-aiohttp": Client("SDK helper on aiohttp", "async", clients.sdk_aiohttp),
     **_both("chatlas", "chatlas", peers.chatlas_sync, peers.chatlas_async),
-    **_both("pydantic-ai", "pydantic-ai", peers.pydantic_ai_sync, peers.pydantic_ai_async),
     **_both("langchain", "langchain-anthropic", peers.langchain_sync, peers.langchain_async),
-    **_both("llm", "llm", peers.llm_sync, peers.llm_async, "llm"),
-    **_both("litellm", "LiteLLM", peers.litellm_sync, peers.litellm_async),
+    # These three are far behind in both ways, so each runs in its cheaper one.
+    "pydantic-ai": Client("pydantic-ai", "async", peers.pydantic_ai_async),
+    "llm": Client("llm", "sync", peers.llm_sync, "llm"),
+    "litellm": Client("LiteLLM", "async", peers.litellm_async),
     "floor-sync": Client("Floor", "sync", clients.sync_floor, role="floor"),
     "floor-async": Client("Floor", "async", clients.floor, role="floor"),
-    "floor-uvloop": Client("Floor", "uvloop", clients.floor, role="floor"),
     "floor-commits": Client("Floor with commits", "async", clients.durable_floor, role="floor"),
 }
 DURABLE = {

@@ -23,6 +23,8 @@ from processes import HERE, Contender, least, scripted_server, take_turns
 from roster import DURABLE, PARENTS, STREAMING
 from store.harness import throwaway_postgres
 
+FAR_BEHIND = ("pydantic-ai", "llm", "litellm")
+
 
 def compare(keys, url, postgres=None, **repeats):
     """Figures by workload, then by client."""
@@ -39,12 +41,15 @@ def streaming(url, _):
 
 
 def crowd(url, _):
-    return compare(STREAMING, url, crowd=2)
+    return compare([key for key in STREAMING if key not in FAR_BEHIND], url, crowd=2)
 
 
-def durable(url, postgres):
-    repeats = {"one-round": 5, "rounds": 3}
-    return {name: compare(DURABLE, url, at, **repeats) for name, at in stores(postgres).items()}
+def on_sqlite(url, _):
+    return on_postgres(url, None)
+
+
+def on_postgres(url, postgres):
+    return compare(DURABLE, url, postgres, **{"one-round": 5, "rounds": 3})
 
 
 def killed(url, _):
@@ -60,7 +65,7 @@ def growth(url, postgres):
     rows = [
         (f"{title}, on {store}", over, under)
         for name in sessions.CASES
-        for store, at in stores(postgres).items()
+        for store, at in (("SQLite", None), ("PostgreSQL", postgres))
         for title, over, under in [sessions.measure(name, url, at)]
     ]
     contenders = {at: Contender("turnkeep-async", url, at) for at in (postgres, None)}
@@ -73,11 +78,10 @@ def starts(url, _):
         return startup.measure(variables(url, home))
 
 
-def stores(postgres):
-    return {"SQLite": None, "PostgreSQL": postgres}
-
-
-PARTS = {f.__name__: f for f in (streaming, crowd, durable, killed, children, growth, starts)}
+PARTS = {
+    f.__name__: f
+    for f in (streaming, crowd, on_sqlite, on_postgres, killed, children, growth, starts)
+}
 
 
 def measure(name, url, postgres):
@@ -95,7 +99,7 @@ def main():
     parser.add_argument("--postgres", metavar="URL", help="a server, in place of a throwaway one")
     given = parser.parse_args()
     CACHE.mkdir(parents=True, exist_ok=True)
-    needs_server = {"durable", "growth"} & {*given.parts} and not given.postgres
+    needs_server = {"on_postgres", "growth"} & {*given.parts} and not given.postgres
     server = throwaway_postgres() if needs_server else nullcontext((given.postgres, None))
     with server as (postgres, _), scripted_server() as url:
         for name in given.parts:
