@@ -1,9 +1,11 @@
 import json
 
 import pytest
-from support import assert_append_only, flat, needs_recordings, recorded_exchanges, types_in
+from support import assert_append_only, flat, needs_recordings, recorded_exchanges, said, types_in
 
-from turnkeep import Agent, Attachment, ProviderError, Tool
+from turnkeep import Agent, Attachment, ProviderError, Tool, ToolContext
+from turnkeep.core.plugins import Extension
+from turnkeep.core.registry import installed_plugins
 from turnkeep.testing import Raw, Script, thinking, tool_use
 
 TOO_LONG = Raw.error(400, "invalid_request_error", "prompt is too long")
@@ -238,3 +240,46 @@ def test_summary_is_asked_for_on_the_cached_conversation(endpoint, make_session)
 
     assert is_summary(endpoint.requests[-1])
     assert_append_only(endpoint.bodies)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "claude-sonnet-4-6"])
+def test_new_process_reads_only_an_outline_and_sends_the_same_request(endpoint, make_agent, model):
+    def count(context: ToolContext) -> int:
+        context.state["n"] = context.state.get("n", 0) + 1
+        return context.state["n"]
+
+    def agent(system="Be brief."):
+        return make_agent(tools=[count], system=system, model=model)
+
+    session = agent("Be kind.").session("s")
+    endpoint.reply(thinking("Hm."), tool_use("count")).reply("Counted.")
+    session.send("Count")
+    session = agent().session("s")
+    for number in range(12):
+        endpoint.reply(thinking("Hm."), f"Answer {number}" * 20)
+        session.send(f"Question {number}")
+    endpoint.reply("The gist.")
+    session.compact()
+    whole, read = session.fork(), []
+
+    class Spy(Extension):
+        name = "spy"
+
+        def prepare(self, state):
+            read.append(len(state["history"].entries))
+
+    fresh = make_agent(
+        tools=[count], system="Be brief.", model=model, plugins=[*installed_plugins(), Spy]
+    )
+    replies = []
+    for each in (whole, fresh.session("s")):
+        endpoint.reply(tool_use("count", id="toolu_next")).reply("Counted.")
+        replies.append(each.send("Again"))
+
+    assert endpoint.bodies[-4:-2] == endpoint.bodies[-2:]
+    assert read[0] < len(whole.messages) - 8
+    assert replies[1].messages[2]["content"] == "2"
+    assert [[m["metadata"]["native_indices"] for m in r.messages] for r in replies[1:]] == [
+        [m["metadata"]["native_indices"] for m in replies[0].messages]
+    ]
+    assert said(fresh.session("s")) == said(whole)

@@ -59,13 +59,13 @@ class _Breakpoints:
     """Whether the previous request's entry is worth looking for."""
     at_attachments: bool
 
-    def place(self, payload: Json) -> Json:
+    def place(self, payload: Json, unsealed: Iterable[int]) -> Json:
         """A copy with the marks. Where another hand has set some, ours could clash with them."""
         messages, is_automatic = payload["messages"], "cache_control" in payload
         places: list[Place | None] = []
         if self.at_end and not is_automatic:
             places.append(_end_of(messages, len(messages)))
-        if not _has_marks(payload) and self._is_long(payload):
+        if not _has_marks(payload, unsealed) and self._is_long(payload):
             places += [*self._in_messages(messages), *self._in_setup(payload)]
         marked = payload | {"messages": list(messages)}
         chosen = list(dict.fromkeys(filter(None, places)))
@@ -140,9 +140,10 @@ def _end_of(messages: list[Native], count: int) -> Place | None:
     return None
 
 
-def _has_marks(payload: Json) -> bool:
+def _has_marks(payload: Json, unsealed: Iterable[int]) -> bool:
+    """A sealed message has none."""
     holders = [payload.get("tools", ()), as_blocks(payload.get("system"))]
-    holders += [message["content"] for message in payload["messages"]]
+    holders += [payload["messages"][at]["content"] for at in unsealed]
     return any("cache_control" in block for blocks in holders for block in blocks)
 
 
@@ -225,7 +226,7 @@ def _mark(control: Json, state: RequestState, payload: Json) -> Json:
         at_end=goes_on,
         at_last_request=goes_on or not (features["cache_expired"] or _has_new_prefix(state)),
         at_attachments=goes_on or "attached" in features.get("shared", ()),
-    ).place(payload)
+    ).place(payload, outgoing_of(state).unsealed(payload["messages"]))
 
 
 def _min_bytes(state: RequestState) -> int:

@@ -6,6 +6,8 @@ is sealed; the tail after it is laid out anew each time, since more may still jo
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any
 
 from msgspec import Raw
@@ -157,9 +159,16 @@ class Outgoing:
     def with_encoded(self, messages: list[Native]) -> list[Any]:
         """The messages, with ready bytes for each sealed one that no extension has replaced."""
         self._encoded += [Raw(dumps(message)) for message in self._sealed[len(self._encoded) :]]
-        known = zip(messages, self._sealed, self._encoded, strict=False)
-        ready = [encoded if message is sealed else message for message, sealed, encoded in known]
-        return ready + messages[len(ready) :]
+        ready: list[Any] = self._encoded[: len(messages)]
+        ready += messages[len(ready) :]
+        for at in self.unsealed(messages):
+            ready[at] = messages[at]
+        return ready
+
+    def unsealed(self, messages: list[Native]) -> Iterator[int]:
+        """The places of those that are new or replaced. No Python runs for the others."""
+        yield from compress(count(), map(is_not, messages, self._sealed))
+        yield from range(len(self._sealed), len(messages))
 
     def sources(self) -> list[list[str]]:
         """For each message, the ids of the entries that it is made of."""

@@ -12,6 +12,8 @@ from anthropic_plugins.transport import oauth
 from turnkeep.util.jsonio import Json, loads
 
 # These clients move fields between the URL, the headers and the body, so they take no bytes.
+# They are the client's own. Left out, the SDK makes a deep copy of a default for each.
+_OPTIONS: Json = {"timeout": None, "max_retries": 0, "params": {}}
 _REWRITING = ("bedrock", "vertex")
 
 
@@ -34,7 +36,7 @@ class Client:
             sdk = self._streaming_sdk if body.get("stream") else sdk
 
         async def send(headers: Mapping[str, str]) -> httpx2.Response:
-            given = call | {"options": call["options"] | {"headers": headers}}
+            given = call | {"options": _OPTIONS | call["options"] | {"headers": headers}}
             given |= {} if method == "delete" else {"stream": True}
             response = await getattr(sdk, method)(path, cast_to=httpx2.Response, **given)
             return cast(httpx2.Response, response)

@@ -29,7 +29,7 @@ def export(store: Store, layers: Layers, row: SessionRow, format: str) -> str:
     if format not in _PAGES:
         advice = suggest(str(format), ["jsonl", *_PAGES])
         raise ConfigError(f"There is no export format {format!r}. {advice}")
-    row, (_, entries, _) = store.read(row, None)
+    row, (_, entries, *_) = store.read(row, None)
     messages = _of_the_tree(store, row, entries, layers.converter(row.overrides))
     usage = (row.totals or Totals.of(History(entries))).session
     return _PAGES[format](row.title or row.id, messages, str(usage))

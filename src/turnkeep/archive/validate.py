@@ -79,8 +79,8 @@ def _check_message(entry: Entry, converter: Converter) -> None:
 
 
 def check_order(branch: Sequence[Entry]) -> None:
-    earlier: set[str] = set()
-    call_ids: set[str] = set()
+    earlier: dict[str, int] = {}
+    call_ids: dict[str, int] = {}
     unanswered: set[str] = set()
     has_prompt = False
     for entry in branch:
@@ -93,16 +93,20 @@ def check_order(branch: Sequence[Entry]) -> None:
                     raise ValueError("no prompt comes before it")
                 if len(unanswered) < len(given) or not unanswered.isdisjoint(call_ids):
                     raise ValueError("it uses the id of an earlier call")
-                call_ids |= unanswered
+                call_ids |= dict.fromkeys(unanswered, len(earlier))
             elif entry.kind == "result":
                 if meta["call_id"] not in unanswered:
                     raise ValueError("it answers no open call")
                 unanswered.remove(meta["call_id"])
             elif entry.kind == "amendment" and meta["type"] == "summary":
                 summary = msgspec.convert(meta, Summary)
-                if not {summary["through"], summary.get("made_at")} <= earlier:
+                if not {summary["through"], summary.get("made_at")} <= earlier.keys():
                     raise ValueError("it stands for entries that do not come before it")
-        earlier.add(entry.id)
+                # Those of the calls that it stands for are never sent again.
+                call_ids = {
+                    id: at for id, at in call_ids.items() if at > earlier[summary["through"]]
+                }
+        earlier[entry.id] = len(earlier)
 
 
 def rehearse(layers: Layers, row: SessionRow, branch: Sequence[Entry]) -> None:

@@ -53,6 +53,10 @@ class Converter:
             self._views[entry.id] = self.view(entry)
         return self._views[entry.id]
 
+    def glance(self, entry: Entry) -> Message:
+        """Its view, which is kept only if it was before."""
+        return self._views.get(entry.id) or self.view(entry)
+
     def view(self, entry: Entry) -> Message:
         """A copy, so that no reader can alter history."""
         provider, extensions = self.plugins_of(entry)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, cast
@@ -71,7 +72,9 @@ class Entry(Generic[M]):
 class History:
     """One branch, oldest entry first, with the facts about it that each round needs."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), skipped: int | None = None) -> None:
+        self.skipped = skipped
+        """If only the outline of what a summary stands for was read: the messages left out."""
         self.entries: list[Entry] = []
         self.setup: SetupMeta | None = None
         self.amendments: list[Amendment] = []
@@ -83,7 +86,7 @@ class History:
         self.turn_by_request: dict[str, int] = {}
         self.rounds = 0
         """The replies of the latest turn."""
-        self.sent = 0
+        self.sent = skipped or 0
         """How many of the entries are messages."""
         self.summary: Summary | None = None
         self.tool_state: Json = {}
@@ -151,6 +154,21 @@ class History:
             if total in (meta := self.entries[position].meta):
                 return Usage.from_dict(meta[total])
         return Usage()
+
+    def outline(self, end: int) -> tuple[list[str], int]:
+        """For a summary of the first `end` entries: its `outline`, and what that skips."""
+        places: dict[str, list[int]] = defaultdict(list)
+        state: dict[str, int] = {}
+        for at, entry in enumerate(self.entries[:end]):
+            places[entry.kind].append(at)
+            state |= dict.fromkeys(
+                entry.meta.get("state", ()) if entry.kind == "result" else (), at
+            )
+        prompts, replies = places["prompt"] or [0], places["reply"]
+        kept = {*range(prompts[0] + 1), *replies[:1], *places["setup"][-2:], *places["amendment"]}
+        kept |= {*state.values(), prompts[-1], *range(max([prompts[-1], *replies[-1:]]), end)}
+        dropped = (entry.is_sent for at, entry in enumerate(self.entries[:end]) if at not in kept)
+        return [self.entries[at].id for at in sorted(kept)], sum(dropped) + (self.skipped or 0)
 
     def end_of_turn(self, start: int) -> int | None:
         """Where the next turn begins, if there is one."""

@@ -197,6 +197,10 @@ class Summary(Amendment):
     text: str
     task: NotRequired[str]
     """The prompt, if the cut is inside its turn."""
+    outline: NotRequired[list[str]]
+    """The few entries up to `through` that later requests still depend on."""
+    skipped: NotRequired[_Count]
+    """How many messages there are up to `through` besides those."""
     message: NotRequired[Json]
     """The native reply, if the endpoint itself wrote it."""
 

@@ -125,8 +125,11 @@ class Compactor:
         if end > history.last_prompt and history.needs_reply:
             prompt = self._converter.view(history.entries[history.last_prompt])
             made["task"] = _both_ends(prompt["content"], int(window * BYTES_PER_TOKEN / 16))
+        outline, skipped = history.outline(end)
         return {
             "type": "summary",
+            "outline": outline,
+            "skipped": skipped,
             "notice": "Earlier turns were summarized to make room. They stay stored.",
             "through": history.entries[end - 1].id,
             "made_at": history.head,

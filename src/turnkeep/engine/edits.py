@@ -63,7 +63,10 @@ def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
     row = store.find(journal.row.id) if store and at is None else None
     if row and row.key == journal.row.key and not (row.aside or row.queued):
         # All of it needs no reading: the fork catches up from what is at hand, when it is used.
-        head, entries = row.head, journal.history.entries[:]
+        head, entries = (
+            row.head,
+            journal.history.entries[:] if journal.history.skipped is None else [],
+        )
         row = replace(row, status="interrupted") if row.status == "running" else row
         replies = None
     else:

@@ -33,7 +33,8 @@ class _Stored(NamedTuple):
     is_live: bool = False
     has_died: bool = False
     span: tuple[int, int | None] | None = None
-    """Where it is on the branch."""
+    """Where it is in `history`, if it is on the branch."""
+    history: History | None = None
 
 
 def unfinished(progress: Progress) -> list[str]:
@@ -122,8 +123,10 @@ class _Follower:
             raise errors.from_dict(last.meta.get("error", {"message": "The turn failed."}))
         if not stored.entries:
             return None
-        if stored.span:
-            reply = views.stored_reply(journal, self._converter.fresh(), *stored.span)
+        if stored.span and stored.history:
+            reply = views.stored_reply(
+                journal, stored.history, self._converter.fresh(), *stored.span
+            )
         else:
             reply = views.reply(History(stored.entries), self._converter.fresh(), None, 0)
         with suppress(errors.OutputError):  # The turn may have asked for another type, or none.
@@ -180,7 +183,7 @@ class _Follower:
         if start is not None:
             self._turn = entries[start].meta.get("request_id", self._turn)
             end = history.end_of_turn(start)
-            return _Stored(entries[start:end], is_live, has_died, (start, end))
+            return _Stored(entries[start:end], is_live, has_died, (start, end), history)
         if is_live:
             return _Stored((), True)
         written = History(journal.written())

@@ -39,7 +39,7 @@ def _estimate(entry: Entry, converter: Converter) -> int:
         return 0
     if entry.kind == "reply":
         return _tokens_in(entry.message) - _ENVELOPE_TOKENS
-    view = converter.view(entry)  # `of` would keep a copy of the whole history.
+    view = converter.glance(entry)
     assets = view["metadata"].get("attachments", ())
     return _tokens_in(as_text(view["content"], named=False)) + sum(map(_tokens_of_asset, assets))
 

@@ -198,7 +198,10 @@ class Turn:
     def _begin_steps(self, prompt: Entry | None) -> Steps[Reply[Any] | None]:
         """Claim the session and store the prompt, unless this turn has had its answer already."""
         journal, spec = self.journal, self.spec
-        yield from journal.claim_steps(self.task.request_id, self.task.cancel)
+        # A resume, a repeated key and a hook may each look further back than the request does.
+        is_plain = self.given.prompt is not None and self.given.idempotency_key is None
+        may_skip = is_plain and not spec.hooks.request
+        yield from journal.claim_steps(self.task.request_id, self.task.cancel, may_skip=may_skip)
         try:
             history, began_with = journal.history, None
             if self.given.prompt is None:
@@ -209,7 +212,7 @@ class Turn:
                 prompt = prompt or given.entry(self.converter, config)
                 if span := answered_turn(history, prompt, spec, config, given.schema):
                     yield from journal.release_steps()
-                    return views.stored_reply(journal, self.converter, *span)
+                    return views.stored_reply(journal, history, self.converter, *span)
                 prompt.meta.update(given.notes(spec.layers, journal.row.overrides, config))
                 prompt.meta["request_id"] = self.task.request_id
             new = None if given.idempotency_key in history.turn_by_key else prompt

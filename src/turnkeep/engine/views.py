@@ -92,10 +92,12 @@ def set_aside(entry: Entry, converter: Converter) -> Message:
     return message
 
 
-def stored_reply(journal: Journal, converter: Converter, start: int, end: int | None) -> Reply[Any]:
+def stored_reply(
+    journal: Journal, history: History, converter: Converter, start: int, end: int | None
+) -> Reply[Any]:
     """Of a turn that is over. The totals are the latest turn's, even if that was set aside."""
     spent = None if end or journal.row.aside else journal.totals.turn
-    return reply(journal.history, converter, spent, start, end)
+    return reply(history, converter, spent, start, end)
 
 
 def reply(

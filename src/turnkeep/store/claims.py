@@ -3,10 +3,10 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from turnkeep.core.errors import SessionBusy
+from turnkeep.core.errors import SessionBusy, StoreError
 from turnkeep.core.history import new_id
 from turnkeep.store.channel import Channel
 from turnkeep.store.database import Database, Sql, batches
@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.1
 
 # Of all this process's stores. A claim whose release failed is not here, so it blocks nobody here.
 _held_tokens: set[str] = set()
+_abandoned_tokens: set[str] = set()
 
 
 @dataclass(slots=True)
@@ -58,6 +59,7 @@ class Claims:
 
     def reset(self) -> None:
         self._held: dict[str, Claim] = {}
+        self._abandoned: list[Claim] = []
         self._renewed = 0.0
 
     def take(self, sql: Sql, claim: Claim) -> None:
@@ -115,6 +117,14 @@ class Claims:
         self._held.pop(claim.token, None)
         _held_tokens.discard(claim.token)
 
+    def abandon(self, claim: Claim) -> None:
+        """It could not be released. It is dropped once the store answers, or else it lapses."""
+        self.forget(claim)
+        _abandoned_tokens.add(claim.token)
+        self._abandoned.append(replace(claim, on_cancel=None, channel=Channel()))
+        self._abandoned_at = time.monotonic()
+        self._poller.watch(self)
+
     def is_alive(self, sql: Sql) -> str:
         """SQL for whether the claim `c` is a turn's, and its writer is still there."""
         return is_alive(sql, self._database.now)
@@ -162,10 +172,13 @@ class Claims:
 
     @property
     def interval(self) -> float | None:
-        return _POLL_SECONDS if self._held else None
+        return _POLL_SECONDS if self._held or self._abandoned else None
 
     def poll(self) -> None:
-        held = self._held.copy()
+        if self._abandoned:
+            self._drop_abandoned()
+        if not (held := self._held.copy()):
+            return
         with self._database.transaction(write=False) as sql:
             flagged = sql.execute(
                 "SELECT token, cancelled, followed FROM turnkeep_claims"
@@ -184,6 +197,18 @@ class Claims:
                     )
             self._renewed = time.monotonic()
 
+    def _drop_abandoned(self) -> None:
+        dropped = self._abandoned[:]
+        try:
+            with self._database.transaction(write=True, durable=False) as sql:
+                for claim in dropped:
+                    drop(sql, claim.session_key, claim.token, was_followed=True)
+        except StoreError:
+            if time.monotonic() - self._abandoned_at < LEASE_SECONDS:
+                return
+        del self._abandoned[: len(dropped)]
+        _abandoned_tokens.difference_update(claim.token for claim in dropped)
+
 
 def is_alive(sql: Sql, now: str) -> str:
     gone = []
@@ -195,6 +220,7 @@ def is_alive(sql: Sql, now: str) -> str:
         if holder != holders.this_process() and holders.is_gone(holder) and token.isalnum():
             gone.append(f"(SELECT holder FROM turnkeep_claims WHERE token = '{token}')")
     is_there = "".join(f" AND c.holder <> coalesce({each}, '')" for each in gone)
+    is_there += "".join(f" AND c.token <> '{token}'" for token in [*_abandoned_tokens][:100])
     return f"c.request_id IS NOT NULL AND {_is_leased(now)}{is_there}"
 
 

@@ -33,6 +33,7 @@ class Branch(NamedTuple):
     """Whether it goes on from the known entry. If not, it begins at the root."""
     entries: list[Entry]
     size: int = 0
+    skipped: int | None = None
 
 
 def chain(parent: str | None, entries: Sequence[Entry]) -> list[Node]:
@@ -91,6 +92,25 @@ def branch(sql: Sql, head: str | None, known: str | None) -> Branch:
         for r, e in zip(ordered[::-1], found, strict=True)
     )
     return Branch(head == known, found, sum(sizes))
+
+
+def since_summary(sql: Sql, head: str | None, summary_id: str) -> Branch | None:
+    """The summary's outline and all that follows it. None if that would not do for a request."""
+    if not any_stored(sql, [summary_id]):
+        return None
+    [summary] = get(sql, [summary_id])
+    tail = branch(sql, head, summary.meta["through"])
+    ids = [entry.id for entry in tail.entries]
+    if not tail.continues or summary_id not in ids:  # It was rewound, or forked before it.
+        return None
+    later = (
+        each.meta for each in tail.entries[ids.index(summary_id) :] if each.kind == "amendment"
+    )
+    parts = (part for each in later for part in (each, *each.get("parts", ())))
+    if not {*ids}.issuperset(named for part in parts for named in part.get("entries", ())):
+        return None
+    found = [*get(sql, summary.meta["outline"]), *tail.entries]
+    return Branch(False, found, tail.size, summary.meta["skipped"])
 
 
 def written_by(sql: Sql, session: SessionRow) -> list[Entry]:

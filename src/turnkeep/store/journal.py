@@ -94,10 +94,12 @@ class Journal:
     # Reading
 
     def refresh(self) -> History:
-        """The history, with whatever other writers have added."""
+        """The whole history, with whatever other writers have added."""
         with Uninterrupted(), self._lock:
             if self.store and not self._claim:
-                self._catch_up(self.store.read(self.row, self.history.head))
+                self._catch_up(self.store.read(self.row, self._known(may_skip=False)))
+            elif self.store and self.history.skipped is not None:
+                return History(self.store.read(self.row, None).branch.entries)
             return self.history
 
     def progress(self) -> Progress:
@@ -135,8 +137,13 @@ class Journal:
         request_id: str | None = None,
         cancel: Callable[[], object] | None = None,
         taken: Claim | None = None,
+        *,
+        may_skip: bool = False,
     ) -> Steps[None]:
-        """A worker gives the claim that it has `taken` along with the turn."""
+        """A worker gives the claim that it has `taken` along with the turn.
+
+        With `may_skip`, of what a summary stands for only its outline is read.
+        """
         with self._lock:
             if self.parent:
                 self._claim = self.parent._claim
@@ -150,7 +157,7 @@ class Journal:
             claim.on_cancel, claim.channel = cancel, self.channel
             if self.store:
                 snapshot, self.mail = yield from self.store.claim_steps(
-                    claim, self.row, self.history.head, is_taken=bool(taken)
+                    claim, self.row, self._known(may_skip), is_taken=bool(taken), may_skip=may_skip
                 )
                 self._catch_up(snapshot)
             self._claim, self._used, self._doubt = claim, 0.0, None
@@ -165,7 +172,7 @@ class Journal:
             if store and claim and self.parent:
                 yield from store.write_steps(claim, self.row, write, durable=False)
             elif store and claim and self._doubt:
-                store.claims.forget(claim)
+                store.claims.abandon(claim)
             elif store and claim:
                 mail = yield from store.release_steps(claim, self.row, write, if_quiet, delay)
                 if mail is not None:
@@ -258,6 +265,9 @@ class Journal:
                 changes["aside"] = None
             if entries:
                 changes["head"] = entries[-1].id
+            for each in entries:
+                if each.kind == "amendment" and "outline" in each.meta:
+                    changes["summary"] = each.id
             yield from self._write_steps(entries, changes, taking)
             self.history.extend(entries)
 
@@ -273,7 +283,7 @@ class Journal:
                 changes |= {"status": earlier.status, "totals": totals, "request_id": None}
             yield from self._write_steps([failure] if failure else [], changes, ())
             self._set_aside = [dropped, failure] if failure else []
-            self._start_over(kept)
+            self._start_over(kept, self.history.skipped)
 
     def update(self, **changes: Any) -> None:
         with self._lock:
@@ -325,17 +335,23 @@ class Journal:
     def _wrote(self, write: Write) -> None:
         self.row, self._charges = replace(self.row, **{"totals": self.totals, **write.changes}), []
 
+    def _known(self, may_skip: bool) -> str | None:
+        """The entry up to which the store need not be read."""
+        if self.history.skipped is not None and not may_skip:
+            self._start_over(())
+        return self.history.head
+
     def _catch_up(self, snapshot: Snapshot) -> None:
         self.row, branch = snapshot
         if branch.continues:
             self.history.extend(branch.entries)
         else:
-            self._start_over(branch.entries)
+            self._start_over(branch.entries, branch.skipped)
         self._size = branch.size + (self._size if branch.continues else 0)
         self.totals = self.row.totals or Totals.of(self.history)
         if self.store and not self.row.root:
             self.store.journals.keep(self.row.key, self, self._size)
 
-    def _start_over(self, entries: Sequence[Entry]) -> None:
-        self.history = History(entries)
+    def _start_over(self, entries: Sequence[Entry], skipped: int | None = None) -> None:
+        self.history = History(entries, skipped)
         self.cache: Json = {}

@@ -125,6 +125,7 @@ MIGRATIONS: tuple[tuple[str | dict[Engine, str] | Callable[[Sql], None], ...], .
         "ALTER TABLE turnkeep_sessions ADD COLUMN totals TEXT",
         "ALTER TABLE turnkeep_sessions ADD COLUMN request_id TEXT",  # Of its latest turn.
         "ALTER TABLE turnkeep_sessions ADD COLUMN root TEXT",  # Set for a sub-agent's session.
+        "ALTER TABLE turnkeep_sessions ADD COLUMN summary TEXT",  # The latest that it wrote.
         "ALTER TABLE turnkeep_sessions ADD COLUMN mail INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE turnkeep_sessions ADD COLUMN queued INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE turnkeep_claims ADD COLUMN followed INTEGER NOT NULL DEFAULT 0",

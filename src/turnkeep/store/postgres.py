@@ -31,6 +31,7 @@ _DEFAULTS = {
 }
 # No state outlives a transaction, prepared statements included, as a pooling proxy requires.
 _FIXED = {"autocommit": True, "prepare_threshold": None, "client_encoding": "utf8"}
+_MAX_WAITING_BYTES = 1024 * 1024
 # By SQLSTATE, or its class.
 _PASSING = ("08", "57P", "40", "25P03")
 _ADVICE = {
@@ -99,8 +100,8 @@ class Postgres(Database):
         try:
             with self._explained():
                 pool = self._opened()
-                with pool.connection() as connection:  # It commits, or rolls back.
-                    yield _begin(connection, write=write)
+                with pool.connection() as connection, _transaction(connection, write=write) as sql:
+                    yield sql
         except Interrupted:
             # Its other connections are as dead, and it would back off for longer than an outage.
             self._discard(pool)
@@ -154,9 +155,9 @@ class Postgres(Database):
             with self._connect() as connection:
                 if stored_version(_Sql(connection), "postgres") < FORMAT_VERSION:
                     connection.has_deadline = False
-                    sql = _begin(connection, write=True)
-                    self.lock(sql, ["format"])
-                    migrate(sql, "postgres")
+                    with _transaction(connection, write=True) as sql:
+                        self.lock(sql, ["format"])
+                        migrate(sql, "postgres")
             self._is_known = True
             size = self.connections + 2  # The keeper of claims must not wait behind the workers.
             self._pool = pool = ConnectionPool(
@@ -200,11 +201,55 @@ class Postgres(Database):
 
 
 class _Sql:
+    """Statements wait until a result is read or the transaction ends, and then go in one trip."""
+
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
+        self._start_batch()
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
-        return self._connection.execute(statement.replace("?", "%s").encode(), parameters or None)
+        cursor = self._cursor
+        text = (
+            cursor.mogrify(statement.replace("?", "%s").encode(), parameters)
+            if parameters
+            else statement
+        )
+        rows = _Rows(self, cursor, len(self._waiting))
+        self._waiting.append(text)
+        self._size += len(text)
+        if self._size > _MAX_WAITING_BYTES:
+            self.flush(cursor)
+        return rows
+
+    def flush(self, cursor: psycopg.ClientCursor[Any] | None = None) -> None:
+        if self._waiting and cursor in (None, self._cursor):
+            cursor, statements = self._cursor, "\n;".join(self._waiting)
+            self._start_batch()
+            cursor.execute(statements.encode())
+
+    def _start_batch(self) -> None:
+        self._cursor = psycopg.ClientCursor(self._connection)
+        self._waiting: list[str] = []
+        self._size = 0
+
+
+class _Rows:
+    def __init__(self, sql: _Sql, cursor: psycopg.ClientCursor[Any], place: int) -> None:
+        self._sql, self._cursor, self._place = sql, cursor, place
+
+    @property
+    def rowcount(self) -> int:
+        return self._result().rowcount
+
+    def fetchone(self) -> Any:
+        return self._result().fetchone()
+
+    def fetchall(self) -> list[Any]:
+        return self._result().fetchall()
+
+    def _result(self) -> psycopg.ClientCursor[Any]:
+        self._sql.flush(self._cursor)
+        return self._cursor.set_result(self._place)
 
 
 def _close_aside(pool: ConnectionPool[_Connection], pid: int) -> None:
@@ -213,16 +258,25 @@ def _close_aside(pool: ConnectionPool[_Connection], pid: int) -> None:
         threading.Thread(target=pool.close, name="turnkeep-close", daemon=True).start()
 
 
-def _begin(connection: psycopg.Connection[Any], *, write: bool) -> Sql:
+@contextmanager
+def _transaction(connection: psycopg.Connection[Any], *, write: bool) -> Iterator[Sql]:
+    """The connection's own block rolls back after an error."""
     sql, lease = _Sql(connection), int(claims.LEASE_SECONDS * 1000)
     # A worker that is paused inside a transaction must lose its locks along with its claim.
-    sql.execute(
-        f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {lease * 2};"
-        f" SET LOCAL idle_in_transaction_session_timeout = {lease}; SET LOCAL jit = off"
+    for statement in (
+        (
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            f"SET LOCAL lock_timeout = {lease * 2}",
+            f"SET LOCAL idle_in_transaction_session_timeout = {lease}",
+        )
         if write
-        else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
-    )
-    return sql
+        else ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
+    ):
+        sql.execute(statement)
+    sql.execute("SET LOCAL jit = off")
+    yield sql
+    sql.execute("COMMIT")
+    sql.flush()
 
 
 def _options(url: Secret) -> dict[str, Any]:

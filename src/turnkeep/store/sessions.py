@@ -40,6 +40,7 @@ class SessionRow:
     request_id: str | None = None
     root: str | None = None
     """For a sub-agent, the key of the top session. Its id is `PARENT KEY/REPLY ID/POSITION`."""
+    summary: str | None = None
     mail: int = 0
     queued: int = 0
 

@@ -104,7 +104,7 @@ class Store:
         return self.database.write(work)
 
     def read(self, row: SessionRow, known: str | None) -> Snapshot:
-        return self.database.read(lambda sql: _snapshot(sql, row, known))
+        return self.database.read(lambda sql: _snapshot(sql, row, known, may_skip=False))
 
     def whole(self, row: SessionRow) -> tuple[SessionRow, list[SessionRow], Iterator[Node]]:
         """The session, those of its sub-agents, and all their entries, on a branch or off it."""
@@ -119,12 +119,12 @@ class Store:
         return self.database.read(lambda sql: sessions.descendants(sql, row))
 
     def claim_steps(
-        self, claim: Claim, row: SessionRow, known: str | None, *, is_taken: bool = False
+        self, claim: Claim, row: SessionRow, known: str | None, *, is_taken: bool, may_skip: bool
     ) -> Steps[tuple[Snapshot, list[Letter]]]:
         def work(sql: Sql) -> tuple[Snapshot, list[Letter]]:
             if not is_taken:
                 self.claims.take(sql, claim)
-            snapshot = _snapshot(sql, row, known)
+            snapshot = _snapshot(sql, row, known, may_skip)
             return snapshot, inbox.mail(sql, row.key) if snapshot.row.mail else []
 
         try:
@@ -190,6 +190,7 @@ class Store:
             signals, mail = yield Step(work, durable=False)
         except StoreError as error:
             log.warning("The claim on %r is left to lapse. %s", claim.session_id, error)
+            self.claims.abandon(claim)
         finally:
             if mail is None:
                 self.claims.forget(claim)
@@ -306,6 +307,8 @@ def _note(sql: Sql, row: SessionRow, write: Write, more: Json) -> None:
         sessions.update(sql, key, {"totals": of_an_ancestor})
 
 
-def _snapshot(sql: Sql, row: SessionRow, known: str | None) -> Snapshot:
-    current = sessions.current(sql, row.key)
-    return Snapshot(current, entries.branch(sql, current.head, known))
+def _snapshot(sql: Sql, row: SessionRow, known: str | None, may_skip: bool) -> Snapshot:
+    current, found = sessions.current(sql, row.key), None
+    if may_skip and current.summary and known is None:
+        found = entries.since_summary(sql, current.head, current.summary)
+    return Snapshot(current, found or entries.branch(sql, current.head, known))
