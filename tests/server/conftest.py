@@ -1,10 +1,11 @@
 import json
+import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 
 import httpx2
 import pytest
-from support import wait_until
+from support import ROOT, live_setting, wait_until
 
 pytest.importorskip("ag_ui", reason="needs the server extra")
 
@@ -55,8 +56,8 @@ def host(make_agent):
     """Runs a uvicorn server in a thread, on a loopback port."""
     with ExitStack() as stack:
 
-        def start(server):
-            listener = stack.enter_context(listen("127.0.0.1", 0))
+        def start(server, port=0):
+            listener = stack.enter_context(listen("127.0.0.1", port))
             url = url_of(listener)
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
@@ -78,13 +79,31 @@ def host(make_agent):
 def serve(host, make_agent):
     """Each call is another server on the same store. `agent` has the Agent's arguments."""
 
-    def start(agent=None, static=None, **options):
+    def start(agent=None, static=None, port=0, **options):
         made = make_agent(name="support", **(agent or {}))
         app = create_app(made, **{"authenticate": by_header, "grace": 0, **options})
         if static:
             app.mount("/", static)
-        site = host(Server(app))
+        site = host(Server(app), port)
         site.agent = made
         return site
 
     return start
+
+
+@pytest.fixture(scope="session")
+def js():
+    """Runs the body of an async function under Node. Its globals last from call to call."""
+    node = live_setting(
+        "TURNKEEP_TEST_NODE", "Node 22 or later, and npm install in tests/server/node"
+    )
+    command, pipe = [node, ROOT / "tests/server/node/driver.js"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as child:
+
+        def run(code, **variables):
+            print(json.dumps({"code": code, "variables": variables}), file=child.stdin, flush=True)
+            outcome = json.loads(child.stdout.readline())
+            assert "error" not in outcome, outcome["error"]
+            return outcome.get("value")
+
+        yield run

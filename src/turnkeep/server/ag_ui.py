@@ -247,8 +247,10 @@ class _Events:
                 self._stored, self._said = self._history[-1], {"reasoning": [], "text": []}
             case "discard":
                 yield from self._close(*self._open)
+                # A client keeps the reasoning that a snapshot does not mention.
+                void = {"id": f"{self._id}-reasoning", "role": "reasoning", "content": ""}
+                yield self._snapshot(*([void] if self._said["reasoning"] else []))
                 self._said = {"reasoning": [], "text": []}
-                yield self._snapshot()
 
     def _say(self, kind: str, text: str) -> Iterator[Json]:
         name = "TEXT_MESSAGE" if kind == "text" else "REASONING_MESSAGE"
@@ -278,8 +280,8 @@ class _Events:
         for key in keys:
             yield from self._open.pop(key, ())
 
-    def _snapshot(self) -> Json:
-        return {"type": "MESSAGES_SNAPSHOT", "messages": self._history}
+    def _snapshot(self, *more: Json) -> Json:
+        return {"type": "MESSAGES_SNAPSHOT", "messages": [*self._history, *more]}
 
 
 def _interrupt(call: ToolCall) -> Json:

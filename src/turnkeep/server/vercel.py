@@ -27,6 +27,8 @@ _FINISH_REASONS = {
     "context_window": "length",
     "refusal": "content-filter",
 }
+# A page sends no decision while a call of the same step lacks an output, as a sub-agent's does.
+_STAND_IN = "Its sub-agent is waiting."
 
 
 class Approval(Struct):
@@ -144,6 +146,7 @@ class _Chunks:
     ) -> None:
         self._id, self._rounds, self._calls = _answer_id(prompt_id), rounds, {*calls}
         self._answers = {answer.call_id: answer for answer in answers}
+        self._results: set[str] = set()
         self._block: tuple[str, str] | None = None
         self._streaming: dict[str, str] = {}
         self._is_in_step = self._has_unstored = False
@@ -171,6 +174,9 @@ class _Chunks:
 
     def end(self, pending: list[ToolCall]) -> Iterator[Json]:
         yield from self._close_parts()
+        if (waiting := {call.call_id for call in pending}) - self._calls:
+            for call_id in sorted(self._calls - self._results - waiting):
+                yield _outcome(call_id, _STAND_IN, None, is_denied=False)
         for call in pending:
             yield _input(call.call_id, call.name, call.input, is_ours=False)
             if call.waits_for == "approval":
@@ -221,7 +227,9 @@ class _Chunks:
 
     def _result(self, event: ToolResultEvent) -> Json:
         output, error = _output(event.content), chat.result_text(event.content)
-        if (own := self._answers.get(event.call_id)) and own.allow is None:
+        self._results.add(event.call_id)
+        own = self._answers.get(event.call_id)
+        if own and own.allow is None and own.result != _STAND_IN:
             output = own.result  # The store has it as text.
         return _outcome(event.call_id, output, error if event.is_error else None, event.denied)
 
@@ -295,6 +303,7 @@ def _file(file: Json) -> Json:
 
 def _stored_parts(turn: chat.Turn, pending: list[ToolCall]) -> Iterator[Json]:
     results, waiting = turn.results, {call.call_id: call for call in pending}
+    has_sub_agent = bool(waiting.keys() - turn.calls)
     for message in turn.rest:
         metadata = message["metadata"]
         if message["role"] == "user":
@@ -305,7 +314,10 @@ def _stored_parts(turn: chat.Turn, pending: list[ToolCall]) -> Iterator[Json]:
             yield from ({"type": k, "text": v, "state": "done"} for k, v in said.items() if v)
             for each in () if "partial" in metadata else metadata.get("tool_calls", ()):
                 call = waiting.pop(each["id"], ToolCall(each["id"], each["name"], each["input"]))
-                yield _stored_call(call, results.get(call.call_id))
+                part = _stored_call(call, results.get(call.call_id))
+                if has_sub_agent and part["state"] == "input-available" and not call.waits_for:
+                    part |= {"state": "output-available", "output": _STAND_IN}
+                yield part
     yield from (_stored_call(call, None) for call in waiting.values())
     if not pending:
         yield from _sources(turn.rest)
