@@ -1,6 +1,7 @@
 """What the scripted model does in each workload, and so what every client must end up with."""
 
 from dataclasses import dataclass
+from random import Random
 
 MODEL = "claude-sonnet-4-6"
 KEY = "sk-benchmark-not-a-real-key"
@@ -48,7 +49,8 @@ def words(count):
     return "".join(f"{number:05} " for number in range(count))
 
 
-_RESULT = "data " * 820
+# Of random letters, since PostgreSQL would compress a pattern to nothing.
+_RESULT = "".join(Random(0).choices("abcdefghijklmnopqrstuvwxyz    ", k=4100))
 # A request is of the first workload whose prompt it holds.
 WORKLOADS = {
     "warm-up": Workload("warm-up", rounds=1),

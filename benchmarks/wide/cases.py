@@ -22,6 +22,7 @@ from wide.jobs import (
     Turn,
 )
 from wide.texts import LAST_WORD, WORDS, cjk, mark
+from wide.web import ROUTES
 
 from turnkeep.testing import thinking
 
@@ -82,10 +83,15 @@ CASES = {
     "tools": Case(100, "{} tools, each called once", lambda n: Turn(tools=n)),
     "mcp": Case(50, "{} MCP tools, likewise", lambda n: Turn(tools=n, mcp=True), ("gateway",)),
     "approvals": Case(
-        80, "{} calls to approve", lambda n: Turn(tools=n, approval=True), ("gateway",)
+        80,
+        "{} calls to approve",
+        lambda n: Turn(tools=n, approval=True),
+        ("gateway", "vercel", "ag-ui"),
     ),
-    "images": Case(50, "{} images", _images),
-    "output": Case(500, "{} records of structured output", _output, ("app", "worker")),
+    "images": Case(50, "{} images", _images, ("ag-ui",)),
+    "output": Case(
+        500, "{} records of structured output", _output, ("app", "worker", "editor", *ROUTES)
+    ),
     "rounds": Case(30, "{} tool rounds", lambda n: Rounds(rounds=n, settings={"max_rounds": 999})),
     "children": Case(30, "{} sub-agents", lambda n: Children(tools=n), ("gateway",)),
     "followers": Case(20, "{} followers of a turn", _followed),

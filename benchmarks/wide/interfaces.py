@@ -9,8 +9,11 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from gateway import servers
-from wide import command_line, library, terminal_app
+from wide import command_line, editor, library, terminal_app, web
+from wide.jobs import OWNER
 from wide.worker import tidy, worker
+
+from turnkeep.server import stored_id
 
 _TURN = {"turn": library.turn}
 
@@ -19,6 +22,7 @@ class Interface(NamedTuple):
     actions: Collection[str]
     started: Callable
     """Takes the model's URL. It yields a function from an Order to what was shown and its Cost."""
+    stored_id: Callable = str
 
 
 @contextmanager
@@ -31,11 +35,11 @@ def _in_worker(perform, url):
         yield run
 
 
-def _library(api, actions):
+def _library(api, actions, *more):
     def perform(worker, order):
         return worker.call(library.perform, api, actions, order, worker.pid)
 
-    return Interface(actions, partial(_in_worker, perform))
+    return Interface(actions, partial(_in_worker, perform), *more)
 
 
 def _openai(url):
@@ -81,5 +85,10 @@ INTERFACES = {
     "openai": Interface(_TURN, _openai),
     "cli": Interface(command_line.ACTIONS, partial(_in_worker, _command_line)),
     "app": Interface(terminal_app.ACTIONS, partial(_in_worker, terminal_app.perform)),
+    "editor": Interface(editor.ACTIONS, partial(_in_worker, editor.perform)),
+    **{
+        name: _library(library.Async(), actions, partial(stored_id, OWNER))
+        for name, actions in web.ROUTES.items()
+    },
     "gateway": Interface(("turn", "map_"), _gateway),
 }

@@ -22,6 +22,7 @@ from turnkeep.store.database import insert_rows
 from turnkeep.store.store import open_store
 from turnkeep.testing import tool_use
 
+OWNER = "someone"
 SETTINGS = {"model": MODEL, "profile": "anthropic", "auto_compact": False}
 _MCP_SERVER = Path(__file__).parents[2] / "tests" / "toolsets" / "plain_server.py"
 _TOOL = '''
@@ -74,9 +75,10 @@ class Job:
     def prepare(self, agent, store, folder):
         self.agent, self.store, self.folder, self.runs = agent, store, folder, 0
 
-    def order(self):
+    def order(self, stored_id):
         """For one more run."""
         self.runs += 1
+        self.new_id = stored_id(f"run{self.runs}")
         return self._order(Order(self.action, self.store, self.folder, []))
 
     def check(self, order, shown):
@@ -96,13 +98,13 @@ class OnSession(Job):
 
     def prepare(self, *place):
         super().prepare(*place)
-        self.origin = self.agent.session("origin")
+        self.origin = self.agent.session("origin", owner=OWNER)
         # The app opens it from within, where the flags do not count.
         self.origin.configure(**SETTINGS | self.settings | {"profile": None})
         self.origin.extend(map(message, range(self.messages)))
 
     def _order(self, order):
-        self.session = self.origin.fork(id=f"run{self.runs}")
+        self.session = self.origin.fork(id=self.new_id)
         last = mark(self.messages - 1) if self.messages else None
         settings = SETTINGS | self.settings
         return replace(order, session=self.session.id, last_stored=last, settings=settings)
