@@ -15,9 +15,9 @@ from turnkeep import Agent
 REPEATS, TURNS, NEW_PROCESSES = 5, 5, 3
 
 
-def agent_on(url, store):
+def agent_on(url, store, **settings):
     where = {"base_url": url, "api_key": KEY, "model": MODEL, "profile": "anthropic"}
-    return Agent(**where, store=store, auto_compact=False)
+    return Agent(**where, store=store, auto_compact=False, **settings)
 
 
 def fill(session, count):
@@ -44,8 +44,9 @@ def reopened(url, store):
 
 
 def compacted(url, store):
+    """The window is small, so that both sessions keep as many messages word for word."""
     sizes = 20_000, 2000
-    with agent_on(url, store) as agent:
+    with agent_on(url, store, context_window=100_000) as agent:
         for size in sizes:
             fill(session := agent.session(str(size)), size)
             if not session.compact():

@@ -1,4 +1,4 @@
-"""Runs one workload with one client: `clients.py CLIENT SETTING WORKLOAD URL`.
+"""Runs workloads with one client: `clients.py CLIENT [SETTING WORKLOAD URL]...`.
 
 A client has `map(system, prompts)` and `chat(*tools)`. A chat has `send(system, prompt)`, where
 `system` is a list of fragments, and `fork()`. A setting says what a peer is told to cache: the
@@ -10,6 +10,7 @@ import asyncio
 import copy
 import math
 import sys
+import tempfile
 
 from cases import CASES, CONCURRENCY, KEY, MODEL, fan_out
 
@@ -21,7 +22,7 @@ class Turnkeep:
         from turnkeep import Agent
 
         where = {"base_url": url, "api_key": KEY, "model": MODEL, "profile": "anthropic"}
-        self.agent = Agent(**where, store="sessions.db")
+        self.agent = Agent(**where, store=f"{tempfile.mkdtemp()}/sessions.db")
 
     async def map(self, system, prompts):
         async for _, reply in self.agent.derive(system=system).amap(
@@ -180,6 +181,11 @@ CLIENTS = {
     "langchain-anthropic": Langchain,
 }
 
+
+async def main(name, *runs):
+    for setting, case, url in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
+        await CASES[case](CLIENTS[name](url, setting))
+
+
 if __name__ == "__main__":
-    name, setting, case, url = sys.argv[1:]
-    asyncio.run(CASES[case](CLIENTS[name](url, setting)))
+    asyncio.run(main(*sys.argv[1:]))

@@ -6,7 +6,8 @@ Give the names of clients to run only those.
 import subprocess
 import sys
 import tempfile
-from itertools import count
+from contextlib import ExitStack
+from itertools import count, product
 from pathlib import Path
 
 from cases import CALLS, CASES, MODEL, ROUNDS, prose
@@ -23,7 +24,7 @@ import environments  # noqa: E402
 SETTINGS = {"turnkeep": ["default"], "chatlas": ["default"]}
 
 
-def measure(client, setting, case):
+def responder(case):
     numbers = count()
 
     def respond(request):
@@ -35,24 +36,29 @@ def measure(client, setting, case):
         # Long enough for requests that were sent together to arrive before any reply begins.
         return Script(blocks, delta_size=1000, header_delay=0.5 if case == "`map`" else 0)
 
-    with ScriptedEndpoint(model=MODEL) as endpoint, tempfile.TemporaryDirectory() as home:
-        endpoint.cache, endpoint.responder = PromptCache(), respond
+    return respond
+
+
+def measure(client):
+    """A cache for each of its settings and each case."""
+    with ExitStack() as stack:
+        endpoints, command = {}, [HERE / "clients.py", client]
+        for setting, case in product(SETTINGS.get(client, ["default", "system", "all"]), CASES):
+            endpoint = stack.enter_context(ScriptedEndpoint(model=MODEL))
+            endpoint.cache, endpoint.responder = PromptCache(), responder(case)
+            endpoints[client, setting, case] = endpoint
+            command += [setting, case, endpoint.url]
+        home = stack.enter_context(tempfile.TemporaryDirectory())
         python = environments.python(None if client == "turnkeep" else "main")
-        command = [python, HERE / "clients.py", client, setting, case, endpoint.url]
-        subprocess.run(
-            command, env=environments.variables(endpoint.url, home), cwd=home, check=True
-        )
-        assert not endpoint.refusals, endpoint.refusals
-        return endpoint.cache
+        env = environments.variables(endpoint.url, home)
+        subprocess.run([python, *command], env=env, cwd=home, check=True)
+    refusals = [each for endpoint in endpoints.values() for each in endpoint.refusals]
+    assert not refusals, refusals
+    return {key: endpoint.cache for key, endpoint in endpoints.items()}
 
 
 def main(clients):
-    caches = {
-        (client, setting, case): measure(client, setting, case)
-        for client in clients
-        for setting in SETTINGS.get(client, ["default", "system", "all"])
-        for case in CASES
-    }
+    caches = {key: cache for client in clients for key, cache in measure(client).items()}
     # Clients word their requests differently, so all are held to the lowest.
     least = {
         case: min(cache.least_bill for key, cache in caches.items() if key[2] == case)
@@ -69,7 +75,7 @@ def main(clients):
     print(f"| | {' | '.join(least)} |\n|---|{'--:|' * len(least)}")
     for client in clients:
         print(f"| {client} | {' | '.join(cell(client, case) for case in least)} |")
-    print("\nThe whole input bill of Compaction, each at its best:")
+    print("\nThe whole input bill of Compaction, each at its best, in plain tokens:")
     for client in clients:
         bills = [cache.bill for key, cache in caches.items() if key[::2] == (client, "Compaction")]
         print(f"{client}: {min(bills):,.0f}")
