@@ -172,18 +172,28 @@ class Agent:
         return Sessions(self._spec)
 
     def session(
-        self, id: str | None = None, *, create: bool = True, owner: str | None = None
+        self,
+        id: str | None = None,
+        *,
+        create: bool = True,
+        owner: str | None = None,
+        folder: str | None = None,
     ) -> Session:
         """With an id, a durable session, opened or created. Without, one in memory."""
-        steps = self._open_steps(id, create, owner)
+        steps = self._open_steps(id, create, owner, folder)
         if id is None:
             return without_a_store(steps)
         return self._spec.required_store().commits.perform(steps)
 
     async def asession(
-        self, id: str | None = None, *, create: bool = True, owner: str | None = None
+        self,
+        id: str | None = None,
+        *,
+        create: bool = True,
+        owner: str | None = None,
+        folder: str | None = None,
     ) -> Session:
-        steps = self._open_steps(id, create, owner)
+        steps = self._open_steps(id, create, owner, folder)
         if id is None:
             return without_a_store(steps)
         return await self._spec.required_store().commits.aperform(steps, steps)
@@ -317,12 +327,14 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _open_steps(self, id: str | None, create: bool, owner: str | None) -> Steps[Session]:
+    def _open_steps(
+        self, id: str | None, create: bool, owner: str | None, folder: str | None
+    ) -> Steps[Session]:
         checked_owner(owner)
         if id is None:
             return Session(self._spec, Journal(None, SessionRow(id="", owner=owner)))
         store = self._spec.required_store()
-        fresh = SessionRow(id=checked_id(id), owner=owner, folder=_working_folder())
+        fresh = SessionRow(id=checked_id(id), owner=owner, folder=_folder(folder))
         row = yield from store.open_steps(fresh, create=create)
         if row is None or row.root or row.owner != owner:
             raise not_found(id)
@@ -440,7 +452,7 @@ def _drained_on_sigterm(worker: TurnTask) -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _working_folder() -> str | None:
+def _folder(given: str | None) -> str | None:
     with suppress(OSError):
-        return clean_text(str(Path.cwd()))
+        return clean_text(str(Path(given or "").absolute()))
     return None

@@ -18,7 +18,12 @@ _SHORTEST_PREFIX = 3
 
 
 def open_chosen(
-    flags: Flags, agent: Agent, *, must_be_ready: bool = True, preferred: Collection[str] = ()
+    flags: Flags,
+    agent: Agent,
+    *,
+    must_be_ready: bool = True,
+    preferred: Collection[str] = (),
+    folder: str | None = None,
 ) -> tuple[Agent, Session]:
     """A session stores no secret, so those go to the agent that is returned with it.
 
@@ -26,7 +31,7 @@ def open_chosen(
     """
     values = flags.values()
     secrets = {key: values.pop(key) for key in list(values) if agent.settings[key].secret}
-    session_id, owner, stored = _which(flags, agent, preferred)
+    session_id, owner, stored = _which(flags, agent, preferred, folder)
     if secrets:
         # A key belongs to the endpoint in force beside it, and beats a stored api_key_env.
         config = _rehearse(agent, stored, values).config
@@ -34,7 +39,7 @@ def open_chosen(
         values["api_key_env"] = None
     if must_be_ready:
         _rehearse(agent, stored, values).check_ready()
-    session = agent.session(session_id, owner=owner)
+    session = agent.session(session_id, owner=owner, folder=folder)
     if flags.workspace and flags.system is None:
         from turnkeep.toolsets.workspace.workspace import SOURCE
 
@@ -64,14 +69,14 @@ def whole_id(agent: Agent, typed: str) -> str:
 
 
 def _which(
-    flags: Flags, agent: Agent, preferred: Collection[str]
+    flags: Flags, agent: Agent, preferred: Collection[str], folder: str | None
 ) -> tuple[str | None, str | None, Json]:
     """The session's id, owner and stored overrides."""
     from turnkeep.engine.edits import new_session_id
 
     if sum(map(bool, (flags.session_id, flags.latest, flags.no_store))) > 1:
         raise ConfigError("Give only one of --session, --continue and --no-store.")
-    session_id = _latest_id(agent, preferred) if flags.latest else flags.session_id
+    session_id = _latest_id(agent, preferred, folder) if flags.latest else flags.session_id
     if session_id is None:
         return None if flags.no_store else new_session_id(), None, {}
     try:
@@ -81,8 +86,8 @@ def _which(
     return session_id, stored.owner, stored.overrides
 
 
-def _latest_id(agent: Agent, preferred: Collection[str]) -> str:
-    latest = agent.sessions.list(folder=str(Path.cwd()), limit=1000 if preferred else 50)
+def _latest_id(agent: Agent, preferred: Collection[str], folder: str | None) -> str:
+    latest = agent.sessions.list(folder=folder or str(Path.cwd()), limit=1000 if preferred else 50)
     if not latest:
         raise SessionNotFound("No session was begun in this folder. Leave out --continue.")
     # A run of the app that sent nothing leaves a session with no title.

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from turnkeep.core.settings import Setting
     from turnkeep.tools.executor import Approve
     from turnkeep.toolsets import McpTools, Mode, Permissions, Workspace
+    from turnkeep.toolsets.mcp.servers import Server
     from turnkeep.util.jsonio import Json
 
 
@@ -33,6 +34,8 @@ class Flags:
     tool_files: tuple[Path, ...] = ()
     workspace_folder: str | None = None
     mcp_files: tuple[Path, ...] = ()
+    mcp_servers: tuple[Server, ...] = ()
+    """An editor's."""
     trust_mcp: bool = False
     chosen_mode: Mode | None = None
     only_reads: bool = False
@@ -72,7 +75,11 @@ class Flags:
 
         folder = self.workspace.folder if self.workspace else None
         return start_servers(
-            self.mcp_files, folder, trust_folder=self.trust_mcp, read_only=self.read_only
+            self.mcp_files,
+            self.mcp_servers,
+            folder,
+            trust_folder=self.trust_mcp,
+            read_only=self.read_only,
         )
 
     def agent(self, approve: Approve | None = None) -> Agent:

@@ -10,7 +10,12 @@ from turnkeep.toolsets.mcp import servers, trust
 
 
 def start_servers(
-    named: Sequence[Path], folder: Path | None, *, trust_folder: bool, read_only: bool
+    named: Sequence[Path],
+    given: Sequence[servers.Server],
+    folder: Path | None,
+    *,
+    trust_folder: bool,
+    read_only: bool,
 ) -> McpTools | None:
     own = folder / ".mcp.json" if folder else None
     trusted: list[servers.Server] = []
@@ -19,11 +24,13 @@ def start_servers(
             raise ConfigError("--trust-mcp needs a --workspace that has a .mcp.json.")
     elif trust_folder or own not in [path.resolve() for path in named]:
         trusted = _if_trusted(own, trust_folder)
-    if not named and not trusted:
+    # An editor may have read the same file.
+    listed = {server.name: server for server in (*trusted, *given)}.values()
+    if not named and not listed:
         return None
     # The SDK logs a traceback for each stray line that a server prints.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
-    return McpTools(*named, *trusted, read_only=read_only, skip_failed=True).connect()
+    return McpTools(*named, *listed, read_only=read_only, skip_failed=True).connect()
 
 
 def _if_trusted(path: Path, from_now_on: bool) -> list[servers.Server]:
