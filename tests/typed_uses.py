@@ -115,7 +115,6 @@ def events(event: Event) -> None:
 
 def misspelt_import() -> None:
     from turnkeep import Agnet  # type: ignore[attr-defined]  # noqa: F401
-    from turnkeep.toolsets import Worksapce  # type: ignore[attr-defined]  # noqa: F401
 
 
 def settings(agent: Agent, session: Session) -> None:

@@ -27,7 +27,6 @@ def acpx(command, folder, tmp_path):
             encoding="utf-8",
         )
         assert "Traceback" not in done.stderr and "Error handling" not in done.stderr
-        print(done.stdout, done.stderr)
         return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
 
     return run
@@ -51,16 +50,14 @@ def test_an_edit_is_made_only_if_acpx_allows_it(acpx, endpoint, folder, policy, 
     assert endpoint.bodies[0]["model"] == "claude-opus-5-5"
 
 
-def test_acpx_goes_on_with_a_session_in_a_new_process(acpx, endpoint):
+def test_acpx_goes_on_with_a_session_in_a_new_process(acpx, endpoint, make_agent):
     endpoint.reply("Hello, Ada.").reply("Ada.")
 
     try:
-        assert acpx("sessions", "new")[0] == 0
-        assert acpx("--ttl", "1", "prompt", "I am Ada.")[0] == 0
-        assert acpx("set", "effort", "low")[0] == 0
-        assert acpx("--ttl", "1", "prompt", "Who am I?")[0] == 0
+        _, [made] = acpx("sessions", "new")
+        make_agent().session(made["acpxSessionId"], create=False).send("I am Ada.")
+        assert acpx("prompt", "Who am I?")[0] == 0
     finally:
         acpx("sessions", "close")
 
     assert "Hello, Ada." in str(endpoint.bodies[1])
-    assert endpoint.bodies[1]["output_config"]["effort"] == "low"

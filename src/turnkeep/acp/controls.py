@@ -55,8 +55,12 @@ async def change(opened: Opened, name: str, value: str | bool) -> None:
 async def _elements(opened: Opened) -> dict[str, Json]:
     """Each provider has its own name for the effort, which an editor need not know."""
     drawn = await opened.session.aui_elements()
-    found = {"model": each for each in drawn if each["key"] == "model"}
-    return found | {"effort": each for each in drawn if each["key"].endswith("_effort")}
+    return {
+        name: each
+        for name in _CATEGORIES
+        for each in drawn
+        if each["key"] == name or (name == "effort" and each["key"].endswith("_effort"))
+    }
 
 
 def _select(

@@ -56,56 +56,58 @@ class Session:
     # Turns
 
     @overload
-    def send(self, prompt: Prompt, *, output: "TypeForm[Out]", **options: Any) -> Reply[Out]: ...
+    def send(
+        self, prompt: Prompt, *, output: "TypeForm[Out]", instructions: str | None = None,
+        attachments: Sequence[AttachmentLike] = (), idempotency_key: str | None = None,
+        request_id: str | None = None,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Out]: ...  # fmt: skip
     @overload
     def send(
-        self,
-        prompt: Prompt,
-        *,
+        self, prompt: Prompt, *, instructions: str | None = None,
+        attachments: Sequence[AttachmentLike] = (), idempotency_key: str | None = None,
         request_id: str | None = None,
-        attachments: Sequence[AttachmentLike] = (),
-        idempotency_key: str | None = None,
-        instructions: str | None = None,
-        model: str | None = None,
-        max_tokens: int | None = None,
-        max_rounds: int | None = None,
-        max_cost: float | None = None,
-        **options: Any,
-    ) -> Reply[Any]: ...
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Any]: ...  # fmt: skip
     def send(self, prompt: Prompt, **options: Any) -> Any:
         """Run one whole turn, tool rounds included. Its settings hold for this turn alone."""
         return self._start(background_loop(), prompt or "", options).result()
 
     @overload
     async def asend(
-        self, prompt: Prompt, *, output: "TypeForm[Out]", **options: Any
-    ) -> Reply[Out]: ...
+        self, prompt: Prompt, *, output: "TypeForm[Out]", instructions: str | None = None,
+        attachments: Sequence[AttachmentLike] = (), idempotency_key: str | None = None,
+        request_id: str | None = None,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Out]: ...  # fmt: skip
     @overload
     async def asend(
-        self,
-        prompt: Prompt,
-        *,
+        self, prompt: Prompt, *, instructions: str | None = None,
+        attachments: Sequence[AttachmentLike] = (), idempotency_key: str | None = None,
         request_id: str | None = None,
-        attachments: Sequence[AttachmentLike] = (),
-        idempotency_key: str | None = None,
-        instructions: str | None = None,
-        model: str | None = None,
-        max_tokens: int | None = None,
-        max_rounds: int | None = None,
-        max_cost: float | None = None,
-        **options: Any,
-    ) -> Reply[Any]: ...
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Any]: ...  # fmt: skip
     async def asend(self, prompt: Prompt, **options: Any) -> Any:
         return await self._start(asyncio.get_running_loop(), prompt or "", options).aresult()
 
     @overload
     def stream(
-        self, prompt: Prompt | None, *, output: "TypeForm[Out]", **options: Any
-    ) -> Stream[Out]: ...
+        self, prompt: Prompt | None, *, output: "TypeForm[Out]",
+        detach: bool = False, discards: bool = False,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Stream[Out]: ...  # fmt: skip
     @overload
     def stream(
-        self, prompt: Prompt | None, *, detach: bool = False, discards: bool = False, **options: Any
-    ) -> Stream[Any]: ...
+        self, prompt: Prompt | None, *,
+        detach: bool = False, discards: bool = False,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Stream[Any]: ...  # fmt: skip
     def stream(self, prompt: Prompt | None, **options: Any) -> Any:
         """The same turn as events. It starts at once. With `detach`, it outlives its reader."""
         queue: SimpleQueue[Event | None] = SimpleQueue()
@@ -113,22 +115,34 @@ class Session:
 
     @overload
     def astream(
-        self, prompt: Prompt | None, *, output: "TypeForm[Out]", **options: Any
-    ) -> AsyncStream[Out]: ...
+        self, prompt: Prompt | None, *, output: "TypeForm[Out]",
+        detach: bool = False, discards: bool = False,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> AsyncStream[Out]: ...  # fmt: skip
     @overload
     def astream(
-        self, prompt: Prompt | None, *, detach: bool = False, discards: bool = False, **options: Any
-    ) -> AsyncStream[Any]: ...
+        self, prompt: Prompt | None, *,
+        detach: bool = False, discards: bool = False,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> AsyncStream[Any]: ...  # fmt: skip
     def astream(self, prompt: Prompt | None, **options: Any) -> Any:
         mailbox, loop = Mailbox(), asyncio.get_running_loop()
         return AsyncStream(self._start(loop, prompt, options, mailbox.put), mailbox)
 
     @overload
     def resume(
-        self, results: Results = None, *, output: "TypeForm[Out]", **options: Any
-    ) -> Reply[Out]: ...
+        self, results: Results = None, *, output: "TypeForm[Out]",
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Out]: ...  # fmt: skip
     @overload
-    def resume(self, results: Results = None, **options: Any) -> Reply[Any]: ...
+    def resume(
+        self, results: Results = None, *,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Any]: ...  # fmt: skip
     def resume(self, results: Results = None, **options: Any) -> Any:
         """Go on with a turn that failed, was interrupted or is paused."""
         options["results"] = results
@@ -136,10 +150,16 @@ class Session:
 
     @overload
     async def aresume(
-        self, results: Results = None, *, output: "TypeForm[Out]", **options: Any
-    ) -> Reply[Out]: ...
+        self, results: Results = None, *, output: "TypeForm[Out]",
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Out]: ...  # fmt: skip
     @overload
-    async def aresume(self, results: Results = None, **options: Any) -> Reply[Any]: ...
+    async def aresume(
+        self, results: Results = None, *,
+        model: str | None = None, max_tokens: int | None = None, max_rounds: int | None = None,
+        max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
+    ) -> Reply[Any]: ...  # fmt: skip
     async def aresume(self, results: Results = None, **options: Any) -> Any:
         options["results"] = results
         return await self._start(asyncio.get_running_loop(), None, options).aresult()
