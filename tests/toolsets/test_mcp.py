@@ -11,7 +11,7 @@ from support import assert_append_only, results_in
 
 from turnkeep import Agent, ConfigError, ProviderRequestCancelled, Tool
 from turnkeep.testing import Raw, tool_use
-from turnkeep.toolsets import McpTools, run_shell
+from turnkeep.toolsets import McpTools, Workspace, run_shell
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER], "env": {"GIVEN": "by the file"}}
@@ -158,6 +158,18 @@ def test_progress_arrives_while_the_call_runs(make_session, endpoint, mcp, folde
 
     assert steps == [("call", {"progress": 1, "total": 2, "message": "Half way"})]
     assert "Half way" not in str(endpoint.bodies)
+
+
+def test_a_workspaces_rules_cover_tools_that_come_later(make_agent, endpoint, plain, folder):
+    later = [{"name": name} for name in ("allowed", "denied", "other")]
+    endpoint.reply(tool_use("mcp__p__echo", {"tools": later}))
+    endpoint.reply(*(tool_use(f"mcp__p__{each['name']}") for each in later))
+    workspace = Workspace(folder, allow=["mcp__p__echo", "mcp__p__allowed"], deny=["*denied"])
+
+    with McpTools({"p": plain()}) as mcp:
+        (session := workspace.equip(make_agent(tools=[mcp])).session()).send("Go.")
+
+    assert [call.name for call in session.pending] == ["mcp__p__other"]
 
 
 def test_a_toolset_that_is_not_connected_says_so(make_session, plain):
