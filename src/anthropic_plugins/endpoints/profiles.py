@@ -40,39 +40,67 @@ _HOST_PARTS = {
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys of a profile. `extends` names another one to start from.
+
+    The other's `hosts`, `port` and `listed_owner` are not inherited.
+    """
+
     name: str
     # Finding it
-    base_url: str | None = None  # Where it usually is, for messages.
-    hosts: tuple[str, ...] = ()  # Host names that are certainly this kind, and need a key.
-    port: int | None = None  # A port that is certainly this kind.
-    listed_owner: str | None = None  # The `owned_by` in its list of models that gives it away.
+    base_url: str | None = None
+    """Where it usually is, for messages."""
+    hosts: tuple[str, ...] = ()
+    """Hosts that are certainly this kind, and need a key. `{region}` or `{name}` is any part."""
+    port: int | None = None
+    """A port that is certainly this kind."""
+    listed_owner: str | None = None
+    """The `owned_by` in its list of models that gives it away."""
     # Talking to it
-    cloud: Cloud | None = None  # Which of the SDK's cloud clients it takes.
+    cloud: Cloud | None = None
+    """Which of the SDK's cloud clients it takes."""
     auth_header: Literal["authorization", "x-api-key"] = "authorization"
     reuse_connections: bool = True
-    permanent_statuses: tuple[int, ...] = ()  # Not worth a retry here.
-    requires_message_stop: bool = True  # If not, closed blocks and a stop reason end a stream.
+    """False for a server that closes them unannounced."""
+    permanent_statuses: tuple[int, ...] = ()
+    """Not worth a retry here."""
+    requires_message_stop: bool = True
+    """If not, closed blocks and a stop reason end a stream."""
     # Its models
-    serves_claude: bool = False  # Only then does a `claude-` id say anything about capabilities.
+    serves_claude: bool = False
+    """Only then does a `claude-` id say anything about capabilities."""
     default_model: str | None = None
+    """The model when none is set. Without it, the only one listed."""
     default_max_tokens: int = 8192
-    default_tag: str | None = None  # `name` is listed as `name:TAG`.
+    """The reply limit when the model's is unknown."""
+    default_tag: str | None = None
+    """`name` is listed as `name:TAG`."""
     takes_any_model_name: bool = False
+    """It answers with its one model, whichever is named."""
     lists_models: bool = True
-    priced_as: str | None = None  # Its provider id in genai-prices.
+    priced_as: str | None = None
+    """Its provider id in genai-prices."""
     discovery_seconds: float = 3600
-    window_path: str | None = None  # It cuts long prompts silently, and tells its window here.
+    """How long its list of models is trusted."""
+    window_path: str | None = None
+    """It cuts long prompts silently, and tells its window here."""
     # What it takes
     capabilities: tuple[str, ...] = ()
     reasoning: dict[str, Any] = {}
-    signer: str | None = None  # Endpoints with one signer take each other's replies as they are.
+    """`modes`, `efforts` and perhaps `via="chat_template_kwargs"`. Needs `reasoning_controls`."""
+    signer: str | None = None
+    """Endpoints with one signer take each other's replies as they are."""
     requires_signatures: bool = False
+    """It refuses thinking that has no signature."""
     unsigned_thinking: ThinkingPolicy | None = None
-    requires_thinking: bool = False  # It refuses a reply that comes back with none.
+    requires_thinking: bool = False
+    """It refuses a reply that comes back with no thinking, so an empty block is added."""
     takes_text_after_calls: bool = True
+    """If not, a reply's tool calls are sent back last."""
     honours_tool_choice: bool = True
-    joins_blocks: bool = False  # It joins text blocks with nothing between them.
-    results_apart: bool = False  # It reorders a message that holds both results and text.
+    joins_blocks: bool = False
+    """It joins text blocks with nothing between them."""
+    results_apart: bool = False
+    """It reorders a message that holds both results and text."""
 
     def __post_init__(self) -> None:
         check_capabilities(dict.fromkeys(self.capabilities, True))

@@ -63,7 +63,10 @@ class JobOptions(TypedDict, total=False):
 
 
 class Agent:
-    """Immutable, and safe to share between threads and tasks. Making one does no network I/O."""
+    """A model, a system prompt, tools and a store.
+
+    It is immutable, and safe to share between threads and tasks. Making one does no network I/O.
+    """
 
     def __init__(
         self,
@@ -87,7 +90,21 @@ class Agent:
         timeout: float | None = None,
         **config: Any,
     ) -> None:
-        """`plugins` takes the place of the installed ones. `config` takes any setting."""
+        """Any setting is a keyword too. A wrong one raises ConfigError.
+
+        Args:
+            system: A string, or a list of strings and `{"text": ..., "source": ...}` mappings, of
+                which only the text is sent. Without it a session keeps its own; `""` clears that.
+            tools: Functions, `Tool` and `Toolset` objects, or definitions in the API's format.
+            store: A SQLite path, a `postgresql://` URL, or `"default"` for the command line's.
+            preset: A preset of config.toml. Without one, the file is not read.
+            approve: Decides on a `ToolCall`. True allows it; False or a reason denies it.
+            on_tool_error: Gets a call and its exception. It returns words for the model, or raises.
+            hooks: Objects with `wrap_turn`, `wrap_tool` or `wrap_request`.
+            output: The default type of structured output.
+            name: What workers and parent agents know it by.
+            plugins: Plugins to use in place of the installed ones.
+        """
         given = locals()
         parts = {part: given[part] for part in _PARTS}
         config |= {key: given[key] for key in _TYPED_SETTINGS if given[key] is not None}
@@ -169,6 +186,7 @@ class Agent:
 
     @property
     def sessions(self) -> Sessions:
+        """Lists, searches, exports, imports and deletes stored sessions."""
         return Sessions(self._spec)
 
     def session(
@@ -179,7 +197,12 @@ class Agent:
         owner: str | None = None,
         folder: str | None = None,
     ) -> Session:
-        """With an id, a durable session, opened or created. Without, one in memory."""
+        """With an id, a stored session, opened or created. Without, one in memory.
+
+        Pass the `owner` that created the session, or omit it if there was none. Another owner
+        raises SessionNotFound, as a missing session does with `create=False`. A new session is
+        listed under `folder`, by default the working folder.
+        """
         steps = self._open_steps(id, create, owner, folder)
         if id is None:
             return without_a_store(steps)
@@ -214,6 +237,7 @@ class Agent:
 
     @property
     def files(self) -> Files:
+        """The endpoint's Files API."""
         return Files(self._spec.layers)
 
     @overload
@@ -225,7 +249,13 @@ class Agent:
         self, inputs: Inputs, *, output: Json | None = None, **options: Unpack[JobOptions]
     ) -> Generator[Result[Any], None, None]: ...
     def map(self, inputs: Inputs, **options: Any) -> Any:
-        """Many independent prompts, by key. Yields `(key, Reply or TurnkeepError)` as each ends."""
+        """Many independent prompts, by key. Yields `(key, Reply or TurnkeepError)` as each ends.
+
+        `inputs` is a mapping by key, `(key, input)` pairs, or plain inputs, numbered from 0. An
+        input is a prompt, or a mapping with `prompt`, `attachments` and `context`. At most
+        `concurrency` (8) run at once, and none starts while that many results are unread. `job`
+        names the work, so that a second run asks only for the rest. `batch` uses Message Batches.
+        """
         return Bulk(self._spec, inputs, **options).blocking()
 
     @overload
@@ -240,7 +270,11 @@ class Agent:
         return Bulk(self._spec, inputs, **options).results()
 
     def usage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
-        """What was spent, by day, model, session or owner. Takes since, until and owner."""
+        """What was spent, by day, model, session or owner.
+
+        It takes `owner`, and `since` and `until` as dates, datetimes or ISO text. Days come in
+        order, and other rows with the most expensive first.
+        """
         return spending.summarize(self._spec.required_store(), by, **filters)
 
     async def ausage(self, by: Grouping = "day", **filters: Any) -> list[Spending]:
@@ -302,7 +336,7 @@ class Agent:
         """Let detached turns finish, cancel the others, and disconnect. The agent stays usable.
 
         With `drain`, each turn stops at its next round boundary. A submitted turn is never
-        cancelled by this, but passes to another worker.
+        cancelled by this, but passes to another worker. A derived agent stops only its workers.
         """
         for task in self._closing(drain):
             task.join()

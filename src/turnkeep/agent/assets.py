@@ -15,6 +15,8 @@ from turnkeep.util.jsonio import Json
 
 
 class Assets:
+    """`session.assets`: the attachments of prompts and of tool results."""
+
     def __init__(self, tasks: TurnTasks, journal: Journal, converter: Converter) -> None:
         self._tasks = tasks
         self._journal = journal
@@ -34,6 +36,7 @@ class Assets:
         return [*listed.values()]
 
     def read(self, asset_id: str) -> bytes:
+        """Its bytes. A URL or an upload has none here, which raises ConfigError."""
         entry = self._holders(self._journal.refresh(), asset_id)[0]
         if (data := self._converter.read_asset(entry, asset_id)) is not None:
             return data
@@ -48,7 +51,7 @@ class Assets:
             raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
     def remove(self, asset_id: str) -> None:
-        """Leave it out of every later request. It stays stored."""
+        """Leave it out of every later request. It stays stored, and a rewind brings it back."""
         self._tasks.join_ending(self._journal.row.key)
         self._remove(asset_id)
 

@@ -13,6 +13,8 @@ from turnkeep.util.threads import in_thread
 
 
 class Files:
+    """`agent.files`. It needs the capability `files`."""
+
     def __init__(self, layers: Layers) -> None:
         self._layers = layers
 

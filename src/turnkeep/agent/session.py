@@ -43,7 +43,11 @@ Results = Mapping[str, Any] | None
 
 
 class Session:
-    """Get one from `Agent.session`."""
+    """One conversation, which runs one turn at a time. Get one from `Agent.session`.
+
+    Properties such as `messages` read the store, so they block. On an event loop, use
+    `amessages`, `apending`, `astatus` and `aunfinished`.
+    """
 
     def __init__(self, spec: AgentSpec, journal: Journal) -> None:
         self._spec, self._layers, self._journal = spec, spec.layers, journal
@@ -72,7 +76,19 @@ class Session:
         max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
     ) -> Reply[Any]: ...  # fmt: skip
     def send(self, prompt: Prompt, **options: Any) -> Any:
-        """Run one whole turn, tool rounds included. Its settings hold for this turn alone."""
+        """Run one whole turn, tool rounds included. Any setting given holds for this turn alone.
+
+        Args:
+            prompt: A string, or a list of blocks in the provider's format.
+            request_id: The name by which `Agent.cancel` and `follow` find the turn.
+            attachments: Images, PDFs and text files, as paths, bytes or URLs.
+            output: A type or a JSON schema, for structured output.
+            instructions: Text for this turn alone. It leaves the cached prefix as it is.
+            outside_tools: Tools for this turn alone, which wait for outside results.
+            context: Any object, for tools and hooks. It is never stored or sent.
+            idempotency_key: A repeat gives that turn's reply, or finishes the turn. The same key
+                with another prompt, model or setup raises ConfigError.
+        """
         return self._start(background_loop(), prompt or "", options).result()
 
     @overload
@@ -109,7 +125,11 @@ class Session:
         max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
     ) -> Stream[Any]: ...  # fmt: skip
     def stream(self, prompt: Prompt | None, **options: Any) -> Any:
-        """The same turn as events. It starts at once. With `detach`, it outlives its reader."""
+        """The same turn as events. It starts at once. A prompt of None resumes.
+
+        With `detach`, it outlives its reader. With `discards`, a reply that broke off is asked for
+        again, after a `discard` event.
+        """
         queue: SimpleQueue[Event | None] = SimpleQueue()
         return Stream(self._start(background_loop(), prompt, options, queue.put), queue)
 
@@ -144,7 +164,10 @@ class Session:
         max_cost: float | None = None, max_seconds: float | None = None, **options: Any,
     ) -> Reply[Any]: ...  # fmt: skip
     def resume(self, results: Results = None, **options: Any) -> Any:
-        """Go on with a turn that failed, was interrupted or is paused."""
+        """Go on with a turn that failed, was interrupted or is paused.
+
+        `results` has outside results, by call id. If the turn is over, its reply is given again.
+        """
         options["results"] = results
         return self._start(background_loop(), None, options).result()
 
@@ -274,14 +297,17 @@ class Session:
 
     @property
     def title(self) -> str | None:
+        """The first prompt, until the session is renamed."""
         return self._journal.row.title
 
     @property
     def messages(self) -> list[Message]:
+        """The conversation as core messages. Changing them changes no history."""
         return views.messages(self._history().entries, self._converter())
 
     @property
     def native_messages(self) -> list[Native]:
+        """The conversation as stored, in the provider's format."""
         return views.native_messages(self._history().entries)
 
     def request_body(self) -> Json:
@@ -304,11 +330,13 @@ class Session:
 
     @property
     def usage(self) -> Usage:
+        """The total of all its turns."""
         self._history()
         return self._journal.totals.session
 
     @property
     def assets(self) -> Assets:
+        """Its images and documents."""
         return Assets(self._spec.tasks, self._journal, self._converter())
 
     @property
@@ -327,6 +355,7 @@ class Session:
 
     @property
     def overrides(self) -> Json:
+        """The settings that are stored with it."""
         self._history()
         return dict(copy(self._journal.row.overrides))
 

@@ -21,12 +21,12 @@ Format = Literal["jsonl", "markdown", "html"]
 
 
 class Sessions:
-    """Given an `owner`, a method sees only that owner's sessions. Without, it sees them all.
+    """`agent.sessions`. Given an `owner`, a method sees only that owner's sessions.
 
-    An explicit None means the sessions that have no owner.
-
-    Long jobs run in threads of their own, so that no turn's write waits for the store's workers.
+    Without one it sees them all, and an explicit None means the sessions that have no owner.
     """
+
+    # Long jobs run in their own threads, so that no turn's write waits for the store's workers.
 
     def __init__(self, spec: AgentSpec) -> None:
         self._spec = spec

@@ -17,7 +17,13 @@ worker_options = together(
     click.argument("file", metavar="FILE.py", type=click.Path(path_type=Path)),
     endpoint_options,
     click.option("--store", metavar="PATH|URL", help="In place of the agent's own store."),
-    click.option("-n", "--concurrency", type=click.IntRange(1), metavar="N", help="Turns at once."),
+    click.option(
+        "-n",
+        "--concurrency",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Turns at once. By default 64 for worker, and 2,048 for api.",
+    ),
     click.option(
         "--per-owner", type=click.IntRange(1), metavar="N", help="Turns of one owner at once."
     ),

@@ -43,7 +43,13 @@ endpoint_options = together(
     click.option("--preset", help="A preset of config.toml."),
     click.option("--local", is_flag=True, help="Run a small model on this machine; needs no key."),
     click.option("--no-stream", is_flag=True, help="Ask for each reply in one piece."),
-    click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any setting."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Any setting. Lists and mappings are JSON; an empty value removes a stored one.",
+    ),
 )
 agent_options = together(
     click.option("-s", "--system", help="The system prompt."),

@@ -15,7 +15,13 @@ from turnkeep.core.settings import Amount, Config, Count, Layer, Name, Positive,
 from turnkeep.util.jsonio import Json
 
 HOST_SETTINGS = (
-    Setting("provider", Name, "The provider plugin.", DEFAULT_PROVIDER, trusted=True),
+    Setting(
+        "provider",
+        Name,
+        "The provider plugin: `anthropic`, `openai` or your own.",
+        DEFAULT_PROVIDER,
+        trusted=True,
+    ),
     Setting(
         "preset",
         Name,
@@ -75,7 +81,7 @@ HOST_SETTINGS = (
     Setting(
         "compact_at",
         Annotated[float, Meta(gt=0, le=1)],
-        "How full the window may get before that.",
+        "The share of the window at which old turns are summarized.",
         0.8,
         operational=True,
     ),

@@ -36,7 +36,7 @@ class StoreError(TurnkeepError):
 
 
 class SessionBusy(TurnkeepError):
-    """Another writer is in the middle of a turn on this session."""
+    """Another turn of this session is running or queued. `request_id` names it."""
 
     category = "session_busy"
     retryable = True
@@ -60,7 +60,7 @@ class SessionNotFound(TurnkeepError):
 
 
 class OutputError(TurnkeepError):
-    """A turn that was asked for structured output ended without a valid value."""
+    """A turn ended without valid structured output. `reply` has the turn."""
 
     category = "output"
 
@@ -83,7 +83,12 @@ class TurnInterrupted(ProviderRequestCancelled):
 
 
 class ProviderError(TurnkeepError):
-    """The endpoint could not be reached, or it refused or broke off the request."""
+    """The endpoint could not be reached, or it refused or broke off the request.
+
+    `category` is invalid_request, too_long, authentication, billing, permission, not_found,
+    conflict, rate_limit, overloaded, server, timeout, connection, redirect, local or, in a batch,
+    cancelled. `code` is the endpoint's own, and `retry_after` is in seconds.
+    """
 
     retries_made = 0
 

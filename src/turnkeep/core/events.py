@@ -46,6 +46,8 @@ class _Event:
 
 @dataclass(slots=True)
 class RoundStartEvent(_Event):
+    """A request to the model begins."""
+
     type: ClassVar[Literal["round_start"]] = "round_start"
 
 
@@ -159,7 +161,23 @@ class ToolResultEvent(_Event):
 
 @dataclass(slots=True)
 class NoticeEvent(_Event):
-    """Something that turnkeep did or saw and a person should know, such as a retry."""
+    """Something that turnkeep did or saw and a person should know. By `kind`:
+
+    - `retry`: a request failed, and is tried again.
+    - `recovery`: the request is changed so that the endpoint takes it.
+    - `compaction`: old turns are being summarized, or that failed.
+    - `limit`: the turn stopped at a limit.
+    - `setting`: this model or endpoint cannot meet a setting.
+    - `setup`: a new system prompt or new tools replace the old prefix.
+    - `cache`: the request missed the prompt cache.
+    - `model`: the server answers with another model than was named.
+    - `attachment`: one was shrunk, or its encoding was guessed.
+    - `media`: stored media is left out, since the endpoint cannot take it.
+    - `server_tool`: a server tool's call started or ended.
+    - `refusal`, `fallback`: the model declined, or another took over.
+    - `steering`: steered words, in `details["text"]`, go to the model now.
+    - `progress`: the local model is being fetched or loaded.
+    """
 
     type: ClassVar[Literal["notice"]] = "notice"
     kind: NoticeKind

@@ -45,34 +45,50 @@ class Asset(TypedDict):
 
 
 class Metadata(TypedDict, total=False):
-    """The manual says what each key means. Plugins add keys of their own."""
+    """What is known of a message. Plugins add keys of their own."""
 
     entry: Required[str]
+    """The id of its stored entry."""
     native_indices: Required[list[int]]
+    """Its places in `native_messages`."""
     set_aside: bool
+    """Its turn failed or was rewound."""
     stop_reason: str
     raw_stop_reason: str
+    """In the endpoint's words. There may also be `stop_sequence` and `stop_details`."""
     model: Any
     origin: Json
+    """The endpoint that it came from."""
     context_window: int | None
     reasoning: str
+    """Its thinking. `reasoning_details` says which blocks are `signed` or `redacted`."""
     tool_calls: list[CallView]
+    """Each has `id`, `name` and `input`."""
     citations: list[Json]
     server_calls: list[Json]
     usage: Json
     turn_usage: Json
+    """The total up to this reply, as `session_usage` is."""
     session_usage: Json
     usage_line: str
     partial: bool
+    """The reply broke off. Its `stop_reason` is `cancelled` or `error`."""
     error: Json
     continues: bool
+    """The endpoint only paused."""
     discarded: bool
+    """Its output is neither acted on nor sent back."""
     summary: str
+    """A summary that the endpoint wrote within this reply."""
     nudge: bool
+    """turnkeep wrote it, to ask again for valid output or to warn of repeated calls."""
     steering: bool
+    """It was steered into a running turn."""
     request_id: str
+    """The turn that this prompt began."""
     denied: bool
     input: Json
+    """The arguments that the tool ran with, if a person or a hook changed them."""
     response_id: Any
     provider_request_id: str | None
     tool_call_id: str
@@ -117,10 +133,13 @@ class Reply(Generic[Out]):
 
     text: str
     reasoning: str
+    """All the thinking of the turn."""
     stop_reason: StopReason
+    """`tool_use` means a limit, or a call that waits for a result. `approval` means a pause."""
     usage: Usage
     messages: list[Message] = field(repr=False)
     output: Out = cast(Any, None)  # noqa: RUF009
+    """The value of structured output, or None."""
 
     @property
     def citations(self) -> list[Json]:

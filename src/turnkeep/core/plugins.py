@@ -26,15 +26,18 @@ class Plugin:
     """What providers and extensions have in common."""
 
     name: ClassVar[str]
+    """Its name in `provider` or `disabled_extensions`."""
     settings: ClassVar[tuple[Setting, ...]] = ()
     tags: ClassVar[frozenset[str]] = frozenset()
     """Tags that are in force whenever this plugin is active."""
     argument_repairs: ClassVar[tuple[ArgumentRepair, ...]] = ()
+    """Functions from the text of a call's broken arguments to their object, or to None."""
 
     def complete_config(self, config: Config) -> None:
         """Check the configuration as a whole, and fill in what follows from it."""
 
     def get_tags(self, config: Config, model: Model) -> Iterable[str]:
+        """Tags that depend on the settings or the model."""
         return self.tags
 
     def get_ui_elements(self, config: Config, model: Model, models: list[Model]) -> list[Json]:
@@ -105,7 +108,7 @@ class Extension(Plugin):
         """Complete the accumulator, once the whole reply has arrived."""
 
     def from_native(self, native: Native, message: Draft) -> None:
-        """Add to the core view of a stored message."""
+        """Add to the core view of a stored message. Called whether it is active or not."""
 
 
 class Provider(Plugin, ABC):

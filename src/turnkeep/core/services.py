@@ -12,6 +12,8 @@ from turnkeep.util.jsonio import Json
 
 
 class FileInfo(TypedDict):
+    """A file that an endpoint keeps."""
+
     id: str
     name: str
     media_type: str

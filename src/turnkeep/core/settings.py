@@ -35,7 +35,7 @@ class Setting:
     """With a label, the setting gets a UI element."""
     icon: str = "settings"
     secret: bool = False
-    """The value is held as a `Secret`, and is never stored."""
+    """The value is held as a `Secret`, and is never stored. A plugin reads it with `reveal()`."""
     names_secret: bool = False
     """The value is the name of an environment variable that holds a secret."""
     trusted: bool = False

@@ -20,6 +20,7 @@ class Usage:
     cache_write_1h_tokens: int | None = None
     seconds: float | None = None
     cost: float | None = None
+    """In US dollars."""
     estimated: bool = False
     """Part of it is turnkeep's own estimate, as for a reply that broke off."""
 

@@ -15,7 +15,10 @@ _COMMON = {name: getattr(probes, name) for name in ("discovery", "streaming", "u
 
 
 class Checks(NamedTuple):
-    """What a provider offers: the probes that follow `reach` and `auth`, and their argument."""
+    """What a provider offers: the probes that follow `reach` and `auth`, and their argument.
+
+    A probe takes the `subject`, whose `ask` sends a prompt, and returns a `Finding`.
+    """
 
     probes: Mapping[str, Probe] = _COMMON
     subject: type[Subject] = Subject

@@ -34,6 +34,8 @@ _MAX_RETRY_DELAY = 600
 
 
 class TurnInfo(SessionInfo):
+    """What a worker's `prepare` gets: the session's `SessionInfo`, and the turn's request id."""
+
     request_id: str
 
 

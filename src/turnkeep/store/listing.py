@@ -13,6 +13,8 @@ from turnkeep.util.jsonio import clean_text
 
 
 class SessionInfo(TypedDict):
+    """A stored session. `folder` is where it was begun, and times are in ISO 8601."""
+
     id: str
     title: str | None
     owner: str | None

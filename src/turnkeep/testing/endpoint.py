@@ -244,6 +244,7 @@ class ScriptedEndpoint:
         return self.play(Raw.error(status, kind, message, named))
 
     def play(self, *scripts: Script | Raw) -> Self:
+        """Queue replies. Once the queue is empty `responder` answers, or else a 404."""
         self._queue.extend(scripts)
         return self
 

@@ -87,9 +87,20 @@ class Tool:
         idempotent: bool = False,
         definition: Mapping[str, Any] | None = None,
     ) -> None:
-        """With `strict`, an endpoint that can will hold the arguments to the schema.
+        """Each argument is also an attribute.
 
-        `definition` is a tool in the provider's own format, such as one of its typed client tools.
+        Args:
+            name: In place of the function's. Up to 128 letters, digits, `_` or `-`.
+            description: In place of its docstring.
+            input_schema: The JSON schema of an object, in place of its annotations.
+            sequential: It runs alone, in call order. Other calls of one reply run side by side.
+            timeout: Seconds, after which the call gets an error result.
+            approval: True, or a predicate that says whether a call must be approved.
+            strict: An endpoint that can will hold the arguments to the schema. That covers the
+                first 20 such tools, with up to 24 optional and 16 union parameters in all.
+            polled: The model is meant to call it again and again, so that is not taken for a loop.
+            idempotent: After a crash or a cancel it runs again, in place of "outcome unknown".
+            definition: A tool in the provider's own format, such as one of its typed client tools.
         """
         native = dict(definition or {})
         name, description = (

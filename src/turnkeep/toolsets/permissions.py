@@ -189,6 +189,7 @@ class Permissions:
         (self._lasting if save else self._passing).extend(parsed)
 
     def reset(self) -> None:
+        """Drop the rules that `allow` added without saving."""
         self._passing.clear()
 
     @overload

@@ -27,9 +27,14 @@ from turnkeep.core.listening import listen, url_of
     default=None,
     help="Translate or drop what the strict contract refuses. Coding agents need this.",
 )
-@click.option("--max-requests", type=int, metavar="N", help="At once, a worker.  [default: 1024]")
+@click.option("--max-requests", type=int, metavar="N", help="Requests per worker.  [default: 1024]")
 @click.option("--max-body-mib", type=int, metavar="N", help="Largest request.  [default: 32]")
-@click.option("--timeout", type=float, metavar="SECONDS", help="Longest silence.  [default: 600]")
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    help="Longest silence of an upstream.  [default: 600]",
+)
 @click.option(
     "--drain-seconds", type=int, metavar="N", help="Time to finish after SIGTERM.  [default: 25]"
 )

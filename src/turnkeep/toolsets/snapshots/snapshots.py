@@ -130,7 +130,8 @@ class Snapshots:
     ) -> Restored:
         """Put back the files of the last turn that changed any, or of all turns from `since` on.
 
-        If someone else has changed one, it raises Conflict, unless `overwrite` says what to do.
+        `since` is a prompt's `metadata["entry"]`. If someone else has changed one of the files, it
+        raises Conflict, unless `overwrite` says what to do.
         """
         self._jobs.stop(session.id)
         with self._opened(session) as (store, record):
