@@ -2,9 +2,10 @@ import asyncio
 import contextvars
 import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 from support import results_in, types_in
 
 from anthropic_plugins import AnthropicProvider

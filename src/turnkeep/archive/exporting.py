@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from turnkeep.archive import jsonl, pages
 from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ConfigError, suggest
@@ -24,7 +26,7 @@ def export(store: Store, layers: Layers, row: SessionRow, format: str) -> str:
         row, children, nodes = store.whole(row)
         nodes = (Node(parent, _shareable_entry(layers, entry)) for parent, entry in nodes)
         return jsonl.write(
-            replace(row, overrides=_shareable(layers, row.overrides)), children, nodes
+            structs.replace(row, overrides=_shareable(layers, row.overrides)), children, nodes
         )
     if format not in _PAGES:
         advice = suggest(str(format), ["jsonl", *_PAGES])

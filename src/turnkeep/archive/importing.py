@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from turnkeep.archive import jsonl, validate
 from turnkeep.archive.sanitize import Sanitizer
 from turnkeep.core.errors import ConfigError
@@ -42,7 +44,9 @@ def import_session(
         by_id = {node.entry.id: node for node in nodes}
         for at, each in enumerate(rows):
             validate.rehearse(layers, each, branch := _branch(by_id, each.head))
-            rows[at] = replace(each, status="failed" if each.aside else History(branch).status)
+            rows[at] = structs.replace(
+                each, status="failed" if each.aside else History(branch).status
+            )
     except OSError as error:
         name = error.filename or "the export"
         raise ConfigError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -118,7 +122,7 @@ def _renumbered(rows: list[SessionRow], nodes: list[Node]) -> tuple[list[Session
 
     return (
         [
-            replace(row, id=id_of(row), head=ids.get(row.head), aside=ids.get(row.aside))
+            structs.replace(row, id=id_of(row), head=ids.get(row.head), aside=ids.get(row.aside))
             for row in rows
         ],
         [Node(ids.get(parent), replace(e, id=ids[e.id], meta=meta_of(e))) for parent, e in nodes],

@@ -35,7 +35,7 @@ def open_chosen(
     if secrets:
         # A key belongs to the endpoint in force beside it, and beats a stored api_key_env.
         config = _rehearse(agent, stored, values).config
-        agent = agent.derive(base_url=config["base_url"], **secrets)
+        agent = agent.derive(provider=config["provider"], base_url=config["base_url"], **secrets)
         values["api_key_env"] = None
     if must_be_ready:
         _rehearse(agent, stored, values).check_ready()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Flags:
     model: str | None = None
+    provider: str | None = None
     base_url: str | None = None
     profile: str | None = None
     preset: str | None = None
@@ -122,6 +123,7 @@ class Flags:
         """The settings that the flags give."""
         given: Json = {
             "model": self.model,
+            "provider": self.provider,
             "base_url": self.base_url,
             "profile": self.profile,
             "preset": self.preset,

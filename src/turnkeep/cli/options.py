@@ -38,6 +38,7 @@ schema_option = click.option(
 )
 endpoint_options = together(
     click.option("-m", "--model", help="The model's id; with --local, a .gguf file."),
+    click.option("--provider", help="The protocol: anthropic, the default, or openai."),
     click.option("--base-url", metavar="URL", help="A compatible endpoint, such as Ollama."),
     click.option("--profile", help="The kind of endpoint: anthropic, ollama, llama-server..."),
     click.option("--preset", help="A preset of config.toml."),

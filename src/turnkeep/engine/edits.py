@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import History, new_id

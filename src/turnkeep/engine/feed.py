@@ -1,11 +1,12 @@
 """A turn's events, on their way to its reader, its followers and its parent.
 
-While nobody listens, the provider is asked for no delta. Once somebody does, it catches up.
+No delta is kept until somebody follows, and none is made until somebody reads. When a follower
+joins, the provider gives what has arrived once more.
 """
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from turnkeep.core.converter import Converter
@@ -44,8 +45,8 @@ class Feed:
         self._events, self._round = self.attempt.events, 0
         self._passing = 0
         self._unheard: RequestState | None = None
-        """The request under way, if its deltas are not being emitted."""
-        self._has_streamed = False
+        """The request under way, if its deltas are not being kept."""
+        self._has_streamed = self._reader_has_it = False
         self.route: OutputRoute | None = None
         self._preview, self._value = JsonPreview(), None
 
@@ -53,7 +54,11 @@ class Feed:
     def is_heard(self) -> bool:
         if self._parent:
             return self._parent[0].is_heard
-        return bool(self._reader or self._channel.followers or self._channel.is_published)
+        return bool(self._reader) or self._is_followed
+
+    @property
+    def _is_followed(self) -> bool:
+        return bool(self._channel.followers) or self._channel.is_published
 
     def open(self, turn: str, history: History) -> None:
         loop, channel = asyncio.get_running_loop(), self._channel
@@ -110,8 +115,17 @@ class Feed:
 
     def deltas(self, state: RequestState) -> Emit | None:
         """What a provider is to emit to."""
-        self._has_streamed = self.is_heard
+        reader, round = self._reader, self._round
+        self._reader_has_it = bool(reader and not (self.route or self._is_followed))
+        self._has_streamed = self.is_heard and not self._reader_has_it
         self._unheard = None if self._has_streamed else state
+
+        def to_the_reader_alone(event: Event) -> None:
+            event.round = round
+            reader(event)  # type: ignore[misc]
+
+        if self._reader_has_it:
+            return to_the_reader_alone
         return (self._emit_delta if self.route else self.emit) if self._has_streamed else None
 
     def end_request(self) -> None:
@@ -122,9 +136,10 @@ class Feed:
         self._next(new_id(), self._round)
 
     def end_round(self, reply: Entry[ReplyMeta], converter: Converter) -> None:
-        if not self._has_streamed and self.is_heard:
-            for piece in converter.pieces(reply):
-                self._emit_delta(piece)
+        if not self._has_streamed and (self._is_followed if self._reader_has_it else self.is_heard):
+            with self._catching_up():
+                for piece in converter.pieces(reply):
+                    self._emit_delta(piece)
         if self.route and self.is_heard:
             self._show_output(self.route.output.plain(converter.of(reply)))
         for event in after_a_reply(reply, converter):
@@ -133,7 +148,8 @@ class Feed:
     def _next(self, reply_id: str, round: int) -> None:
         last = self.attempt
         if reply_id != last.id:
-            self._has_streamed, self._preview, self._value = False, JsonPreview(), None
+            self._has_streamed = self._reader_has_it = False
+            self._preview, self._value = JsonPreview(), None
         self._begin(Attempt(last.turn, reply_id, round, last.number + 1, len(last.events)))
 
     def _begin(self, attempt: Attempt) -> None:
@@ -144,9 +160,19 @@ class Feed:
     def _listen(self) -> None:
         if (state := self._unheard) and (listen := state.get("listen")):
             self._unheard, self._has_streamed = None, True
-            listen(self._emit_delta)
+            with self._catching_up():
+                listen(self._emit_delta)
         for child in self._children:
             child._listen()
+
+    @contextmanager
+    def _catching_up(self) -> Iterator[None]:
+        reader = self._reader
+        self._reader = None if self._reader_has_it else reader
+        try:
+            yield
+        finally:
+            self._reader = reader
 
     def _tell_parent(self, event: Event) -> None:
         assert self._parent

@@ -301,6 +301,7 @@ class ModelCaller:
             raise
         finally:
             feed.end_request()
+            state.pop("listen", None)  # It refers to the state, which would wait for the collector.
             for broken in state["broken"]:
                 of_the_try: Any = state | {"raw_usage": broken.raw_usage}
                 estimate = self._estimate(request, broken.output_size)

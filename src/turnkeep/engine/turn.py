@@ -348,6 +348,7 @@ class Turn:
             if shown is error:
                 raise
             raise shown from None
+        self.loop = None  # It refers to this turn, which would wait for the collector.
         self.feed.close(reply)
         return reply
 

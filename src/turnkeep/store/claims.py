@@ -131,25 +131,35 @@ class Claims:
 
     def running(self, sql: Sql, session_key: str) -> str | None:
         """The request id of whoever is writing the session."""
-        statement = (
-            f"SELECT request_id FROM turnkeep_claims c WHERE session = ? AND {self.is_alive(sql)}"
+        return next(
+            (request_id for _, request_id in self._writers(sql, "session", session_key)), None
         )
-        found = sql.execute(statement, (session_key,)).fetchall()
-        return str(json.loads(found[0][0])) if found else None
 
     def request_cancel(self, sql: Sql, column: str, value: str) -> list[str]:
         """Ask the writer with this `session` or `request_id` to stop. Gives the request ids."""
         value = value if column == "session" else json.dumps(str(value))
-        found = sql.execute(
-            f"SELECT token, request_id FROM turnkeep_claims c WHERE {column} = ?"
-            f" AND {self.is_alive(sql)}{self._database.holding}",
-            (value,),
-        ).fetchall()
-        for token, _ in found:
-            sql.execute("UPDATE turnkeep_claims SET cancelled = 1 WHERE token = ?", (token,))
+        writers = self._writers(sql, column, value, self._database.holding)
+        for token, _ in writers:
+            statement = f"UPDATE turnkeep_claims SET cancelled = 1 WHERE {column} = ? AND token = ?"
+            sql.execute(statement, (value, token))
             if token in self._held:
                 self._poller.watch(self, at_once=True)
-        return [json.loads(request_id) for _, request_id in found]
+        return [request_id for _, request_id in writers]
+
+    def _writers(
+        self, sql: Sql, column: str, value: str, ending: str = ""
+    ) -> list[tuple[str, str]]:
+        """What `is_alive` would select, at a cost that does not grow with the other claims."""
+        rows = sql.execute(
+            f"SELECT token, holder, request_id FROM turnkeep_claims WHERE {column} = ?"
+            f" AND request_id IS NOT NULL AND {_is_leased(self._database.now)}{ending}",
+            (value,),
+        )
+        return [
+            (token, json.loads(request_id))
+            for token, holder, request_id in rows.fetchall()
+            if token not in _abandoned_tokens and not _is_gone(holder)
+        ]
 
     def is_mine(self, token: str) -> bool:
         return token in self._held
@@ -215,9 +225,7 @@ def is_alive(sql: Sql, now: str) -> str:
     for holder, token in sql.execute(
         "SELECT holder, min(token) FROM turnkeep_claims GROUP BY holder"
     ).fetchall():
-        from turnkeep.store import holders
-
-        if holder != holders.this_process() and holders.is_gone(holder) and token.isalnum():
+        if _is_gone(holder) and token.isalnum():
             gone.append(f"(SELECT holder FROM turnkeep_claims WHERE token = '{token}')")
     is_there = "".join(f" AND c.holder <> coalesce({each}, '')" for each in gone)
     is_there += "".join(f" AND c.token <> '{token}'" for token in [*_abandoned_tokens][:100])
@@ -227,6 +235,12 @@ def is_alive(sql: Sql, now: str) -> str:
 def drop(sql: Sql, session_key: str, token: str, *, was_followed: bool) -> None:
     for table in ("turnkeep_claims", *(["turnkeep_live"] if was_followed else [])):
         sql.execute(f"DELETE FROM {table} WHERE session = ? AND token = ?", (session_key, token))
+
+
+def _is_gone(holder: str) -> bool:
+    from turnkeep.store import holders
+
+    return holder != holders.this_process() and holders.is_gone(holder)
 
 
 def _is_leased(now: str) -> str:

@@ -8,10 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from turnkeep.core.errors import ConfigError, SessionBusy
 from turnkeep.core.history import Entry, History, Status
@@ -279,7 +278,7 @@ class Journal:
             changes: Json = {"head": head, "aside": aside}
             if not failure:
                 earlier = History(kept)
-                totals = structs.replace(Totals.of(earlier), session=self.totals.session)
+                totals = replace(Totals.of(earlier), session=self.totals.session)
                 changes |= {"status": earlier.status, "totals": totals, "request_id": None}
             yield from self._write_steps([failure] if failure else [], changes, ())
             self._set_aside = [dropped, failure] if failure else []

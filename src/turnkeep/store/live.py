@@ -1,5 +1,6 @@
 """Live events between processes. They pass through the store only while someone there follows."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, cast, get_args
 
@@ -109,10 +110,12 @@ class Mirror:
     def reset(self) -> None:
         self._sessions: dict[str, _Mirrored] = {}
         self._added: list[tuple[str, Channel]] = []
+        self._cost = 0.0
 
     @property
     def interval(self) -> float | None:
-        return _SECONDS if self._sessions or self._added else None
+        """With very many sessions it looks less often, and so takes a fifth of a core at most."""
+        return max(_SECONDS, 5 * self._cost) if self._sessions or self._added else None
 
     def add(self, session_key: str, channel: Channel) -> None:
         """Until it has no follower left."""
@@ -120,6 +123,11 @@ class Mirror:
         self._poller.watch(self)
 
     def poll(self) -> None:
+        began = time.thread_time()
+        self._look()
+        self._cost = time.thread_time() - began
+
+    def _look(self) -> None:
         while self._added:
             key, channel = self._added.pop()
             if key not in self._sessions or self._sessions[key].channel is not channel:

@@ -1,11 +1,11 @@
 """The table of sessions: a head, the overrides, and what a listing shows."""
 
 import time
-from dataclasses import dataclass, field, fields
 from types import EllipsisType
 from typing import Any
 
 import msgspec
+from msgspec import Struct, field
 
 from turnkeep.core.errors import SessionNotFound, StoreError
 from turnkeep.core.history import Status, new_id
@@ -20,8 +20,7 @@ Owner = str | None | EllipsisType
 _MAX_OWNER_LENGTH = 256
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SessionRow:
+class SessionRow(Struct, frozen=True, kw_only=True):
     id: str
     key: str = field(default_factory=new_id)
     tree: str = field(default_factory=new_id)
@@ -45,7 +44,7 @@ class SessionRow:
     queued: int = 0
 
 
-_NAMES = [column.name for column in fields(SessionRow)]
+_NAMES = SessionRow.__struct_fields__
 _COLUMNS = ", ".join(_NAMES)
 _read_totals = msgspec.json.Decoder(Totals).decode
 

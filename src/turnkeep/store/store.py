@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from turnkeep.core.errors import SessionBusy, StoreError
 from turnkeep.core.history import Entry, new_id

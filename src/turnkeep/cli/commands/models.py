@@ -30,7 +30,9 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def _row(model: dict[str, Any]) -> tuple[object, ...]:
-    reasoning = model.get("anthropic_reasoning_controls", {})
+    reasoning: dict[str, Any] = next(
+        (model[key] for key in model if key.endswith("reasoning_controls")), {}
+    )
     limits = model.get("max_input_tokens"), model.get("max_tokens")
     return (
         model["id"],
