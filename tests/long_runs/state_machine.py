@@ -1,6 +1,6 @@
-"""The state machine of tests/reliability, on each core, seed after seed, for that many steps.
+"""The state machine of tests/reliability, seed after seed, for that many steps.
 
-PYTHONPATH=tests python -m long_runs.state_machine [STEPS] [FIRST_SEED]
+PYTHONPATH=tests python -m long_runs.state_machine [STEPS] [FIRST_SEED] [PROCESSES]
 """
 
 import multiprocessing
@@ -23,13 +23,13 @@ def run_seed(seed):
         return Counter({"FAILED SEEDS": 1})
 
 
-def main(steps=100_000, first_seed=0):
+def main(steps=100_000, first_seed=0, processes=None):
     tally, seeds = Counter(), range(first_seed, first_seed + steps // SESSIONS_A_SEED + 1)
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    with multiprocessing.get_context("spawn").Pool(processes) as pool:
         for seed, counts in zip(seeds, pool.imap(run_seed, seeds), strict=True):
             tally += counts
             taken = sum(number for name, number in tally.items() if name.startswith("step"))
-            print(f"seed {seed}: {taken:,} steps", flush=True)
+            print(f"seed {seed}: {taken:,} steps, {tally['FAILED SEEDS']} failed", flush=True)
             if taken >= steps:
                 break
     for name, number in sorted(tally.items()):

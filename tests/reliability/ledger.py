@@ -1,6 +1,7 @@
 """What the state machine checks. It knows only what crossed the wire, and the public history."""
 
 import re
+from collections import defaultdict
 
 _SIGNED = ("thinking", "reasoning")
 
@@ -80,6 +81,24 @@ class Ledger:
         assert all(int(number) > self.asked_at for number in numbers), (said, self.asked_at)
         self._tally["resumed answers"] += bool(numbers)
 
+    def check_steering(self, session, steered, is_cut_short):
+        """Words that were accepted are stored once. Only a turn cut short leaves them waiting."""
+        if not steered:
+            return
+        stored = [m["content"] for m in session.messages if m["metadata"].get("steering")]
+        waiting = session.undelivered
+        for words in steered:
+            assert [*stored, *waiting].count(words) == 1, (words, stored, waiting)
+            # A summary may have taken their place.
+            is_sent = self._world.summaries or words in str(self._world.sent[-1].blocks)
+            assert is_cut_short or (is_sent and words in stored), words
+            self._tally["steering delivered" if words in stored else "steering kept"] += 1
+
+    def check_follower(self, followed, read):
+        """It was told what the first reader was, each piece once."""
+        assert _gist(followed) == _gist(read), (followed, read)
+        self._tally["followers compared"] += 1
+
     def _check_history(self, before):
         """Promises 1 and 4: each reply is stored as it came, only if it was whole, and for good."""
         replies = [
@@ -133,7 +152,7 @@ class Ledger:
             assert was_allowed and n not in self._runs
             assert move.fault is None and move.kind not in ("max_tokens", "refusal")
             self._runs.add(n)
-            self._tally["tool runs"] += 1
+            self._tally.update({"tool runs": 1, "tool runs in sub-agents": n.count(".") - 1})
 
     def _had(self, wanted):
         return any(cause == wanted for _, cause in self._causes)
@@ -144,3 +163,16 @@ class Ledger:
             for when, cause in self._causes
             if number < when < sent.number and not (cause == "setup" and sent.target.appends)
         ]
+
+
+def _gist(events):
+    """The text that stands in each round, the calls and their results, and the answer."""
+    texts, calls = defaultdict(str), []
+    for event in events:
+        if event.type == "text":
+            texts[event.round] += event.text
+        elif event.type == "discard":
+            texts.pop(event.round, None)
+        elif event.type in ("tool_call", "tool_result"):
+            calls.append((event.round, event.type, event.call_id))
+    return texts, sorted(calls), events[-1].reply.text

@@ -44,6 +44,8 @@ from turnkeep import (
     StoreError,
     Tool,
     ToolContext,
+    Toolset,
+    TurnkeepError,
 )
 from turnkeep.toolsets import McpTools
 
@@ -81,25 +83,46 @@ async def interrupted(n: str, context: ToolContext) -> None:
 async def crashing(n: str, context: ToolContext) -> None:
     """A fork made now holds just what a kill would leave, and the machine goes on with that."""
     machine = context.value
-    machine.survivor = await (await machine.agent.asession(context.session_id)).afork()
+    machine.survivor = await (await machine.agent.asession(machine.session.id)).afork()
     await interrupted(n, context)
 
 
+def steering(n: str, context: ToolContext) -> None:
+    context.value.ledger.ran(n)
+    context.value.steer()
+
+
+async def retooling(n: str, context: ToolContext) -> None:
+    """Where the tools come from a Toolset, the next round has others."""
+    machine = context.value
+    machine.ledger.ran(n)
+    if machine.offered:
+        machine.ledger.note("setup")
+        machine.tally["tools changed in mid-turn"] += 1
+        machine.offered = machine.offered[1:]
+
+
+CHILDREN = ("child", "doomed_child")
 TOOLS = {
     tool.name: tool
     for tool in (
-        *map(Tool, (plain, failing, interrupted)),
+        *map(Tool, (plain, failing, interrupted, steering, retooling)),
         Tool(guarded, approval=True),
         Tool(crashing, sequential=True),
         Tool(name="outside"),
     )
 }
-TOOL_SETS = (tuple(TOOLS), ("plain", "guarded"), ("failing", "outside", "crashing"), ())
+TOOL_SETS = (
+    (*TOOLS, *CHILDREN),
+    ("plain", "guarded", "child", "retooling"),
+    ("failing", "outside", "crashing"),
+    (),
+)
 SYSTEMS = (None, "Be brief.", ["Be brief.", "Answer in French."], "Be thorough.", [])
 CALLS = (
     *[()] * 4,
     *[("plain",)] * 3,
-    *[(name,) for name in (*TOOLS, "mcp__remote__echo", "unknown", "final_answer")],
+    *[(name,) for name in (*TOOLS, *CHILDREN, "mcp__remote__echo", "unknown", "final_answer")],
     ("plain", "failing", "plain"),
     ("guarded", "plain", "guarded"),
     ("outside", "guarded"),
@@ -107,6 +130,10 @@ CALLS = (
     ("plain", "crashing", "plain"),
     ("guarded", "crashing"),
     ("guarded", "final_answer"),
+    ("child", "child", "child"),
+    ("guarded", "child", "plain"),
+    ("steering", "guarded", "child"),
+    ("retooling", "guarded"),
 )
 MCP_SERVER = {
     "command": sys.executable,
@@ -139,6 +166,7 @@ moves = st.lists(
         st.sampled_from(CALLS),
         faults,
         st.sampled_from(PLACES),
+        st.sampled_from((*[False] * 7, True)),
     ),
     min_size=1,
     max_size=4,
@@ -149,7 +177,7 @@ grudges = st.builds(
     st.sampled_from(WORDINGS),
     st.sampled_from((None, 0, 1, -1, 2, -2, 100)),
 )
-ways = st.sampled_from(("send", "stream", "asend"))
+ways = st.sampled_from(("send", "stream", "asend", "follow", "follow from afar"))
 outages = st.tuples(st.integers(0, 8), st.booleans())
 limits = st.sampled_from(({"max_rounds": 2}, {"max_rounds": 4}, {"max_cost": 2e-4}))
 # Each of these calls ends a request's turn in its own way: a pause, a cancel or a crash.
@@ -169,12 +197,24 @@ class Machine(RuleBasedStateMachine):
         self.ledger = Ledger(world, self.tally)
         self.target, self.survivor, self.outage = TARGETS[0], None, None
         self.searches = self.has_image = self.has_output = False
-        self.parts = {"system": None, "tools": [*TOOLS.values(), *remote_tools], "approve": None}
+        self.child = Agent(tools=TOOLS.values(), **world.servers["children"].config)
+        self.tools = TOOLS | {name: self.child.as_tool(name, "Hand it on.") for name in CHILDREN}
+        self.offered, self.steered = [], []
+        tools = [*self.tools.values(), *remote_tools]
+        self.parts = {"system": None, "tools": tools, "approve": None}
+        self.onlooker = self._new_agent()
         self.agent = self.first_agent = self._new_agent()
         self.session = self.agent.session(f"s{next(world.clock)}")
 
     def teardown(self):
-        self.first_agent.close()
+        for agent in (self.first_agent, self.child, self.onlooker):
+            agent.close()
+
+    def steer(self):
+        words = f"Steering <{next(self.world.clock)}>"
+        with suppress(StoreError):
+            if self.session.steer(words):
+                self.steered.append(words)
 
     def cancel(self):
         self.world.faults.append((next(self.world.clock), "cancel"))
@@ -201,6 +241,11 @@ class Machine(RuleBasedStateMachine):
     @rule(moves=moves, way=ways)
     def prompt(self, moves, way):
         self._turn("prompt", "Go on.", moves, way)
+
+    @rule(moves=moves, way=ways)
+    def prompt_while_the_tools_change(self, moves, way):
+        self.change_tools(TOOL_SETS[0], by_toolset=True)
+        self.prompt([Move(calls=("retooling", "child")), *moves], way)
 
     @rule(moves=moves, way=ways)
     def prompt_for_output(self, moves, way):
@@ -300,11 +345,13 @@ class Machine(RuleBasedStateMachine):
         self.ledger.note("setup")
         self._derive("system", system=system)
 
-    @rule(names=st.sampled_from(TOOL_SETS))
-    def change_tools(self, names):
+    @rule(names=st.sampled_from(TOOL_SETS), by_toolset=st.booleans())
+    def change_tools(self, names, by_toolset=False):
         self.ledger.note("setup")
         remote = self.remote_tools if "plain" in names else []
-        self._derive("tools", tools=[*(TOOLS[name] for name in names), *remote])
+        tools = [*(self.tools[name] for name in names), *remote]
+        self.offered = tools if by_toolset else []
+        self._derive("tools", tools=[Toolset(lambda _: self.offered)] if by_toolset else tools)
 
     @rule(policy=st.sampled_from(("pause", "allow", "deny")))
     def change_approver(self, policy):
@@ -398,7 +445,8 @@ class Machine(RuleBasedStateMachine):
     def _begin(self, step, moves):
         self.tally[f"step: {step}"] += 1
         self.request_id = f"r{next(self.world.clock)}"
-        self.world.begin(moves, self.cancel)
+        self.world.begin(moves, self.cancel, self.steer)
+        self.steered = []
 
     def _turn(self, step, prompt, moves, way, **options):
         self._begin(step, moves)
@@ -413,6 +461,8 @@ class Machine(RuleBasedStateMachine):
         options |= {"web_search": searches, "capabilities": tags, "api_key": "sk-not-a-real-key"}
         if prompt:
             self.ledger.asked_at = next(self.world.clock)
+        if way.startswith("follow") and (self.outage or not prompt):
+            way = "stream"  # A claim that could not be released would hold a follower for a lease.
         commits = failing_commit(*self.outage) if self.outage else nullcontext([])
         reply = self.outage = None
         try:
@@ -426,6 +476,11 @@ class Machine(RuleBasedStateMachine):
             assert prompt is None and re.search(
                 "no turn to resume|take images|never stored", str(error)
             )
+        if (status := self.session.status) == "running":
+            assert failed  # The claim could not be released, and stands until it lapses.
+        else:
+            is_cut_short = bool(failed) or status not in ("idle", "waiting")
+            self.ledger.check_steering(self.session, self.steered, is_cut_short)
         self.session, self.survivor = self.survivor or self.session, None
         if failed:
             self.tally[f"fault: commit {failed[0]}"] += 1
@@ -449,8 +504,16 @@ class Machine(RuleBasedStateMachine):
         if way == "asend":
             turn = session.asend(prompt, **options) if prompt else session.aresume(**options)
             return self.runner.run(turn)
-        *_, done = session.stream(prompt, **options)
-        return done.reply
+        stream, followed = session.stream(prompt, **options), []
+        if way == "follow from afar":
+            session.follow(self.request_id).close()  # It returns once the turn has begun.
+            session = self.onlooker.session(session.id)
+        with suppress(TurnkeepError):
+            followed = [] if way == "stream" else [*session.follow(self.request_id)]
+        read = [*stream]
+        if way != "stream":
+            self.ledger.check_follower(followed, read)
+        return read[-1].reply
 
 
 def explore(store, sessions, first_seed=0, shrink=False):

@@ -12,7 +12,8 @@ def test_promises_hold_after_any_sequence_of_turns_faults_and_changes(store):
     # A run in which these never came up would have shown nothing.
     checked = ("prefixes compared", "signed blocks found", "tool runs", "fault: cancel")
     checked += ("fault: scrambled", "totals that grew", "limits reached", "resumed answers")
-    checked += ("requests to openai",)
+    checked += ("requests to openai", "steering delivered", "followers compared")
+    checked += ("tools changed in mid-turn", "tool runs in sub-agents")
     assert all(tally[name] for name in checked), tally
 
 

@@ -54,6 +54,8 @@ class Move(NamedTuple):
     calls: tuple[str, ...] = ()
     fault: str | None = None
     at: str = "message_stop"
+    steers: bool = False
+    """Whether the user writes again while the request is under way."""
 
 
 KINDS = ("answer", "empty", "blank", "refusal", "max_tokens", "bad_arguments", "search", "pause")
@@ -67,6 +69,8 @@ ERRORS = {
 # What an endpoint may come to refuse, and what it may say: nothing known, or something misleading.
 DISLIKES = ("thinking", "system", "image", "server_tool_use")
 WORDINGS = ("No", "Ungültige Anfrage", "invalid beta flag", "bad signature", "Unsupported schema")
+# What a sub-agent calls, by its parent's request. None stands for an error from its endpoint.
+_ERRANDS = ((), ("plain", "guarded"), None, ("outside", "failing"), ("guarded",), ("interrupted",))
 _STOP_REASONS = {"refusal": "refusal", "max_tokens": "max_tokens", "pause": "pause_turn"}
 _RESPONSES_EVENTS = {
     "message_start": "response.created",
@@ -124,10 +128,12 @@ class World(ExitStack):
             self.servers[profile] = server
         self.servers["openai"] = server = self.enter_context(ScriptedResponses())
         server.responder = partial(self._respond, "openai")
-        self.begin([], None)
+        self.servers["children"] = server = self.enter_context(ScriptedEndpoint())
+        server.cautious, server.responder = True, _respond_to_a_child
+        self.begin([], None, None)
 
-    def begin(self, moves, cancel):
-        self.moves, self.cancel = deque(moves), cancel
+    def begin(self, moves, cancel, steer):
+        self.moves, self.cancel, self.steer = deque(moves), cancel, steer
         self.sent, self.summaries, self.faults = [], [], []
         self.grudge = None
         for server in self.servers.values():
@@ -170,6 +176,8 @@ class World(ExitStack):
             system = body.get("system", body.get("instructions"))
             setup = _unmarked(system), _unmarked(body.get("tools"))
             self.sent.append(Sent(number, target, setup, _flat(body), move, blocks))
+            if move.steers:
+                self.steer()
         if move.fault:
             self.faults.append((number, move.fault))
         if move.fault in ERRORS:
@@ -180,6 +188,18 @@ class World(ExitStack):
         at = _RESPONSES_EVENTS[at] if profile == "openai" else at
         fields = {"id": str(number)}
         return Script(blocks, stop_reason, fields=fields, fault=move.fault, at=at, delta_size=16)
+
+
+def _respond_to_a_child(request):
+    """One round of calls, and then an answer."""
+    first, *rest = request.body["messages"]
+    tool, n = first["content"][-1]["text"].split()
+    calls = _ERRANDS[sum(map(int, n.split("."))) % len(_ERRANDS)]
+    if calls is None:
+        return ERRORS["400"]
+    calls = () if rest else ("plain", "crashing", "guarded") if tool == "doomed_child" else calls
+    blocks = [tool_use(name, {"n": f"{n}.{place}"}) for place, name in enumerate(calls)]
+    return Script([thinking("A child's thought"), "A child's words", *blocks], delta_size=64)
 
 
 def _reply(move, number, profile, body):
@@ -202,6 +222,8 @@ def _reply(move, number, profile, body):
         call_id = f"toolu_{number}_{place}" if is_claude else ids[number % 3]
         if name == "final_answer":
             arguments = {"value": number}
+        elif name.endswith("child") and move.kind != "bad_arguments":
+            arguments = {"task": f"{name} {number}.{place}"}
         blocks.append(tool_use(name, arguments, id=call_id))
     if move.calls and not is_claude:
         blocks.append(text("After the calls"))
