@@ -1,7 +1,9 @@
 """Following, steering and cancelling from outside. Another agent stands for another process."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 
 import pytest
@@ -273,3 +275,19 @@ def test_resume_delivers_words_that_came_after_the_answer(endpoint, make_agent):
 
     assert make_agent().session("s").resume().text == "That too."
     assert session.undelivered == []
+
+
+@pytest.mark.parametrize("either_store", ["sqlite"], indirect=True)
+def test_follower_misses_nothing_when_the_store_loses_live_events(endpoint, make_agent, store):
+    """As PostgreSQL does when it crashes, since they are not logged."""
+    writer, reader = make_agent().session("s"), make_agent().session("s")
+    with closing(sqlite3.connect(store)) as connection:
+        connection.execute(
+            "CREATE TRIGGER loss BEFORE INSERT ON turnkeep_live WHEN new.number = 2"
+            " BEGIN SELECT RAISE(IGNORE); END"
+        )
+    endpoint.reply(WORDS, delta_size=3, delta_delay=0.01)
+    writer.stream("Count", detach=True, request_id="turn")
+    wait_until(lambda: endpoint.requests)
+
+    assert text_of(reader.follow("turn")) == WORDS

@@ -73,16 +73,18 @@ class Publisher:
                     statement = "DELETE FROM turnkeep_live WHERE session = ? AND attempt < ?"
                     sql.execute(statement, (turn.claim.session_key, attempt.number - 1))
                     count = 0
-                _insert(sql, turn.claim, rows + 1, attempt, events)
+                _insert(sql, turn.claim, rows + 1, attempt, count, events)
                 places[turn.claim.token] = rows + 1, attempt.number, count + len(events)
         for token, place in places.items():
             turn = self._turns[token]
             turn.rows, turn.attempt, turn.events = place
 
 
-def _insert(sql: Sql, claim: Claim, row: int, attempt: Attempt, events: list[Event]) -> None:
+def _insert(
+    sql: Sql, claim: Claim, row: int, attempt: Attempt, start: int, events: list[Event]
+) -> None:
     about = attempt.turn, attempt.id, attempt.round, attempt.number, attempt.previous_length
-    data = _encode([about, [*map(_packed, events)]]).decode()
+    data = _encode([about, start, [*map(_packed, events)]]).decode()
     sql.execute(
         "INSERT INTO turnkeep_live SELECT session, token, ?, ?, ? FROM turnkeep_claims"
         " WHERE session = ? AND token = ? ON CONFLICT DO NOTHING",
@@ -181,15 +183,18 @@ class Mirror:
         return rows
 
     def _take(self, each: _Mirrored, row: int, data: str) -> None:
-        channel, (about, events) = each.channel, loads(data)
+        channel, (about, start, events) = each.channel, loads(data)
         if channel.on_follow:
             return
         if not each.row or not channel.attempts or channel.attempts[-1].number != about[3]:
             each.previews = {}
             channel.begin(Attempt(*about))
-        channel.attempts[-1].events += [_unpacked(event, each.previews) for event in events]
-        each.row = row
-        channel.wake()
+        each.row, known = row, channel.attempts[-1].events
+        if start == len(known):
+            known += [_unpacked(event, each.previews) for event in events]
+            channel.wake()
+        else:  # Events were lost, as in a crash of the server. The entries have the rest.
+            channel.changed()
 
 
 def _packed(event: Event) -> Json:
