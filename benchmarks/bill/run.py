@@ -1,4 +1,4 @@
-"""The input bill of each client under the documented cache rules. It prints docs/cost.md's table.
+"""The input bill of each client under the documented cache rules. It prints the README's table.
 
 Give the names of clients to run only those.
 """

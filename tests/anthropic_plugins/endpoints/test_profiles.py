@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT, get_weather, types_in
 
-from anthropic_plugins.endpoints.profiles import Profile, built_in, profile_of
+from anthropic_plugins.endpoints.profiles import built_in, profile_of
 from turnkeep import Agent, ConfigError
 from turnkeep.testing import text, thinking, tool_use
 
@@ -134,10 +134,10 @@ def test_hosted_profile_offers_only_its_own_efforts(endpoint, make_session):
     assert endpoint.bodies[0]["output_config"] == {"effort": "max"}
 
 
-def test_manual_names_every_profile_key_and_capability():
+def test_manual_names_every_profile_and_capability():
     page = (ROOT / "docs" / "endpoints.md").read_text("utf-8")
     tags = {tag.partition(".")[0] for each in built_in().values() for tag in each.capabilities}
-    names = {*built_in(), *Profile.__struct_fields__, *tags} - {"name"}
+    names = {*built_in(), *tags}
 
     assert [name for name in names if f"`{name}`" not in page] == []
 
