@@ -13,8 +13,6 @@ from wide import command_line, editor, library, terminal_app, web
 from wide.jobs import OWNER
 from wide.worker import tidy, worker
 
-from turnkeep.server import stored_id
-
 _TURN = {"turn": library.turn}
 
 
@@ -22,7 +20,8 @@ class Interface(NamedTuple):
     actions: Collection[str]
     started: Callable
     """Takes the model's URL. It yields a function from an Order to what was shown and its Cost."""
-    stored_id: Callable = str
+    owner: str | None = None
+    """Of the sessions that it works on."""
 
 
 @contextmanager
@@ -86,9 +85,6 @@ INTERFACES = {
     "cli": Interface(command_line.ACTIONS, partial(_in_worker, _command_line)),
     "app": Interface(terminal_app.ACTIONS, partial(_in_worker, terminal_app.perform)),
     "editor": Interface(editor.ACTIONS, partial(_in_worker, editor.perform)),
-    **{
-        name: _library(library.Async(), actions, partial(stored_id, OWNER))
-        for name, actions in web.ROUTES.items()
-    },
+    **{name: _library(library.Async(), actions, OWNER) for name, actions in web.ROUTES.items()},
     "gateway": Interface(("turn", "map_"), _gateway),
 }

@@ -18,6 +18,7 @@ from wide.texts import LAST_WORD, mark, message, text
 from workloads import MODEL
 
 from turnkeep.core.history import new_id
+from turnkeep.server import stored_id
 from turnkeep.store.database import insert_rows
 from turnkeep.store.store import open_store
 from turnkeep.testing import tool_use
@@ -75,10 +76,10 @@ class Job:
     def prepare(self, agent, store, folder):
         self.agent, self.store, self.folder, self.runs = agent, store, folder, 0
 
-    def order(self, stored_id):
+    def order(self, owner):
         """For one more run."""
         self.runs += 1
-        self.new_id = stored_id(f"run{self.runs}")
+        self.owner = owner
         return self._order(Order(self.action, self.store, self.folder, []))
 
     def check(self, order, shown):
@@ -98,13 +99,19 @@ class OnSession(Job):
 
     def prepare(self, *place):
         super().prepare(*place)
-        self.origin = self.agent.session("origin", owner=OWNER)
+        self.origins = {None: self._origin(None)}
+
+    def _origin(self, owner):
+        session = self.agent.session(_id(owner, "origin"), owner=owner)
         # The app opens it from within, where the flags do not count.
-        self.origin.configure(**SETTINGS | self.settings | {"profile": None})
-        self.origin.extend(map(message, range(self.messages)))
+        session.configure(**SETTINGS | self.settings | {"profile": None})
+        session.extend(map(message, range(self.messages)))
+        return session
 
     def _order(self, order):
-        self.session = self.origin.fork(id=self.new_id)
+        if self.owner not in self.origins:
+            self.origins[self.owner] = self._origin(self.owner)
+        self.session = self.origins[self.owner].fork(id=_id(self.owner, f"run{self.runs}"))
         last = mark(self.messages - 1) if self.messages else None
         settings = SETTINGS | self.settings
         return replace(order, session=self.session.id, last_stored=last, settings=settings)
@@ -361,6 +368,10 @@ class DeleteOne(Listing):
 
     def check(self, order, shown):
         require(not self.agent.sessions.list(query=mark(2 * self.runs)), "it is still found")
+
+
+def _id(owner, name):
+    return stored_id(owner, name) if owner else name
 
 
 def _title(number):

@@ -32,21 +32,21 @@ class Bench:
         self._is_ready = False
         self.close = self._held.close
 
-    def once(self, run, stored_id):
+    def once(self, run, owner):
         self._model.job = self._job
         if not self._is_ready:
             self.close()
             store, folder = self._held.enter_context(fresh_store(self._postgres))
             agent = Agent(store=store, base_url=self._model.url, api_key=KEY)
             self._job.prepare(self._held.enter_context(agent), store, folder)
-        shown, cost = run(order := self._job.order(stored_id))
+        shown, cost = run(order := self._job.order(owner))
         self._job.check(order, shown)
         self._is_ready = not self._job.uses_up_its_store
         return cost
 
-    def least(self, run, stored_id, repeats):
+    def least(self, run, owner, repeats):
         """Noise only adds time. Memory is the first run's, since a later one can reuse some."""
-        costs = [self.once(run, stored_id) for _ in range(repeats)]
+        costs = [self.once(run, owner) for _ in range(repeats)]
         return Cost(min(c.cpu for c in costs), min(c.elapsed for c in costs), costs[0].memory)
 
 
@@ -59,13 +59,13 @@ def measure(case, interfaces, postgres, repeats):
             stack.enter_context(closing(Bench(job, scripted, postgres))) for job in jobs
         )
         for name in interfaces:
-            actions, started, stored_id = INTERFACES[name]
+            actions, started, owner = INTERFACES[name]
             if name in case.not_through or jobs[0].action not in actions:
                 yield name, None
                 continue
             with started(scripted.url) as run:
-                warm_up.once(run, stored_id)
-                yield name, [bench.least(run, stored_id, repeats) for bench in benches]
+                warm_up.once(run, owner)
+                yield name, [bench.least(run, owner, repeats) for bench in benches]
 
 
 def main():
