@@ -3,13 +3,14 @@
 The prompt names the workload. It prints its URL, and ends when its input closes.
 """
 
+import asyncio
 import json
-import socket
+import os
+import re
 import sys
-import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 
 from workloads import MODEL, WORKLOADS, prompt
@@ -59,21 +60,20 @@ class Gate:
     """Holds the streams of a crowd until all are open, or until no more seem to come."""
 
     def __init__(self):
-        self.lock = threading.Lock()
-        self.opened, self.waiting, self.arrived, self.most = threading.Event(), 0, 0.0, 0
+        self.opened, self.waiting, self.most, self.timer = asyncio.Event(), 0, 0, None
 
-    def pass_with(self, crowd):
-        with self.lock:
-            opened, self.arrived = self.opened, time.monotonic()
-            self.waiting += 1
-        while not opened.is_set():
-            with self.lock:
-                is_due = self.waiting == crowd or time.monotonic() - self.arrived > PATIENCE
-                if is_due and opened is self.opened:
-                    self.most = max(self.most, self.waiting)
-                    self.opened, self.waiting = threading.Event(), 0
-                    opened.set()
-            opened.wait(1)
+    async def pass_with(self, crowd):
+        self.waiting += 1
+        if self.timer:
+            self.timer.cancel()
+        delay = 0 if self.waiting == crowd else PATIENCE
+        self.timer = asyncio.get_running_loop().call_later(delay, self._open)
+        await self.opened.wait()
+
+    def _open(self):
+        self.opened.set()
+        self.most = max(self.most, self.waiting)
+        self.opened, self.waiting = asyncio.Event(), 0
 
     def take_most(self):
         most, self.most = self.most, 0
@@ -83,54 +83,55 @@ class Gate:
 gate = Gate()
 
 
-def send_json(connection, data):
-    connection.sendall(HEAD % b"application/json" + chunk(json.dumps(data).encode()) + chunk(b""))
+def send_json(writer, data):
+    writer.write(HEAD % b"application/json" + chunk(json.dumps(data).encode()) + chunk(b""))
 
 
-def answer(connection, request_line, body):
+async def answer(writer, head, body):
     name = next(name for name in WORKLOADS if prompt(name).encode() in body)
     new_id = {"id": f"msg_{uuid.uuid4().hex}"}  # Some clients keep replies by their ids.
-    if b"/responses" in request_line:
-        send_json(connection, response_of(name, body.count(b'"function_call_output"')) | new_id)
+    if b"/responses" in head:
+        send_json(writer, response_of(name, body.count(b'"function_call_output"')) | new_id)
     elif b'"stream":true' in body or b'"stream": true' in body:
-        stream(connection, WORKLOADS[name], frames_of(name, body.count(b'"tool_result"')))
+        await stream(writer, WORKLOADS[name], frames_of(name, body.count(b'"tool_result"')))
     else:
-        send_json(connection, message_of(name, body.count(b'"tool_result"')) | new_id)
+        send_json(writer, message_of(name, body.count(b'"tool_result"')) | new_id)
 
 
-def stream(connection, workload, frames):
+async def stream(writer, workload, frames):
     head = HEAD % b"text/event-stream"
     if not workload.gap:
-        connection.sendall(head + chunk(b"".join(frames)) + chunk(b""))
+        writer.write(head + chunk(b"".join(frames)) + chunk(b""))
         return
-    connection.sendall(head + chunk(frames[0]))
-    if workload.conversations > 1:
-        gate.pass_with(workload.conversations)
+    writer.write(head + chunk(frames[0]))
+    if is_crowd := workload.conversations > 1:
+        await gate.pass_with(workload.conversations)
     for each in frames[1:-1]:
-        connection.sendall(chunk(each))
-        time.sleep(workload.gap)
-    connection.sendall(chunk(frames[-1]) + chunk(b""))
+        writer.write(chunk(each))
+        if is_crowd:
+            await asyncio.sleep(workload.gap)
+        else:
+            time.sleep(workload.gap)  # The loop's timers are too coarse, and no one else waits.
+        await writer.drain()
+    writer.write(chunk(frames[-1]) + chunk(b""))
 
 
-def serve(connection):
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with suppress(OSError), connection, connection.makefile("rb") as reader:
-        while request_line := reader.readline():
-            headers = dict(line.lower().split(b":", 1) for line in iter(reader.readline, b"\r\n"))
-            body = reader.read(int(headers.get(b"content-length", 0)))
-            if request_line.startswith(b"GET"):
-                send_json(connection, gate.take_most() if b"/most" in request_line else MODELS)
+async def serve(reader, writer):
+    with suppress(OSError, EOFError), closing(writer):
+        while head := await reader.readuntil(b"\r\n\r\n"):
+            if head.startswith(b"GET"):
+                send_json(writer, gate.take_most() if b"/most" in head else MODELS)
             else:
-                answer(connection, request_line, body)
+                length = int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+                await answer(writer, head, await reader.readexactly(length))
 
 
-def accept(listener):
-    while True:
-        threading.Thread(target=serve, args=(listener.accept()[0],), daemon=True).start()
+async def main():
+    server = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=4096)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    await asyncio.to_thread(sys.stdin.read)
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
-    threading.Thread(target=accept, args=(listener,), daemon=True).start()
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    sys.stdin.read()
+    asyncio.run(main())
