@@ -104,9 +104,15 @@ def postgres():
     schema = f"test_{os.urandom(6).hex()}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
-        options = f"options=-csearch_path%3D{schema}&application_name={schema}"
-        yield f"{url}{'&' if '?' in url else '?'}{options}"
+        options = f"options=-csearch_path%3D{schema}"
+        # PgBouncer takes no options, but a role finds the schema that has its name.
+        if is_pooled := os.environ.get("TURNKEEP_TEST_POOLED"):
+            connection.execute(f"CREATE ROLE {schema} SUPERUSER LOGIN PASSWORD '{schema[::-1]}'")
+            options = f"user={schema}&password={schema[::-1]}"
+        yield f"{url}{'&' if '?' in url else '?'}{options}&application_name={schema}"
         connection.execute(f"DROP SCHEMA {schema} CASCADE")
+        if is_pooled:
+            connection.execute(f"DROP ROLE {schema}")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
