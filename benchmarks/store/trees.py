@@ -144,6 +144,8 @@ def main(kills, seed, postgres):
                 if any(seen[each] for each in HARMS):
                     click.echo(f"{task}: {dict(seen)}", err=True)
                 found += seen
+                if found["trees"] % 20 == 0:
+                    click.echo(f"So far: {dict(found)}", err=True)
         found["tool_runs"] = len(jobs.lines())
         found["run_again"] = len(jobs.lines()) - len(set(jobs.lines()))
         found["refused"] = len(endpoint.refusals)

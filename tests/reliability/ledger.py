@@ -166,7 +166,7 @@ class Ledger:
 
 
 def _gist(events):
-    """The text that stands in each round, the calls and their results, and the answer."""
+    """The text that stands in each round, the calls and their results, and how it ended."""
     texts, calls = defaultdict(str), []
     for event in events:
         if event.type == "text":
@@ -175,4 +175,4 @@ def _gist(events):
             texts.pop(event.round, None)
         elif event.type in ("tool_call", "tool_result"):
             calls.append((event.round, event.type, event.call_id))
-    return texts, sorted(calls), events[-1].reply.text
+    return texts, sorted(calls), events[-1].reply.stop_reason
