@@ -5,9 +5,12 @@ uv run --all-extras --group docs sphinx-build -W -q -c docs . site
 
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 
 from sphinx.ext.napoleon import GoogleDocstring
+from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective
 
 from turnkeep.core.config import HOST_SETTINGS
@@ -24,6 +27,8 @@ NAVIGATION = {
     "Evidence and internals": "performance reliability conformance plugins ../ARCHITECTURE "
     "../CHANGELOG",
 }
+PUBLIC_MODULES = ("turnkeep", "turnkeep.toolsets", "turnkeep.testing", "turnkeep.doctor")
+MADE_BY_TURNKEEP = ("Session", "Stream", "AsyncStream", "ModelRequest", "ToolContext", "Replay")
 
 project = html_title = "turnkeep"
 root_doc = "README"
@@ -32,6 +37,8 @@ exclude_patterns = [".*", "site", "**/.*", "**/node_modules"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx_click"]
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
+smartquotes = False  # It would make a dash of an option's two hyphens.
+maximum_signature_line_length = 90
 myst_heading_anchors = 3
 suppress_warnings = ["ref.python"]  # It takes the built-in `type` for an event's attribute.
 default_role = "code"
@@ -78,6 +85,19 @@ def _format_arguments(app, kind, name, thing, options, lines):
         lines[:] = GoogleDocstring(lines).lines()
 
 
+def _hide_constructor(app, kind, name, *_):
+    return ("", None) if kind == "class" and name.rpartition(".")[2] in MADE_BY_TURNKEEP else None
+
+
+def _check_public_names(app, env):
+    described = env.domains.python_domain.objects
+    for module in map(import_module, PUBLIC_MODULES):
+        for name in module.__all__:
+            is_defined = isinstance(getattr(module, name), type | FunctionType)
+            if is_defined and f"{module.__name__}.{name}" not in described:
+                logging.getLogger(__name__).warning("docs/reference lacks %s", name)
+
+
 def _add_index(app, error):
     if not error:
         shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
@@ -87,4 +107,6 @@ def setup(app):
     app.add_directive("settings", Settings)
     app.connect("source-read", _add_navigation)
     app.connect("autodoc-process-docstring", _format_arguments)
+    app.connect("autodoc-process-signature", _hide_constructor)
+    app.connect("env-check-consistency", _check_public_names)
     app.connect("build-finished", _add_index)
