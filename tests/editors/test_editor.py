@@ -3,9 +3,13 @@
 import asyncio
 import base64
 import json
+import logging
 import os
+import socket
 import sys
 from contextlib import asynccontextmanager
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 import acp
@@ -13,6 +17,7 @@ import pytest
 from acp import RequestError, schema
 from support import ROOT, results_in, run_turnkeep
 
+from turnkeep.cli.main import main
 from turnkeep.testing import Script, thinking, tool_use
 
 PIXEL = (
@@ -75,26 +80,48 @@ class Editor:
         return list({each.tool_call_id: each.status for each in rows}.values())
 
 
+def serve(arguments, ours, theirs, errors):
+    for each in ours:
+        each.close()
+    for descriptor, file in enumerate([*theirs, errors]):
+        os.dup2(file.fileno(), descriptor)
+    sys.stdin, sys.stdout, sys.stderr = (os.fdopen(n, mode) for n, mode in enumerate("rww"))
+    logging.root.handlers.clear()
+    main(arguments)
+
+
 @pytest.fixture
 def start(command, folder, tmp_path):
+    """Forked, since each new process would take three seconds to import the SDKs."""
+    for name in ("anthropic", "turnkeep.acp.server", "turnkeep.toolsets.mcp.connection"):
+        import_module(name)
+
     @asynccontextmanager
     async def started(*options, files=False):
         editor, errors = Editor(folder), tmp_path / "errors"
-        with errors.open("w") as log:
-            async with acp.spawn_agent_process(
-                editor,
-                *command,
-                *options,
-                env=os.environ,
-                transport_kwargs={"stderr": log},
-                observers=[lambda event: editor.wire.append(event.message)],
-            ) as (editor.agent, _):
-                fs = schema.FileSystemCapabilities(read_text_file=files, write_text_file=files)
-                editor.offer = await editor.agent.initialize(
-                    protocol_version=1, client_capabilities=schema.ClientCapabilities(fs=fs)
-                )
-                yield editor
-        assert "Traceback" not in errors.read_text()
+        arguments = [*command[command.index("acp") :], *options]
+        ours, theirs = zip(socket.socketpair(), socket.socketpair(), strict=True)
+        with theirs[0], theirs[1], errors.open("w") as log:
+            child = get_context("fork").Process(target=serve, args=(arguments, ours, theirs, log))
+            child.start()
+        _, writer = await asyncio.open_connection(sock=ours[0])
+        reader, unused = await asyncio.open_connection(sock=ours[1])
+        observers = [lambda event: editor.wire.append(event.message)]
+        editor.agent = acp.connect_to_agent(editor, writer, reader, observers=observers)
+        try:
+            fs = schema.FileSystemCapabilities(read_text_file=files, write_text_file=files)
+            await editor.agent.initialize(
+                protocol_version=1, client_capabilities=schema.ClientCapabilities(fs=fs)
+            )
+            yield editor
+            writer.write_eof()
+            await asyncio.to_thread(child.join, 60)
+        finally:
+            child.kill()
+            await editor.agent.close()
+            writer.close()
+            unused.close()
+        assert (child.exitcode, "Traceback" in errors.read_text()) == (0, False)
 
     return started
 
@@ -318,6 +345,32 @@ async def test_each_way_that_a_turn_ends_or_a_request_is_wrong(start, endpoint, 
 
     assert reasons == ["max_tokens", "refusal", "max_turn_requests"]
     assert editor.text().endswith("It starts again here.*\n\nWhole.")
+
+
+async def test_an_editor_that_quits_in_mid_turn_leaves_the_session_free(
+    start, endpoint, make_agent
+):
+    endpoint.reply("Half", fault="stall")
+
+    async with start() as editor:
+        await editor.new()
+        sending = asyncio.create_task(editor.send("Go."))
+        await asyncio.to_thread(endpoint.wait_for_request)
+
+    await asyncio.gather(sending, return_exceptions=True)
+    assert make_agent().sessions.get(editor.id)["status"] == "stopped"
+
+
+async def test_without_a_store_nothing_is_listed_or_left(start, endpoint, store):
+    endpoint.reply("Hello.")
+
+    async with start("--no-store") as editor:
+        await editor.new()
+        assert await editor.send("Hello.") == "end_turn"
+        with pytest.raises(RequestError, match="--no-store"):
+            await editor.agent.list_sessions()
+
+    assert not Path(store).exists()
 
 
 def test_wrong_options_are_refused_before_any_editor_speaks():
