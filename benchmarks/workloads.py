@@ -56,6 +56,7 @@ WORKLOADS = {
     "warm-up": Workload("warm-up", rounds=1),
     "killed": Workload("three tool rounds", rounds=3),
     "short": Workload("a short answer"),
+    "chat": Workload("a tool round and 200 deltas", answer=words(200), gap=0.01, rounds=1),
     "dripped": Workload("3,000 deltas, dripped", answer=words(3000), gap=0.0005),
     "burst": Workload("20,000 deltas at once", answer=words(20_000)),
     "tool-input": Workload("200 KB of tool input", delta_size=20, rounds=1, argument=words(34_000)),

@@ -29,7 +29,7 @@ def test_api_and_worker_share_the_files_name_and_the_default_store(endpoint, tmp
 
     with (
         running("api", file, "--port", 0, "--key", "sesame", "--no-work") as api,
-        running("worker", file),
+        running("worker", file, "--set", "max_tokens=77"),
     ):
         *_, url = api.stdout.readline().split()
         with httpx2.Client(base_url=url, timeout=60) as site:
@@ -39,7 +39,7 @@ def test_api_and_worker_share_the_files_name_and_the_default_store(endpoint, tmp
             assert '"text":"Hello."' in site.get("/sessions/a/events", params=turn).text
 
     assert url.startswith("http://127.0.0.1:")
-    assert endpoint.bodies[0]["system"] == "api"
+    assert [(body["system"], body["max_tokens"]) for body in endpoint.bodies] == [("api", 77)]
 
 
 @pytest.mark.parametrize(

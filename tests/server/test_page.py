@@ -127,6 +127,15 @@ def test_a_deploy_in_mid_answer_leaves_only_the_new_answer(site, serve_example, 
     assert js("await see('Sound words.'); return answer()") == "Sound words."
 
 
+def test_a_notice_shows_while_there_is_no_answer_yet(site, endpoint, js):
+    endpoint.fail(529, "overloaded_error", "Busy", retry_after="30")
+
+    js("await say('Go'); await see('is made again'); await button('Stop').click()")
+    js("await button('Regenerate').waitFor()")
+
+    assert js("return page.getByText('is made again').count()") == 0
+
+
 def test_the_models_words_stay_text_and_a_failure_is_shown(site, endpoint, js):
     markup = "<img src=x onerror=\"document.title='run'\"> <script>document.title='run'</script>"
     endpoint.fail(400, "invalid_request_error", "<b>Not like that</b>")

@@ -6,6 +6,7 @@ import pytest
 from support import Gate, flat, get_weather, playing, results_in
 
 from turnkeep import Agent, Tool
+from turnkeep.server import stored_id
 from turnkeep.testing import Script, thinking, tool_use
 
 CALL = tool_use("get_weather", {"city": "Lima"}, id="w")
@@ -258,3 +259,14 @@ def test_a_second_tab_that_decides_late_gets_the_rest_and_changes_nothing(
 
     assert late[1] == ["tool-get_weather output-available", "Done."]
     assert "stale" in js("await until(() => chat.error); return chat.error.message")
+
+
+def test_trying_again_a_message_that_never_arrived_cancels_no_other_turn(serve):
+    site = serve(work=False)
+    first = site.submit("From another tab")
+    message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}
+    body = {"id": "a", "messages": [message], "trigger": "regenerate-message"}
+
+    with site.listen("/vercel", body):
+        session = site.agent.session(stored_id("ann", "a"), owner="ann")
+        assert session.unfinished[0] == first

@@ -34,6 +34,7 @@ function wordsOf(error) {
 
 function App() {
   const [failure, setFailure] = useState();
+  const [notice, setNotice] = useState();
   const [isJoining, setJoining] = useState(true);
   const mustRejoin = useRef(false);
   const chat = useChat({
@@ -42,8 +43,10 @@ function App() {
     experimental_throttle: 30,
     sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
     onData: ({ type, data }) => {
+      if (type === "data-notice") setNotice(data.text); // Such as the local model's download.
       if (type === "data-error") mustRejoin.current = data.category === "rejoin";
     },
+    onFinish: () => setNotice(),
     onError: (error) => {
       // A TypeError is how fetch says that the connection is lost. The turn goes on meanwhile.
       if (mustRejoin.current || error instanceof TypeError) setTimeout(rejoin, 500);
@@ -53,6 +56,7 @@ function App() {
   });
   const { messages, status } = chat;
   const isBusy = status === "submitted" || status === "streaming";
+  const isSilent = messages.at(-1)?.parts.every((part) => part.type === "step-start");
 
   // The store is the truth: show it, follow what runs, and look again in case that had just ended.
   async function rejoin() {
@@ -103,6 +107,7 @@ function App() {
           {messages.map((message) => (
             <Message key={message.id} message={message} decide={chat.addToolApprovalResponse} />
           ))}
+          {notice && isSilent && <p className="quiet">{notice}</p>}
           {isBusy && <div className="pulse" />}
           {isJoining && !isBusy && status === "error" && <p className="quiet">Reconnecting…</p>}
           {failure && <p role="alert">{failure}</p>}

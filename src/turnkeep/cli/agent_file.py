@@ -54,6 +54,8 @@ def load(file: Path, store: str | None, **given: Any) -> tuple[ModuleType, "Agen
         store or agent.sessions.list(limit=0)
     except ConfigError:  # It has none.
         store = "default"
-    agent = agent.derive(**changes, **({"store": store} if store else {}))
+    click.get_current_context().with_resource(agent)
+    # Also in the module, so that what its `prepare` derives has the flags too.
+    agent = vars(module)["agent"] = agent.derive(**changes, **({"store": store} if store else {}))
     agent.sessions.list(limit=1)  # A bad store fails now.
     return module, agent, {name: value for name, value in options.items() if value is not None}

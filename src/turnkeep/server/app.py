@@ -128,8 +128,7 @@ class App(Starlette):
             await asyncio.sleep(0)  # It may not have begun.
             await self._worker.aclose(drain=True)
             await self._work
-        await asyncio.sleep(0.1)  # Readers of the turns that just ended get the rest.
-        self._streams.close()
+        await self._streams.close()
 
     def _start_working(self) -> None:
         async def work(options: dict[str, Any]) -> None:

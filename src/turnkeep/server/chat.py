@@ -175,10 +175,13 @@ async def stop(session: Session) -> bool:
 
 async def drop_from(session: Session, message_id: str) -> None:
     """For an edit or a regeneration. What is dropped stays in the store, off the branch."""
-    await stop(session)
+    unfinished = [*map(message_id_in, await session.aunfinished())]
     ids = [turn.id for turn in await turns_of(session)]
+    if unfinished and message_id in (*ids, *unfinished):
+        await stop(session)
+        ids = [turn.id for turn in await turns_of(session)]
     if message_id in ids:
-        await session.arewind(ids.index(message_id) - len(ids))
+        await session.arewind(ids.index(message_id))
 
 
 def joined(events: list[Event]) -> Iterator[Event]:

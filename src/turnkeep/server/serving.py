@@ -1,5 +1,6 @@
 """Running the app on uvicorn, with a drain before the connections close."""
 
+import asyncio
 import signal
 import socket
 
@@ -32,7 +33,9 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
             server.close()
-        await self._app.drain()
+        draining = asyncio.create_task(self._app.drain())
+        while not (draining.done() or self.force_exit):  # That is a second Ctrl-C.
+            await asyncio.wait([draining], timeout=0.1)
         await super().shutdown(sockets)
 
 

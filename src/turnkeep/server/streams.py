@@ -16,6 +16,9 @@ from turnkeep.util.jsonio import Json
 
 # Proxies close a connection that is silent for 30 s or so.
 _HEARTBEAT_SECONDS = 15
+# Deltas that come faster than this share a write. No eye sees it, and a write costs much CPU.
+_FRAME_SECONDS = 0.03
+_DELTAS = ("text", "reasoning", "tool_input")
 _HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache, no-store, no-transform",
@@ -67,7 +70,9 @@ class Streams:
         if not self._by_owner[owner]:
             del self._by_owner[owner]
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        if self._count:
+            await asyncio.sleep(0.1)  # Readers of the turns that just ended get the rest.
         self.is_closed = True
         for streams in self._by_owner.values():
             for stream in streams:
@@ -143,19 +148,26 @@ class EventStream(Response):
 
     async def _follow(self) -> Exception | None:
         try:
-            may_wait = not self._request_id
-            if self._request_id:
-                async with aclosing(self._session.afollow(self._request_id)) as events:
-                    async for event in events:
-                        if not self._events:
-                            self.wake()
-                        self._events.append(event)
-                        if event.type == "done":
-                            may_wait = event.reply.stop_reason in ("approval", "tool_use")
-            if may_wait:
+            if not self._request_id or await self._take_events() in ("approval", "tool_use"):
                 self._pending = await self._session.apending()
         except Exception as error:
             return error
+        return None
+
+    async def _take_events(self) -> str | None:
+        """Returns the turn's stop reason."""
+        now, due = asyncio.get_running_loop().time, 0.0
+        async with aclosing(self._session.afollow(self._request_id)) as events:
+            async for event in events:
+                if not self._events:
+                    if event.type in _DELTAS:
+                        if (early := due - now()) > 0:
+                            await asyncio.sleep(early)
+                        due = now() + _FRAME_SECONDS
+                    self.wake()
+                self._events.append(event)
+                if event.type == "done":
+                    return event.reply.stop_reason
         return None
 
 

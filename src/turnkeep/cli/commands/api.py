@@ -88,7 +88,7 @@ def command(
     if static:
         app.mount("/", StaticFiles(directory=static, html=True))
     allow_sockets(_SOCKETS)
-    with module.agent, listen(host, port) as listener:
+    with listen(host, port) as listener:
         click.echo(f"Serving {agent.name} at {url_of(listener)}")
         if not ip_address(listener.getsockname()[0]).is_loopback:
             click.echo("Other machines can connect, over plain HTTP. Put TLS in front.", err=True)

@@ -12,8 +12,7 @@ from turnkeep.core.listening import allow_sockets
 @worker_options
 def command(**flags: Any) -> None:
     """Run the turns submitted to the `agent` of FILE.py, with its `prepare` if it has one."""
-    module, agent, options = load(**flags)
+    _, agent, options = load(**flags)
     allow_sockets(options.get("concurrency", 0))
     click.echo(f"Working as {agent.name}.", err=True)
-    with module.agent:
-        agent.work(**options)
+    agent.work(**options)
