@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from support import turnkeep_command
 
 from turnkeep.cli.main import main
+from turnkeep.testing import tool_use
 
 
 @contextmanager
@@ -57,3 +58,28 @@ def test_api_refuses_to_start_and_says_why(tmp_path, source, words):
 
     assert result.exit_code == 2
     assert words in result.output
+
+
+def test_a_killed_servers_turn_ends_on_another_and_its_tool_ran_once(endpoint, tmp_path):
+    endpoint.reply(tool_use("pay")).reply("Void", fault="stall").reply("Paid.")
+    (file := tmp_path / "support.py").write_text(
+        "from turnkeep import Agent\n"
+        f"def pay(): print('paid', file=open({str(tmp_path / 'ledger')!r}, 'a'), flush=True)\n"
+        f"agent = Agent(tools=[pay], **{endpoint.config!r})\n"
+        "def authenticate(request): return 'ann'\n"
+    )
+    command = turnkeep_command("api", file, "--port", 0)
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as doomed:
+        try:
+            url = doomed.stdout.readline().split()[-1]
+            turn = httpx2.post(f"{url}/sessions/a/turns", json={"prompt": "Pay"}, timeout=60).json()
+            endpoint.wait_for_request(2)
+        finally:
+            doomed.kill()
+    with running("api", file, "--port", 0) as api:
+        url = api.stdout.readline().split()[-1]
+        events = httpx2.get(f"{url}/sessions/a/events", params=turn, timeout=60).text
+
+    assert '"reply":{"text":"Paid."' in events
+    assert (tmp_path / "ledger").read_text() == "paid\n"

@@ -270,3 +270,13 @@ def test_trying_again_a_message_that_never_arrived_cancels_no_other_turn(serve):
     with site.listen("/vercel", body):
         session = site.agent.session(stored_id("ann", "a"), owner="ann")
         assert session.unfinished[0] == first
+
+
+def test_an_endpoint_that_repeats_a_calls_id_leaves_no_stray_part(serve, endpoint, page, js):
+    endpoint.reply(CALL).reply("One.").reply(CALL, delta_delay=0.01).reply("Two.")
+    run = page(site := serve({"tools": [get_weather]}))
+
+    shown = run("await chat.sendMessage({text: 'A'}); await chat.sendMessage({text: 'B'})")
+
+    assert shown[3] == ["tool-get_weather output-available", "Two."]
+    assert_a_reload_shows_the_same(js, site)

@@ -16,7 +16,7 @@ from turnkeep.server import chat
 from turnkeep.server.client import Client, as_shape, checked_id, json_response
 from turnkeep.server.errors import Refusal
 from turnkeep.server.streams import EventStream
-from turnkeep.util.jsonio import Json, clean, loads
+from turnkeep.util.jsonio import Json, as_mapping, clean, loads, mappings_in
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -78,7 +78,12 @@ async def send(client: Client, body: ChatRequest, stream: EventStream) -> Respon
         await chat.drop_from(session, message_id)
     key = None if replaces else message_id
     request_id = await prompt.submit(session, chat.request_id_for(message_id), key)
-    return stream.of(session, request_id, _Chunks(message_id))
+    chunks = _Chunks(message_id)
+    earlier = (
+        part for each in body.messages for part in mappings_in(as_mapping(each).get("parts"))
+    )
+    chunks.used_ids = {str(part["toolCallId"]) for part in earlier if "toolCallId" in part}
+    return stream.of(session, request_id, chunks)
 
 
 async def rejoin(client: Client, stream: EventStream) -> Response:
@@ -147,6 +152,8 @@ class _Chunks:
         self._id, self._rounds, self._calls = _answer_id(prompt_id), rounds, {*calls}
         self._answers = {answer.call_id: answer for answer in answers}
         self._results: set[str] = set()
+        self.used_ids: set[str] = set()
+        """Some endpoints repeat an id. Such a call is shown only once the store has renamed it."""
         self._block: tuple[str, str] | None = None
         self._streaming: dict[str, str] = {}
         self._is_in_step = self._has_unstored = False
@@ -204,7 +211,9 @@ class _Chunks:
                     self._block, self._has_unstored = block, True
                     yield {"type": f"{event.type}-start", "id": block[1]}
                 yield {"type": f"{event.type}-delta", "id": block[1], "delta": event.text}
-            case "tool_input" if event.call_id and event.call_id not in self._calls:
+            case "tool_input" if event.call_id and not (
+                event.call_id in self._calls or event.call_id in self.used_ids
+            ):
                 call = {"toolCallId": event.call_id}
                 if event.call_id not in self._streaming:
                     yield from self._close_block()
