@@ -32,7 +32,7 @@ MADE_BY_TURNKEEP = ("Session", "Stream", "AsyncStream", "ModelRequest", "ToolCon
 
 project = html_title = "turnkeep"
 root_doc = "README"
-include_patterns = ["*.md", "docs/**.md", "benchmarks/**.md", "tests/*/README.md"]
+include_patterns = ["*.md", "docs/**.md", "benchmarks/**.md", "*/*/README.md"]
 exclude_patterns = [".*", "site", "**/.*", "**/node_modules"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx_click"]
 html_theme = "furo"
@@ -75,7 +75,7 @@ def _add_navigation(app, page, source):
         for caption, names in NAVIGATION.items():
             pages = "\n".join(f"docs/{name}" for name in names.split())
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
-    elif page.startswith(("benchmarks/", "tests/")):
+    elif page.startswith(("benchmarks/", "examples/", "tests/")):
         source[0] = f"---\norphan: true\n---\n{source[0]}"
 
 

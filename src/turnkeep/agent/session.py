@@ -311,7 +311,7 @@ class Session:
         return views.native_messages(self._history().entries)
 
     def request_body(self) -> Json:
-        """The history as the provider's own SDK takes it: `messages`, and `system` and `tools`."""
+        """The history, model and options, as keywords that the provider's own SDK can send."""
         return self._blocking(request_body, self._layers, self._journal)
 
     async def arequest_body(self) -> Json:
