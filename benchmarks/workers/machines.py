@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import threading
@@ -34,6 +35,7 @@ def start(function, *arguments):
 def cluster(kind):
     """A store, a folder, and, if it has a server, a function that crashes and restarts that."""
     with fresh_store(None) as (store, folder), ExitStack() as stack:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the server would stay.
         restart = None
         if kind == "postgres":
             store, restart = stack.enter_context(throwaway_postgres())
