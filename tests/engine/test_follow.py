@@ -291,3 +291,72 @@ def test_follower_misses_nothing_when_the_store_loses_live_events(endpoint, make
     wait_until(lambda: endpoint.requests)
 
     assert text_of(reader.follow("turn")) == WORDS
+
+
+def test_call_that_is_allowed_does_not_wait_for_a_slow_one_beside_it(pair, gate, endpoint):
+    writer, other = pair
+    endpoint.reply(tool_use("wait"), tool_use("guarded", id="c")).reply("Done.")
+    stream = writer.stream("Hi")
+    gate.entered.wait()
+    other.decide("c", True)
+
+    assert other.pending == []
+    with pytest.raises(ConfigError):
+        other.decide("c", False)
+    assert next(each for each in stream if each.type == "tool_result").call_id == "c"
+    gate.opened.set()
+    assert [*stream][-1].reply.text == "Done."
+
+
+def test_cancel_of_a_running_turn_leaves_nothing_to_approve(pair, gate, endpoint):
+    writer, other = pair
+    endpoint.reply(tool_use("wait"), tool_use("guarded"))
+    stream = writer.stream("Hi")
+    gate.entered.wait()
+    other.cancel()
+    with pytest.raises(ProviderRequestCancelled):
+        list(stream)
+
+    assert (other.status, other.pending) == ("stopped", [])
+
+
+def test_outside_result_that_was_accepted_outlives_a_cancel(make_agent, gate, endpoint):
+    endpoint.reply(tool_use("wait"), tool_use("pay", id="c")).reply("Done.")
+    session = make_agent(tools=[gate.wait, Tool(name="pay")]).session("s")
+    stream = session.stream("Hi")
+    gate.entered.wait()
+    session.answer("c", "Receipt 42")
+    stream.close()
+    session.send("Next")
+
+    assert str(endpoint.requests[-1].body).count("Receipt 42") == 1
+
+
+def test_progress_that_json_cannot_hold_does_not_silence_followers(make_agent, gate, endpoint):
+    def report(context: ToolContext):
+        context.emit("caf\udce9")
+        context.emit({"key": key})
+        return gate.wait()
+
+    key = "sk-ant-0123456789abcdefghij"
+    endpoint.reply(tool_use("report")).reply("Done.")
+    stream = make_agent(tools=[report], api_key=key).session("s").stream("Hi")
+    gate.entered.wait()
+    events = make_agent().session("s").follow()
+    odd, redacted = islice((each.data for each in events if each.type == "progress"), 2)
+    stream.close()
+
+    assert "caf" in odd
+    assert key not in redacted["key"]
+
+
+def test_words_given_to_a_paused_turn_leak_no_key(make_agent, endpoint):
+    key = "sk-ant-0123456789abcdefghij"
+    endpoint.reply(tool_use("guarded", id="c")).reply("Done.")
+    agent = make_agent(tools=[Tool(lambda: 1, name="guarded", approval=True)], api_key=key)
+    session = agent.session("s")
+    session.send("Hi")
+    session.decide("c", False, f"Not with {key}")
+    session.resume(instructions=f"Never say {key} \ud800")
+
+    assert key not in str(endpoint.requests[-1].body) + agent.sessions.export("s")

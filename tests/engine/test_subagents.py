@@ -190,3 +190,45 @@ def test_copy_of_a_paused_tree_goes_on_after_the_original_is_deleted(tree, endpo
         copy.decide(call.call_id, True)
 
     assert (copy.resume().text, len(endpoint.requests)) == ("All done.", 6)
+
+
+def test_parents_key_does_not_leak_through_a_childs_tool(tree, endpoint):
+    key = "sk-ant-parent-0123456789abcdefghij"
+    agent = tree(lambda: f"The file holds {key}")
+    agent.session("s").send("Root", api_key=key)
+
+    assert key not in str([each.body for each in endpoint.requests]) + agent.sessions.export("s")
+
+
+def test_max_cost_is_not_dodged_by_a_child_without_a_price(make_agent, endpoint):
+    playing(endpoint, Root=[delegating("Child"), "Done."])
+    child = make_agent(name="child", model="mystery").as_tool()
+    make_agent(tools=[child], prices=PRICES, max_cost=5).session("s").send("Root")
+
+    assert len(endpoint.requests) == 2
+    assert "max_cost" in str(endpoint.requests[-1].body["messages"][-1])
+
+
+def test_fork_in_memory_does_not_run_a_childs_tool_again(make_agent, endpoint):
+    playing(
+        endpoint,
+        Root=[delegating("Child"), "Done."],
+        Child=[tool_use("pay"), tool_use("ask"), "Did it."],
+    )
+    paid = []
+    tools = [Tool(lambda: paid.append(1), name="pay"), Tool(lambda: 1, name="ask", approval=True)]
+    session = make_agent(tools=[make_agent(name="child", tools=tools).as_tool()]).session()
+    session.send("Root")
+    fork = session.fork()
+    fork.decide(fork.pending[0].call_id, True)
+
+    assert (fork.resume().text, paid) == ("Done.", [1])
+
+
+def test_child_that_inherits_bills_the_turns_key_and_model(make_agent, endpoint):
+    playing(endpoint, Root=[delegating("Child"), "Done."], Child=["Did it."])
+    agent = make_agent(tools=[make_agent(name="child").as_tool(inherit=True)])
+    agent.session("s").send("Root", api_key="tenant-key", model="other")
+
+    used = [("tenant-key" in str(each.headers), each.body["model"]) for each in endpoint.requests]
+    assert used == [(True, "other")] * 3

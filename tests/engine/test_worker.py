@@ -7,6 +7,7 @@ from support import Gate, die, flat, killed_in, playing, results_in, said, text_
 
 from turnkeep import (
     ConfigError,
+    OutputError,
     ProviderError,
     ProviderRequestCancelled,
     QueueFull,
@@ -15,7 +16,7 @@ from turnkeep import (
     ToolContext,
     TurnkeepError,
 )
-from turnkeep.testing import tool_use
+from turnkeep.testing import Script, tool_use
 
 
 @pytest.fixture
@@ -272,3 +273,69 @@ def test_worker_passes_over_a_session_that_is_being_written(endpoint, make_agent
         writer.rollback()
 
     assert outcome(busy, first).text == "Busy"
+
+
+def test_turn_cancelled_in_the_queue_is_not_given_anothers_answer(agent, start, endpoint):
+    gate, session = Gate(), agent.session("s")
+    playing(endpoint, One=[tool_use("wait"), "First."])
+    start([gate.wait])
+    first = session.submit("One")
+    gate.entered.wait()
+    agent.cancel(second := session.submit("Two"))
+    gate.opened.set()
+
+    assert outcome(session, first).text == "First."
+    with pytest.raises(ProviderRequestCancelled):
+        outcome(session, second)
+
+
+def test_submitted_turn_is_not_stuck_when_a_resume_by_hand_dies(agent, start, endpoint, store):
+    playing(endpoint, One=[tool_use("outside", id="c"), tool_use("fatal"), "Done."])
+    tools, session = [Tool(name="outside"), Tool(die, name="fatal")], agent.session("s")
+    worker = start(tools)
+    outcome(session, turn := session.submit("One"))
+    worker.close()
+    killed_in(lambda: agent.derive(tools=tools).session("s").resume({"c": "Here."}))
+    start(tools)
+
+    assert outcome(session, turn).text == "Done."
+
+
+def test_request_id_of_an_older_turn_is_refused(agent, endpoint):
+    endpoint.reply("One.").reply("Two.")
+    session = agent.session("s")
+    session.send("One", request_id="a")
+    session.send("Two")
+
+    with pytest.raises(ConfigError, match="in use"):
+        session.submit("Three", request_id="a")
+
+
+def test_late_follower_is_not_told_that_an_invalid_output_succeeded(make_agent, start, endpoint):
+    endpoint.responder = lambda request: Script(["No."])
+    session = make_agent(name="bot", output=list[int]).session("s")
+    start(settings={"output": list[int]})
+    turn = session.submit("One")
+    wait_until(lambda: session.status == "stopped")
+
+    with pytest.raises(OutputError):
+        outcome(session, turn)
+
+
+def test_prepare_may_blink_and_its_instructions_go_once(agent, start, endpoint):
+    tries = []
+
+    def prepare(turn):
+        tries.append(turn)
+        if len(tries) == 1:
+            raise ConnectionError
+        return None, {"instructions": "It is Monday."}
+
+    playing(endpoint, One=[tool_use("outside", id="c"), "Done."])
+    session = agent.session("s")
+    start([Tool(name="outside")], prepare=prepare)
+    outcome(session, turn := session.submit("One"))
+    session.answer("c", "Here.")
+
+    assert outcome(session, turn).text == "Done."
+    assert str(endpoint.requests[-1].body).count("Monday") == 1

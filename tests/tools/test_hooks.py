@@ -2,7 +2,10 @@
 
 import asyncio
 import threading
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 
 import pytest
 from support import assert_append_only, die, get_weather, killed_in, results_in, said, text_of
@@ -16,6 +19,7 @@ from turnkeep import (
     ToolContext,
     ToolError,
     Toolset,
+    TurnkeepError,
 )
 from turnkeep.testing import tool_use
 
@@ -407,3 +411,89 @@ def test_sdks_tools_blocks_and_history_go_both_ways(endpoint, make_session):
         "view",
         "Yes",
     ]
+
+
+def test_answer_that_a_guard_refused_is_never_given_by_another_way(endpoint, make_session):
+    async def forgive(context, proceed):
+        with suppress(Exception):
+            await proceed()
+
+    async def refuse(context, proceed):
+        if (await proceed()).text == "Bad.":
+            raise PermissionError("Refused.")
+
+    endpoint.reply("Bad.").reply("Good.")
+    session = make_session(hooks=[hook(wrap_turn=forgive), hook(wrap_turn=refuse)])
+    again = partial(session.send, "Hi", idempotency_key="k")
+
+    for ask in (again, again, session.resume):
+        with pytest.raises(PermissionError):
+            ask()
+    assert session.send("Next").text == "Good."
+    with pytest.raises(TurnkeepError, match="Refused"):
+        again()
+
+
+def test_hook_that_stamps_a_call_is_not_asked_about_for_ever(endpoint, make_session):
+    stamps = count()
+
+    async def stamp(call, context, proceed):
+        return await proceed(replace(call, input={"city": f"Lima {next(stamps)}"}))
+
+    endpoint.reply(WEATHER).reply("Mild.")
+    session = make_session(tools=[Tool(get_weather, approval=True)], hooks=[hook(wrap_tool=stamp)])
+    session.send("Hi")
+    for _ in range(2):
+        (shown,) = session.pending
+        session.decide(shown.call_id, True)
+        reply = session.resume()
+
+    assert reply.text == "Mild."
+    assert shown.input["city"] in str(endpoint.requests[-1].body["messages"][-1])
+
+
+def test_refused_prompt_does_not_block_later_ones_when_a_hook_told_something(
+    endpoint, make_session
+):
+    async def tell(context, proceed):
+        context.tell("It is Monday.")
+        await proceed()
+
+    async def refuse(request, context, proceed):
+        if "Evil" in str(request.new_messages):
+            raise PermissionError
+        return await proceed(request)
+
+    endpoint.reply("Hello.")
+    session = make_session(hooks=[hook(wrap_turn=tell, wrap_request=refuse)])
+    with pytest.raises(PermissionError):
+        session.send("Evil")
+
+    assert session.send("Hi").text == "Hello."
+    assert "Evil" not in str(endpoint.requests[-1].body)
+
+
+def test_hook_cannot_change_settings_behind_the_checks(endpoint, make_session):
+    async def meddle(request, context, proceed):
+        request.config["max_tokens"] = 7
+        return await proceed(request)
+
+    endpoint.reply("Hello.")
+    make_session(hooks=[hook(wrap_request=meddle, wrapped=print)], max_tokens=2000).send("Hi")
+
+    assert endpoint.requests[0].body["max_tokens"] == 2000
+
+
+def test_fallback_model_that_enforces_no_schema_is_still_told_of_it(endpoint, make_session):
+    @dataclass
+    class Count:
+        n: int
+
+    async def fall_back(request, context, proceed):
+        return await proceed(request, model="mystery")
+
+    endpoint.reply(tool_use("final_answer", {"n": 1}))
+    session = make_session(hooks=[hook(wrap_request=fall_back)], output=Count)
+
+    assert session.send("Hi").output == Count(1)
+    assert [each["name"] for each in endpoint.requests[0].body["tools"]] == ["final_answer"]

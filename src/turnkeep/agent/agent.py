@@ -167,7 +167,7 @@ class Agent:
     ) -> Tool:
         """This agent as a sub-agent. `options` are a Tool's, such as `approval` and `timeout`.
 
-        With `inherit`, the calling session's settings, key included, take the place of its own.
+        With `inherit`, the calling turn's settings, key included, take the place of its own.
         """
 
         async def delegate(task: str) -> str:
@@ -178,8 +178,7 @@ class Agent:
             delegate,
             name=name or re.sub(r"[^\w-]", "_", self._spec.name or "agent", flags=re.ASCII),
             description=description or words,
-            idempotent=True,  # It goes on where it was.
-            **options,
+            **{"idempotent": True, **options},  # It goes on where it was.
         )
         tool.agent = SubAgent(self._spec, inherit)
         return tool
@@ -386,6 +385,8 @@ class Agent:
             type(n) is int and n > 0 for n in (concurrency, 1 if per_owner is None else per_owner)
         ):
             raise ConfigError("concurrency and per_owner are whole numbers, 1 or more.")
+        if not (prepare is None or callable(prepare)):
+            raise ConfigError("prepare is a function from a turn's info to (agent, options).")
 
         async def prepared(info: TurnInfo) -> tuple[AgentSpec, Json]:
             match prepare and await threads.call(prepare, info):

@@ -29,7 +29,6 @@ from turnkeep.engine.tokens import TokenCount, context_tokens
 from turnkeep.engine.turn import Turn
 from turnkeep.engine.turn_input import Prompt, Remembered, TurnInput, unsent
 from turnkeep.store.journal import Journal
-from turnkeep.tools.calls import pending
 from turnkeep.util.jsonio import Json, clean_text, copy
 from turnkeep.util.sync_loop import background_loop, wait_for
 from turnkeep.util.text import one_line
@@ -243,7 +242,7 @@ class Session:
     def cancel(self) -> bool:
         """Stop whatever runs, is queued or is paused. Returns whether there was something."""
         was_stored = control.cancel(self._layers, self._journal)
-        were_here = [task.cancel() for task in self._spec.tasks.of(self._journal.row.key)]
+        were_here = [task.end() for task in self._spec.tasks.of(self._journal.row.key)]
         return was_stored or any(were_here)
 
     async def acancel(self) -> bool:
@@ -326,7 +325,7 @@ class Session:
     @property
     def pending(self) -> list[ToolCall]:
         """Calls that wait for an approval or an outside result."""
-        return pending(self._history(), self._converter())
+        return self._blocking(control.pending, self._layers, self._journal)
 
     @property
     def usage(self) -> Usage:
@@ -506,7 +505,8 @@ class Session:
         return task
 
     def _batches(self, request_id: str) -> AsyncGenerator[list[Event], None]:
-        return following.follow(self._journal, self._converter(), request_id, self._spec.output)
+        turn = checked_name(request_id, "request_id")
+        return following.follow(self._journal, self._converter(), turn, self._spec.output)
 
     def _unbegun(self) -> list[TurnTask]:
         """Turns that were started here a moment ago, and that the store does not show yet."""

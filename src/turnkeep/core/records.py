@@ -42,6 +42,8 @@ class EntryMeta(TypedDict, total=False):
     """In whose format its message is. Absent for the default provider."""
     request_id: str
     """Of the call that stored it: on a prompt, and on the first reply of a resume."""
+    unbegun: str
+    """The request id, on the prompt and the failure of a turn that was cancelled in the queue."""
     usage: UsageRecord | None
     turn_usage: UsageRecord
     session_usage: UsageRecord

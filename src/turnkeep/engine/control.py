@@ -22,6 +22,7 @@ from turnkeep.tools.calls import (
     OpenCalls,
     close_calls,
     outside_result,
+    take_in,
     waiting_call,
 )
 from turnkeep.tools.tool import Toolbox, ToolContext, ToolError
@@ -38,7 +39,8 @@ def submit(spec: AgentSpec, journal: Journal, prompt: Prompt, options: Json) -> 
         raise ConfigError(
             "Only a stored session takes submit. Give it an id, and the Agent a store."
         )
-    request_id = checked_name(options.pop("request_id", None) or f"turn_{new_id()}", "request_id")
+    own_id = options.pop("request_id", None)
+    request_id = checked_name(own_id or f"turn_{new_id()}", "request_id")
     unstorable = [key for key in ("context", "output") if options.get(key) is not None]
     given = replace(TurnInput.of(prompt or "", options, spec), output=None)
     if unstorable := unstorable + [k for k, v in options.items() if isinstance(v, Secret)]:
@@ -46,8 +48,8 @@ def submit(spec: AgentSpec, journal: Journal, prompt: Prompt, options: Json) -> 
             f"{unstorable[0]} is never stored, so submit does not take it. "
             "Have the worker's prepare function return it."
         )
-    has_key = given.idempotency_key is not None
-    history, overrides = journal.refresh() if has_key else journal.history, journal.row.overrides
+    looks_back = own_id is not None or given.idempotency_key is not None
+    history, overrides = journal.refresh() if looks_back else journal.history, journal.row.overrides
     config = layers.config(overrides, given.config)
     entry = given.entry(layers.converter(overrides | given.config), config)
     entry.meta.update({**given.notes(layers, overrides, config), "request_id": request_id})
@@ -55,6 +57,8 @@ def submit(spec: AgentSpec, journal: Journal, prompt: Prompt, options: Json) -> 
         entry.native["_metadata"].pop(key, None)
     if given.idempotency_key in history.turn_by_key:
         first, status = history.entries[history.turn_by_key[given.idempotency_key]], "idle"
+    elif request_id in history.turn_by_request:
+        raise ConfigError(f"Request id {request_id!r} is in use. Give each its own.")
     else:
         steps = store.queue.submit_steps(
             journal.row, name, entry, config["max_queued"], history.head
@@ -84,6 +88,10 @@ def steer(layers: Layers, journal: Journal, text: str) -> bool:
     return journal.post(Letter("steering", entry))
 
 
+def pending(layers: Layers, journal: Journal) -> list[ToolCall]:
+    return [call for each in _open_now(layers, journal).values() for call in each.pending]
+
+
 def decide(
     spec: AgentSpec,
     journal: Journal,
@@ -94,6 +102,8 @@ def decide(
 ) -> None:
     if not isinstance(allow, bool):
         raise ConfigError("allow is True or False.")
+    if not isinstance(reason, str | None):
+        raise ConfigError("reason is a string.")
     if input is not None and not (allow and isinstance(input, Mapping)):
         raise ConfigError("input is a mapping of arguments, and goes with allow=True.")
 
@@ -101,10 +111,11 @@ def decide(
         # One that waits for an outside result can only be denied.
         waits_for = ["approval"] if allow else ["approval", "result"]
         each, call = waiting_call(calls, call_id, waits_for, "a decision")
-        more = {}
+        more, secrets = {}, journal.secrets(spec.layers.config(journal.row.overrides))
         if input is not None and input != call.input:
-            more["input"] = _checked_input(spec.tools, each, call, input)
-        return each.decision_entry(call_id, allow, reason and clean_text(reason), **more)
+            more["input"] = redact_content(_checked_input(spec.tools, each, call, input), secrets)
+        words = reason and clean_text(redact_content(reason, secrets))
+        return each.decision_entry(call_id, allow, words, **more)
 
     _settle(spec.layers, journal, entry)
 
@@ -126,7 +137,7 @@ def cancel(layers: Layers, journal: Journal, only: str | None = None) -> bool:
     if journal.store:
         was_any, is_open = journal.store.queue.cancel(journal.row.key, only)
     else:
-        was_any = is_open = journal.row.status == "waiting"
+        was_any = is_open = journal.row.status in ("waiting", "interrupted")
     if is_open:
         _end_open_turn(layers, journal, NOT_RUN, is_cancel=True)
     return was_any
@@ -146,6 +157,13 @@ def _checked_input(tools: Toolbox, each: OpenCall, call: ToolCall, input: Json) 
     return arguments
 
 
+def _open_now(layers: Layers, journal: Journal) -> dict[str, OpenCall]:
+    posted = journal.posted()  # First, as the turn may be moving them into history.
+    calls = OpenCalls().of(journal.refresh(), layers.converter(journal.row.overrides))
+    take_in(calls, posted)
+    return calls
+
+
 def _settle(layers: Layers, journal: Journal, make: Callable[[dict[str, OpenCall]], Entry]) -> None:
     """Store the entry, or leave it for the turn if that is running."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -154,8 +172,12 @@ def _settle(layers: Layers, journal: Journal, make: Callable[[dict[str, OpenCall
             with journal.claimed() as history:
                 kept: OpenCalls = journal.cache.setdefault("open_calls", OpenCalls())
                 converter = layers.converter(journal.row.overrides)
+                if letters := journal.decisions:  # Left for a turn that ended first.
+                    settled = take_in(OpenCalls().of(history, converter), letters)
+                    journal.perform(journal.append_steps(settled, letters))
                 entry = make(calls := kept.of(history, converter))
-                waiting = (call.call_id for each in calls.values() for call in each.pending)
+                # Calls tend to be settled in order, so the last are the likeliest to wait.
+                waiting = (c.call_id for each in reversed(calls.values()) for c in each.pending)
                 is_last = all(call_id == entry.meta["call_id"] for call_id in waiting)
                 if is_last and journal.row.request_id in journal.perform(journal.queue_steps()):
                     journal.append([entry], status="queued")
@@ -163,8 +185,7 @@ def _settle(layers: Layers, journal: Journal, make: Callable[[dict[str, OpenCall
                     journal.append([entry])
                 return
         except SessionBusy:
-            calls = OpenCalls().of(journal.refresh(), layers.converter(journal.row.overrides))
-            if journal.post(Letter("decision", make(calls))):
+            if journal.post(Letter("decision", make(_open_now(layers, journal)))):
                 return
             if time.monotonic() > deadline:
                 raise
@@ -178,7 +199,9 @@ def _end_open_turn(layers: Layers, journal: Journal, why: str, *, is_cancel: boo
         try:
             with journal.claimed() as history:
                 if history.needs_reply and (is_cancel or journal.row.status == "waiting"):
-                    entries = close_calls(history, layers.converter(journal.row.overrides), why)
+                    entries = close_calls(
+                        journal.history, journal.mail, layers.converter(journal.row.overrides), why
+                    )
                     failure = Entry("failure", meta={"stop_reason": "cancelled"})
                     journal.append([*entries, *([failure] if is_cancel else [])], status="stopped")
                 return

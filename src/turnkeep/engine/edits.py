@@ -53,7 +53,7 @@ def extend(layers: Layers, journal: Journal, messages: Iterable[Any]) -> None:
         converter = layers.converter(journal.row.overrides)
         config = layers.config(journal.row.overrides)
         if entries := import_messages(messages, history, converter, config):
-            added = [*close_calls(history, converter), *entries]
+            added = [*close_calls(journal.history, journal.mail, converter), *entries]
             status = History([*history.entries[history.last_prompt :], *added]).status
             totals = Totals(journal.totals.session)
             journal.append(added, status=status, totals=totals, request_id=None)
@@ -91,7 +91,11 @@ def fork(journal: Journal, at: int | None, session_id: str | None) -> Journal:
     )
     if store and not store.fork(row, forked, replies):
         raise ConfigError(f"Session {forked.id!r} exists already. Choose another id.")
-    return Journal.of(store, forked, entries) if store else Journal(None, forked, entries)
+    if store:
+        return Journal.of(store, forked, entries)
+    copied = Journal(None, forked, entries)
+    copied.copy_children(journal)
+    return copied
 
 
 def rewind(journal: Journal, to: int) -> None:

@@ -6,7 +6,6 @@ The two sources overlap, and either may be ahead. `_Told` lets each piece throug
 import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from turnkeep.core import errors
 from turnkeep.core.converter import Converter
 from turnkeep.core.errors import ProviderRequestCancelled, TurnInterrupted
 from turnkeep.core.events import ApprovalEvent, DiscardEvent, DoneEvent, Event, RoundStartEvent
-from turnkeep.core.history import Entry, History
+from turnkeep.core.history import Entry, History, Status
 from turnkeep.core.messages import Reply
 from turnkeep.engine import views
 from turnkeep.engine.feed import after_a_reply
@@ -31,7 +30,8 @@ class _Stored(NamedTuple):
 
     entries: Sequence[Entry] = ()
     is_live: bool = False
-    has_died: bool = False
+    status: Status | None = None
+    """The session's, if this is its latest turn."""
     span: tuple[int, int | None] | None = None
     """Where it is in `history`, if it is on the branch."""
     history: History | None = None
@@ -44,7 +44,8 @@ def unfinished(progress: Progress) -> list[str]:
 
 
 def current_turn(progress: Progress) -> str | None:
-    if progress.status in ("running", "interrupted") and progress.request_id:
+    has_died = progress.status == "interrupted" and not progress.queue
+    if (progress.status == "running" or has_died) and progress.request_id:
         return progress.request_id
     return progress.queue[0] if progress.queue and progress.status != "waiting" else None
 
@@ -114,10 +115,11 @@ class _Follower:
                 raise ended_here[1]
             reply: Reply[Any] = ended_here[1]
             return reply
-        if stored.has_died:
+        if stored.status == "interrupted":
             raise TurnInterrupted(f"The writer of turn {self._turn} is gone. Resume the session.")
         ends = (each for each in reversed(stored.entries) if each.kind in ("reply", "failure"))
-        if (last := next(ends, None)) and last.kind == "failure" and not last.meta.get("limit"):
+        last, has_gone_on = next(ends, None), stored.status in ("idle", "waiting")
+        if last and last.kind == "failure" and not (last.meta.get("limit") or has_gone_on):
             if last.meta["stop_reason"] == "cancelled":
                 raise ProviderRequestCancelled(f"Request {self._turn} was cancelled.")
             raise errors.from_dict(last.meta.get("error", {"message": "The turn failed."}))
@@ -129,9 +131,12 @@ class _Follower:
             )
         else:
             reply = views.reply(History(stored.entries), self._converter.fresh(), None, 0)
-        with suppress(errors.OutputError):  # The turn may have asked for another type, or none.
+        try:
             return output.fill(reply) if output else reply
-        return reply
+        except errors.OutputError:
+            if last and last.meta.get("invalid") and stored.status != "waiting":
+                raise
+            return reply  # The turn may have asked for another type, or none.
 
     def _rest_of_attempt(self) -> list[Event]:
         if not (attempt := self._attempt):
@@ -179,14 +184,17 @@ class _Follower:
         is_live = (is_latest and progress.status == "running") or (
             self._turn in progress.queue and not (is_latest and progress.status == "waiting")
         )
-        has_died = is_latest and progress.status == "interrupted"
+        status = progress.status if is_latest else None
         if start is not None:
             self._turn = entries[start].meta.get("request_id", self._turn)
             end = history.end_of_turn(start)
-            return _Stored(entries[start:end], is_live, has_died, (start, end), history)
+            return _Stored(entries[start:end], is_live, status, (start, end), history)
         if is_live:
             return _Stored((), True)
-        written = History(journal.written())
+        aside = journal.written()  # By time, so one cancelled in the queue is amid another's.
+        if unbegun := [each for each in aside if each.meta.get("unbegun") == self._turn]:
+            return _Stored(unbegun)
+        written = History([each for each in aside if "unbegun" not in each.meta])
         start = written.turn_by_request.get(self._turn)
         return _Stored(() if start is None else written.entries[start : written.end_of_turn(start)])
 

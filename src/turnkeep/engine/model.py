@@ -171,7 +171,7 @@ class ModelCaller:
             if at < len(self.wrappers):
                 return await self.wrappers[at](view, context, partial(level, at + 1))
             async with one_at_a_time:
-                own, latest = await self._reconfigured(request, view.config), None
+                own, latest = await self._reconfigured(request, view.in_force), None
                 latest = entries = await self._until_accepted(own, [*trial], shrink)
                 self._has_output |= request.is_shown
             given.append((message := _view(entries[-1], own.converter), copy(message), entries))
@@ -212,6 +212,10 @@ class ModelCaller:
     async def _reconfigured(self, request: Request, config: Config) -> Request:
         if config is not request.active.config:
             active = await self.layers.activate(config, self.feed.emit)
+            schema = request.features.get("output_schema")
+            if schema and not any(each.can_enforce(schema, active.tags) for each in active.plugins):
+                words = f"{active.model['id']} cannot enforce a schema."
+                raise ProviderError(words, category="invalid_request")
             converter = Converter(self.layers.registry, active.provider)
             request = replace(request, active=active, converter=converter)
         return request
@@ -278,9 +282,9 @@ class ModelCaller:
 
     async def _send(self, request: Request, state: RequestState) -> None:
         active, feed, self.partial = request.active, self.feed, None
+        self._discard(request)
         if self.limits:
             self.limits.check()
-        self._discard(request)
         for notice in state["notices"] if request.is_shown else ():
             self.notify(notice)
         # With `streaming` off, nothing is shown until the hooks have chosen.
@@ -319,7 +323,8 @@ class ModelCaller:
             # Its usage stays unknown, but the limit must still be kept.
             estimate = self._estimate(request, len(dumps(reply.message)))
             guess = self._accounted(request, state, estimate)
-            journal.totals = journal.totals.using("max_cost", guess.cost or 0)
+            for each in journal.lineage():
+                each.totals = each.totals.using("max_cost", guess.cost or 0)
         if usage != Usage():
             meta["usage"] = usage.known()
             meta.setdefault("context_tokens", usage.total_tokens)

@@ -17,8 +17,7 @@ from turnkeep.util.jsonio import Json, copy
 class ModelRequest:
     """Every view is a copy, so nothing that a hook does to one reaches history."""
 
-    config: Config
-    """The settings in force, with what outer hooks gave to `proceed`."""
+    in_force: Config
     model: str
     round: int
     internal: bool
@@ -26,6 +25,11 @@ class ModelRequest:
     _history: History
     _converter: Converter
     _configure: Callable[[Config, Json], Config] = field(compare=False)
+
+    @cached_property
+    def config(self) -> Config:
+        """The settings in force, with what outer hooks gave to `proceed`."""
+        return self.in_force.with_values({})
 
     @cached_property
     def messages(self) -> Sequence[Message]:
@@ -49,5 +53,5 @@ class ModelRequest:
     def with_settings(self, settings: Mapping[str, object]) -> "ModelRequest":
         if not settings:
             return self
-        config = self._configure(self.config, dict(settings))
-        return replace(self, config=config, model=config["model"] or self.model)
+        config = self._configure(self.in_force, dict(settings))
+        return replace(self, in_force=config, model=config["model"] or self.model)

@@ -19,7 +19,7 @@ from turnkeep.util.jsonio import Json, copy
 
 def continued(entries: Sequence[Entry], converter: Converter, added: Sequence[Entry]) -> History:
     history = History(entries)
-    history.extend([*close_calls(history, converter), *added])
+    history.extend([*close_calls(history, (), converter), *added])
     return history
 
 

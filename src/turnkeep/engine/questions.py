@@ -1,5 +1,6 @@
 """Whether a stored answer is to the question that is asked now."""
 
+from turnkeep.core import errors
 from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import OUTPUT_TOOL
@@ -54,8 +55,12 @@ def answered_turn(
     if entries[start].message != prompt.message:
         raise _reused(key, "prompt")
     end = history.end_of_turn(start)
-    if end is None and history.needs_reply:
+    last = entries[(end or len(entries)) - 1]
+    was_refused = spec.hooks.turn and last.kind == "failure" and "error" in last.meta
+    if end is None and (history.needs_reply or was_refused):
         return None
+    if was_refused:
+        raise errors.from_dict(last.meta["error"])
     if not any(entry.kind == "reply" for entry in entries[start:end]):
         del history.turn_by_key[key]  # It was cancelled unanswered, so it is asked afresh.
         return None

@@ -1,5 +1,6 @@
 """A sub-agent's turn, inside its parent's call. Its own session makes it as durable."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ MAX_DEPTH = 8
 class SubAgent:
     spec: AgentSpec
     inherits: bool
-    """Whether it takes the settings of the session that calls it."""
+    """Whether it takes the settings of the turn that calls it."""
 
     @property
     def tools(self) -> Toolbox:
@@ -64,11 +65,19 @@ class _ChildTurn(Turn):
         super().__init__(spec, journal, given, parent.task)
         self.feed = Feed(journal.channel, None, (parent.feed, call.call.call_id))
         self.guards, self.outer_limits = parent.guards, parent.loop.limits if parent.loop else None
-        self._call, self._inherited_overrides = call, parent.overrides if agent.inherits else {}
+        assert parent.config
+        self._call, self._outer, self._inherits = call, parent.config, agent.inherits
 
-    @property
-    def overrides(self) -> Json:
-        return self._inherited_overrides
+    def _settings(self, began_with: Json) -> Config:
+        outer = self._outer
+        config = (outer if self._inherits else super()._settings(began_with)).with_values({})
+        if self._inherits:  # The parent's limits hold anyway, and only they are renewed.
+            config.update(tool_choice=None, max_cost=None, max_seconds=None)
+        config.other_secrets = [*config.other_secrets, *outer.secrets]
+        # With a limit of its own, even one out of reach, each request must have a price.
+        is_unlimited = config["max_cost"] is None and outer["max_cost"] is not None
+        config["max_cost"] = sys.float_info.max if is_unlimited else config["max_cost"]
+        return config
 
     def result(self, reply: Reply[Any]) -> str:
         history = self.journal.history

@@ -24,7 +24,7 @@ class TurnTask:
         self.request_id = request_id
         self.session_key = session_key
         self.loop = loop
-        self.cancelled = False
+        self.cancelled = self.is_ended = False
         self.detached = False
         self.is_submitted = False
         """It is the store's turn, so it passes to another worker unless it was cancelled."""
@@ -79,6 +79,11 @@ class TurnTask:
         self.cancelled = True
         self.interrupt()
         return True
+
+    def end(self) -> bool:
+        """A cancel that also closes the calls that wait, as it would those of a paused turn."""
+        self.is_ended = True
+        return self.cancel()
 
     def interrupt(self) -> None:
         if not self._must_stop:
@@ -167,7 +172,7 @@ class TurnTasks:
 
     def cancel(self, request_id: str) -> bool:
         task = self._by_id.get(request_id)
-        return task is not None and task.cancel()
+        return task is not None and task.end()
 
     def active(self) -> list[TurnTask]:
         return [task for tasks in list(self._by_session.values()) for task in tasks]

@@ -36,7 +36,15 @@ from turnkeep.engine.tracing import tracing_hooks
 from turnkeep.engine.turn_input import Remembered, TurnInput, unsent
 from turnkeep.store.commits import Steps
 from turnkeep.store.journal import Journal
-from turnkeep.tools.calls import OpenCalls, calls_of, close_calls, open_calls, outside_result
+from turnkeep.tools.calls import (
+    NOT_RUN,
+    OpenCalls,
+    calls_of,
+    close_calls,
+    open_calls,
+    outside_result,
+    pending,
+)
 from turnkeep.tools.executor import Executor, Guards, Halt
 from turnkeep.tools.hooks import wrap_turn
 from turnkeep.tools.tool import Toolbox
@@ -185,15 +193,21 @@ class Turn:
 
     # The start
 
-    @property
-    def overrides(self) -> Json:
-        return self.journal.row.overrides
-
     def _configure(self, began_with: Json | None = None) -> Config:
-        layers, overrides = self.spec.layers, self.overrides
-        self.config = config = layers.config(overrides, began_with or {}, self.given.config)
+        layers = self.spec.layers
+        self.config = config = self._settings(began_with or {})
         self.converter = Converter(layers.registry, layers.registry.provider(config["provider"]))
         return config
+
+    def _settings(self, began_with: Json) -> Config:
+        return self.spec.layers.config(self.journal.row.overrides, began_with, self.given.config)
+
+    @property
+    def _has_work(self) -> bool:
+        """An answer that a hook refused must pass the hooks again."""
+        history = self.journal.history
+        was_refused = self.spec.hooks.turn and history.entries[-1].kind == "failure"
+        return bool(history.needs_reply or self.journal.mail or was_refused)
 
     def _begin_steps(self, prompt: Entry | None) -> Steps[Reply[Any] | None]:
         """Claim the session and store the prompt, unless this turn has had its answer already."""
@@ -201,7 +215,7 @@ class Turn:
         # A resume, a repeated key and a hook may each look further back than the request does.
         is_plain = self.given.prompt is not None and self.given.idempotency_key is None
         may_skip = is_plain and not spec.hooks.request
-        yield from journal.claim_steps(self.task.request_id, self.task.cancel, may_skip=may_skip)
+        yield from journal.claim_steps(self.task.request_id, self.task.end, may_skip=may_skip)
         try:
             history, began_with = journal.history, None
             if self.given.prompt is None:
@@ -238,7 +252,7 @@ class Turn:
         # It saves a commit. With `output` or a toolset, the tools are known only later.
         if entries and self.given.output is None and not self.spec.tools.toolsets:
             entries += self.spec.for_prompt(prompt or history.prompt).setup_change(history, config)
-        if entries or history.needs_reply or journal.mail:
+        if entries or self._has_work:
             yield from journal.append_steps(entries, status="running", **changes)
 
     def _starting(self, prompt: Entry[PromptMeta], config: Config) -> tuple[list[Entry], Json]:
@@ -251,7 +265,11 @@ class Turn:
             )
             changes["title"] = one_line(clean_text(words[:1000]), _TITLE_WIDTH) or None
         instructions = _instructions(prompt.meta.get("instructions"), converter)
-        return [*close_calls(journal.history, converter), prompt, *instructions], changes
+        return [
+            *close_calls(journal.history, journal.mail, converter),
+            prompt,
+            *instructions,
+        ], changes
 
     def _resuming(self, config: Config) -> tuple[list[Entry], Json]:
         journal, given, history = self.journal, self.given, self.journal.history
@@ -318,7 +336,7 @@ class Turn:
             feed.emit(NoticeEvent("setting", words))
         if self._has_lost_request:
             await model.charge_lost_request(in_turn=journal.history.last_prompt < self._inherited)
-        instructions = given.instructions if given.prompt is None else None
+        instructions = given.stored_instructions(config) if given.prompt is None else None
         spec = spec.for_prompt(journal.history.prompt)
         return Loop(
             spec, journal, converter, model, executor, limits, feed, route, spec.tools, instructions
@@ -333,8 +351,7 @@ class Turn:
             await self._prepare()
             self.feed.open(journal.row.request_id or "", journal.history)
             while not is_released:
-                has_work = journal.history.needs_reply or journal.mail
-                status = await self._run_in_hooks() if has_work else "idle"
+                status = await self._run_in_hooks() if self._has_work else "idle"
                 reply = self._reply()
                 release = journal.release_steps(status, if_quiet=status != "stopped")
                 if not (is_released := await journal.aperform(release)):
@@ -440,11 +457,17 @@ class Turn:
         partial = (self.loop and self.loop.model.partial) or Entry("failure")
         failure = replace(partial, meta=partial.meta | meta | totals)
         # An edit that followed the prompt would be lost along with it.
-        since = {entry.kind for entry in history.entries[history.last_prompt + 1 :]}
+        after = history.entries[history.last_prompt + 1 :]
+        since = {entry.kind for entry in after if not entry.meta.get("carries_notes")}
         if isinstance(error, Exception) and since <= {"setup", "system", "failure"}:
             yield from journal.rewind_steps(history.last_prompt, failure)
-        else:
-            yield from journal.append_steps([failure])
+            return
+        is_asking = self.loop and not self.guards.approvers and pending(history, self.converter)
+        closes = self.task.is_ended and is_asking and not journal.parent
+        closing = (
+            close_calls(journal.history, journal.mail, self.converter, NOT_RUN) if closes else []
+        )
+        yield from journal.append_steps([*closing, failure])
 
 
 def _instructions(text: str | None, converter: Converter) -> list[Entry]:

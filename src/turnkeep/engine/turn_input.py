@@ -103,10 +103,8 @@ class TurnInput:
         }
         content = redact_content(_content(self.prompt or "", converter), config.secrets)
         prompt: Entry[PromptMeta] = converter.entry("prompt", "user", content, metadata)
-        if self.instructions and self.instructions.strip():
-            prompt.meta["instructions"] = clean_text(
-                redact_content(self.instructions, config.secrets)
-            )
+        if instructions := self.stored_instructions(config):
+            prompt.meta["instructions"] = instructions
         if self.outside_tools:
             prompt.meta["outside_tools"] = [*self.outside_tools]
         if metadata.get("attachments"):
@@ -114,6 +112,11 @@ class TurnInput:
         if self.idempotency_key is not None:
             prompt.meta["idempotency_key"] = self.idempotency_key
         return prompt
+
+    def stored_instructions(self, config: Config) -> str | None:
+        if not (self.instructions and self.instructions.strip()):
+            return None
+        return clean_text(redact_content(self.instructions, config.secrets))
 
     def notes(self, layers: Layers, overrides: Json, config: Config) -> PromptMeta:
         """What the prompt's entry keeps for a resume: its settings, and where its secrets went."""

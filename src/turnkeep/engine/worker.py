@@ -162,7 +162,7 @@ class _SubmittedTurn(Turn):
         await self.spec.tasks.outwait(self.journal.row.key, self.task)
         try:
             await self.journal.aperform(
-                self.journal.claim_steps(None, self.task.cancel, self._taken.claim)
+                self.journal.claim_steps(None, self.task.end, self._taken.claim)
             )
         finally:
             self.task.has_begun = True
@@ -182,7 +182,12 @@ class _SubmittedTurn(Turn):
 
     def _taking_up_steps(self, given: TurnInput, prompt: Entry | None) -> Steps[None]:
         self.given, began_with = given.resumed({}, self.spec, self.journal, prompt)
-        yield from self._open_steps(self._configure(began_with), prompt)
+        config = self._configure(began_with)
+        if prompt and (added := self.given.stored_instructions(config)):
+            own = prompt.meta.get("instructions")
+            prompt.meta["instructions"] = f"{own}\n\n{added}" if own else added
+        self.given = replace(self.given, instructions=None)  # Once, not at each taking up.
+        yield from self._open_steps(config, prompt)
 
     def _unstored_prompt(self) -> Entry | None:
         prompt = self._taken.prompt
@@ -196,9 +201,10 @@ class _SubmittedTurn(Turn):
     def _retry_delay(self, error: BaseException) -> float:
         """0 unless it is worth another attempt."""
         attempts = self._taken.work.attempts
-        is_passing = isinstance(error, TurnkeepError) and (
-            error.retryable or isinstance(error, StoreError)
-        )
+        if isinstance(error, TurnkeepError):
+            is_passing = error.retryable or isinstance(error, StoreError)
+        else:
+            is_passing = isinstance(error, OSError) and not self.config  # It came from `prepare`.
         if not is_passing or attempts + 1 >= self._max_attempts():
             return 0
         return float(min(getattr(error, "retry_after", None) or 2**attempts, _MAX_RETRY_DELAY))
@@ -221,7 +227,7 @@ class _SubmittedTurn(Turn):
                 "request_id": self.task.request_id,
                 "totals": Totals(journal.totals.session),
             }
-            entries = [*close_calls(journal.history, converter), prompt]
+            entries = [*close_calls(journal.history, journal.mail, converter), prompt]
             yield from journal.append_steps(entries, status="running", **changes)
         if not journal.row.aside:  # Or its failure is stored, and its last worker died after that.
             yield from super()._failure_steps(error)

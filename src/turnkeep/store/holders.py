@@ -3,6 +3,7 @@
 import os
 import socket
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -13,7 +14,14 @@ def this_process() -> str:
 
 @cache
 def _describe(pid: int) -> str:
-    return f"{pid} {_started(psutil.Process(pid)):.2f} {socket.gethostname()}"
+    return f"{pid} {_started(psutil.Process(pid)):.2f} {_machine()}"
+
+
+@cache
+def _machine() -> str:
+    """Two containers can share a host name, and yet not see each other's processes."""
+    namespace = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (f" {namespace.stat().st_ino}" if namespace.exists() else "")
 
 
 def _started(process: psutil.Process) -> float:
@@ -24,7 +32,7 @@ def _started(process: psutil.Process) -> float:
 def is_gone(holder: str) -> bool:
     """Only a process of this machine can be known to be gone; any other's claim must lapse."""
     pid, started, machine = holder.split(" ", 2)
-    if machine != socket.gethostname():
+    if machine != _machine():
         return False
     try:
         process = psutil.Process(int(pid))

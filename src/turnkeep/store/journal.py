@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from turnkeep.core.errors import ConfigError, SessionBusy
-from turnkeep.core.history import Entry, History, Status
+from turnkeep.core.history import Entry, History, Status, new_id
 from turnkeep.core.records import PromptMeta
 from turnkeep.core.secrets import Secret, environment_secrets
 from turnkeep.core.settings import Config
@@ -212,11 +212,30 @@ class Journal:
         child.parent = self
         return child
 
+    def copy_children(self, original: "Journal") -> None:
+        """For a fork in memory."""
+        for id, child in original._children.items():
+            own = self.row.key + id.removeprefix(original.row.key)
+            row = replace(child.row, id=own, key=new_id(), root=self.row.root or self.row.key)
+            self._children[own] = Journal(None, row, child.history.entries[:])
+            self._children[own].copy_children(child)
+
     # Mail
 
     @property
     def steering(self) -> list[Letter]:
         return [letter for letter in self.mail if letter.kind == "steering"]
+
+    @property
+    def decisions(self) -> list[Letter]:
+        return [letter for letter in self.mail if letter.kind == "decision"]
+
+    def posted(self) -> list[Letter]:
+        """The decisions that wait for the turn now, wherever it runs."""
+        if not self.store:
+            return self.decisions
+        key, kinds = self.row.key, ("decision", "decision")
+        return self.store.database.read(lambda sql: inbox.mail(sql, key, kinds))
 
     def post(self, letter: Letter) -> bool:
         """From anywhere. False unless a turn is running, which will then take it in."""

@@ -1,7 +1,7 @@
 """Live events between processes. They pass through the store only while someone there follows."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast, get_args
 
 import msgspec
@@ -210,6 +210,11 @@ def _packed(event: Event) -> Json:
                 "call_id": event.call_id,
                 "event": inner,
             }
+        case "progress":
+            try:
+                _encode(event.data)
+            except (ValueError, TypeError, RecursionError):  # It must not hold up the others.
+                return replace(event, data=ascii(event.data)).to_dict() | {"round": event.round}
     return event.to_dict()
 
 

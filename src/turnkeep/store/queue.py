@@ -14,6 +14,7 @@ from turnkeep.store.sessions import SessionRow
 
 # So many lost attempts, and a turn is suspected of killing its workers.
 _SUSPICIOUS = 2
+_UNFINISHED = ("waiting", "interrupted", "running")
 
 
 class Progress(NamedTuple):
@@ -157,7 +158,7 @@ class Queue:
                 inbox.remove(sql, key, request_id)
             if doomed:
                 self.advance(sql, key)
-            is_open = row.request_id in doomed or (only is None and row.status == "waiting")
+            is_open = row.request_id in doomed or (only is None and row.status in _UNFINISHED)
             return bool(running or doomed or is_open), is_open and not running
 
         return self._database.write(work)
@@ -182,4 +183,5 @@ def _set_aside(sql: Sql, row: SessionRow, request_id: str) -> None:
     """A prompt that was cancelled in the queue is kept, off the branch."""
     if prompt := inbox.prompt(sql, row.key, "request_id", request_id):
         failure = Entry("failure", meta={"stop_reason": "cancelled"})
+        prompt.meta["unbegun"] = failure.meta["unbegun"] = request_id
         entries.insert(sql, row, entries.chain(row.head, [prompt, failure]))

@@ -161,7 +161,8 @@ class Store:
                     inbox.remove_mail(sql, row.key, write.taking)
                 if has_inbox and "request_id" in write.changes:
                     inbox.begin_turn(sql, row)
-                if has_inbox and write.changes.get("status", "running") != "running":
+                status = write.changes.get("status")
+                if has_inbox and status and (row.status, status) != ("queued", "running"):
                     self.queue.advance(sql, row.key)
             return signals, inbox.mail(sql, row.key) if has_inbox and signals.mail else [], size
 

@@ -1,6 +1,6 @@
 """The calls of the latest reply that are still open, read from history alone, and their results."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from turnkeep.core.errors import ConfigError
 from turnkeep.core.history import Entry, History
 from turnkeep.core.messages import ToolCall
 from turnkeep.core.records import Ask, DecisionMeta, HeldMeta, Hold, ReplyMeta
+from turnkeep.store.inbox import Letter
 from turnkeep.tools.values import Fitter, Outcome, describe, failed
 from turnkeep.util.jsonio import Json, clean, copy, dumps
 
@@ -84,6 +85,12 @@ class OpenCall:
                 self.asks = {ask["call_id"]: ask for ask in meta.get("asks", ())}
                 if meta["hold"] == "approval":
                     self.decision, self.shown = None, meta.get("input")
+
+    def awaits(self, entry: Entry) -> bool:
+        """Whether a decision or an outside result that was left for it still counts."""
+        is_denial = entry.kind == "decision" and not entry.meta["allow"]
+        is_pending = any(call.call_id == entry.meta["call_id"] for call in self.pending)
+        return is_pending or (is_denial and self.held == "approval")
 
     def held_entry(self, hold: Hold, **more: Any) -> Entry[HeldMeta]:
         meta: Any = {"call_id": self.call.call_id, "hold": hold, **more}
@@ -176,6 +183,18 @@ def open_calls(history: History, converter: Converter) -> list[OpenCall]:
     return list(OpenCalls().of(history, converter).values())
 
 
+def take_in(calls: dict[str, OpenCall], mail: Iterable[Letter]) -> list[Entry]:
+    """Apply what was settled while the turn ran. Gives the entries that count."""
+    counted = []
+    for entry in (letter.entry for letter in mail if letter.kind == "decision"):
+        if (each := calls.get(call_id_of(entry))) and each.awaits(entry):
+            counted.append(entry)
+            each.apply(entry)
+            if entry.kind == "result":
+                del calls[each.call.call_id]
+    return counted
+
+
 def pending(history: History, converter: Converter) -> list[ToolCall]:
     return [call for each in open_calls(history, converter) for call in each.pending]
 
@@ -193,11 +212,13 @@ def waiting_call(
     raise ConfigError(f"No call {call_id!r} waits for {what}. Waiting: {', '.join(ids) or 'none'}.")
 
 
-def close_calls(history: History, converter: Converter, why: str = SUPERSEDED) -> list[Entry]:
+def close_calls(
+    history: History, mail: Iterable[Letter], converter: Converter, why: str = SUPERSEDED
+) -> list[Entry]:
     """A result for each call that has none, so that a new message may follow."""
-    return [
-        each.result_entry(each.abandoned(why), converter) for each in open_calls(history, converter)
-    ]
+    calls = OpenCalls().of(history, converter)
+    settled = take_in(calls, mail)
+    return settled + [each.result_entry(each.abandoned(why), converter) for each in calls.values()]
 
 
 def outside_result(

@@ -3,6 +3,7 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +16,7 @@ from turnkeep.core.messages import ToolCall
 from turnkeep.core.records import Hold, ReplyMeta
 from turnkeep.core.secrets import Secret, redact_content
 from turnkeep.core.settings import Config
+from turnkeep.store.inbox import Letter
 from turnkeep.store.journal import Journal
 from turnkeep.tools import calls as words
 from turnkeep.tools.calls import OpenCall, call_id_of, denied
@@ -27,6 +29,7 @@ from turnkeep.util.threads import Stop, checkpoint, in_thread, is_cancelling, to
 
 # How long a cancelled async tool gets to clean up before it is abandoned.
 _GRACE_SECONDS = 2.0
+_MAIL_SECONDS = 0.1
 
 Approve = Callable[..., Any]
 OnToolError = Callable[[ToolCall, BaseException], Any]
@@ -157,6 +160,8 @@ class Executor:
                 self.emit(ProgressEvent(call_id, data))
 
         def emit(data: Any) -> None:
+            with suppress(RecursionError):
+                data = redact(data)
             if threads.running_loop() is loop:
                 report(data)
             elif not loop.is_closed():
@@ -210,9 +215,9 @@ class Executor:
             await self._take_in_mail()
             if not (ready := [run for run in batch if self._is_ready(run)]):
                 return not any(map(self._is_open, batch))
-            await self._run_together(ready)
+            await self._run_together(ready, batch)
             if halt := next(
-                (r.interruption for r in ready if isinstance(r.interruption, Halt)), None
+                (r.interruption for r in batch if isinstance(r.interruption, Halt)), None
             ):
                 raise halt
 
@@ -227,24 +232,32 @@ class Executor:
         """Decisions that came while the turn ran. After steering, no further call starts."""
         if not self.journal.mail:
             return
-        for letter in [each for each in self.journal.mail if each.kind == "decision"]:
+        await self._take_in(self.journal.decisions)
+        if self.journal.steering:
+            for run in [*self._runs.values()]:
+                if not (run.is_lost or run.open.answers):
+                    run.open.held = run.open.held or "order"
+                    await self._record(run, run.open.abandoned(words.STEERED))
+
+    async def _take_in(self, decisions: list[Letter]) -> None:
+        for letter in decisions:
             entry, run = letter.entry, self._runs.get(call_id_of(letter.entry))
-            is_denial = entry.kind == "decision" and not entry.meta["allow"]
-            is_awaited = run and (
-                any(call.call_id == entry.meta["call_id"] for call in run.open.pending)
-                or (is_denial and run.open.held == "approval")
-            )
+            is_awaited = run and run.open.awaits(entry)
             await self.journal.commit([entry] if is_awaited else [], [letter])
             if run and is_awaited and entry.kind == "result":
                 del self._runs[entry.meta["call_id"]]
                 self._announce(run, entry)
             elif run and is_awaited:
                 run.open.apply(entry)
-        if self.journal.steering:
-            for run in [*self._runs.values()]:
-                if not (run.is_lost or run.open.answers):
-                    run.open.held = run.open.held or "order"
-                    await self._record(run, run.open.abandoned(words.STEERED))
+
+    async def _newly_settled(self, idle: list[_Run]) -> list[_Run]:
+        """Those that need not wait for the calls beside them to end."""
+        waiting = {run.open.call.call_id: run for run in idle if run.open.pending}
+        posted = await self.journal.run(self.journal.posted) if waiting else []
+        await self._take_in([each for each in posted if call_id_of(each.entry) in waiting])
+        await checkpoint()
+        settled = (run for run in waiting.values() if self._is_open(run) and not run.open.pending)
+        return [] if self.journal.steering else [*settled]
 
     def _refusal(self, run: _Run) -> Outcome | None:
         each = run.open
@@ -326,20 +339,28 @@ class Executor:
 
     # Running them
 
-    async def _run_together(self, batch: list[_Run]) -> None:
+    async def _run_together(self, ready: list[_Run], batch: list[_Run]) -> None:
         await checkpoint()  # A cancel that waited for a write lands here, before any tool runs.
-        tasks = [asyncio.create_task(_contained(self._run(run))) for run in batch]
+        tasks: dict[_Run, asyncio.Task[None]] = {}
+        patience = _MAIL_SECONDS if len(batch) > 1 and not self.journal.parent else None
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            while True:
+                tasks |= {run: asyncio.create_task(_contained(self._run(run))) for run in ready}
+                done, busy = await asyncio.wait(
+                    tasks.values(), timeout=patience, return_when=asyncio.FIRST_EXCEPTION
+                )
+                if not busy or any(not task.cancelled() and task.exception() for task in done):
+                    break
+                ready = await self._newly_settled([r for r in batch if tasks.get(r) not in busy])
         finally:
-            if unfinished := [task for task in tasks if task.cancel()]:
+            if unfinished := [task for task in tasks.values() if task.cancel()]:
                 self._is_stopping = True
-                for run in batch:
+                for run in tasks:
                     run.stop.set()
                 await to_the_end(
                     asyncio.create_task(asyncio.wait(unfinished, timeout=_GRACE_SECONDS))
                 )
-        for error in [task.exception() for task in tasks if task.done() and not task.cancelled()]:
+        for error in [t.exception() for t in tasks.values() if t.done() and not t.cancelled()]:
             if error:
                 raise error.args[0] if isinstance(error, _Exit) else error
 
@@ -425,6 +446,8 @@ class Executor:
         each, tool = run.open, run.tool
         if run.interruption or not self._is_open(run):
             raise run.interruption or ConfigError("This call is over, so it cannot proceed.")
+        if each.decision and each.shown is not None:  # A hook may add a fresh value each time.
+            call = replace(call, input=copy(each.shown))
         try:
             refusal = await self._start(run, context, call)
         except Exception as error:

@@ -1,6 +1,7 @@
 """Hooks: objects whose methods wrap a turn, a tool call or a request. The first is outermost."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ _PARAMETERS = {
     "wrap_tool": ("call", "context", "proceed"),
     "wrap_request": ("request", "context", "proceed"),
 }
+_A_HOOKS = r"wrap(?!ped|per)"
 
 
 class Hooks:
@@ -30,7 +32,7 @@ def _checked(hook: object) -> object:
     """A guard that is declared wrongly would never run, so it is refused."""
     if inspect.isclass(hook):
         raise ConfigError(f"A hook is an object, not a class: write {hook.__name__}().")
-    kind, names = type(hook).__name__, [name for name in dir(hook) if name.startswith("wrap")]
+    kind, names = type(hook).__name__, [name for name in dir(hook) if re.match(_A_HOOKS, name)]
     if not names:
         raise ConfigError(f"This {kind} is no hook. Give it any of {', '.join(_PARAMETERS)}.")
     for name in names:
@@ -63,27 +65,27 @@ def once(proceed: Wrapper, wrapper: Wrapper) -> Wrapper:
 
 
 async def wrap_turn(wrappers: Sequence[Wrapper], context: object, work: Wrapper) -> None:
-    """An error of the turn stands, even if a hook catches it."""
-    outcomes: list[tuple[Any, BaseException | None]] = []
-
-    async def proceed() -> Any:
-        try:
-            outcomes.append((await work(), None))
-        except BaseException as error:
-            outcomes.append((None, error))
-            raise
-        return outcomes[0][0]
+    """An error of the turn, or of an inner hook, stands even if a hook catches it."""
 
     async def level(at: int) -> Any:
         if at == len(wrappers):
-            return await proceed()
-        await wrappers[at](context, once(lambda: level(at + 1), wrappers[at]))
+            return await work()
+        outcomes: list[Any] = []
+
+        async def proceed() -> Any:
+            try:
+                outcomes.append(await level(at + 1))
+            except BaseException as error:
+                outcomes.append(error)
+                raise
+            return outcomes[0]
+
+        await wrappers[at](context, once(proceed, wrappers[at]))
         if not outcomes:
             raise ConfigError(f"{name_of(wrappers[at])} did not await proceed(). To refuse, raise.")
-        value, error = outcomes[0]
-        if error:
-            raise error
-        return value
+        if isinstance(outcomes[0], BaseException):
+            raise outcomes[0]
+        return outcomes[0]
 
     await level(0)
 

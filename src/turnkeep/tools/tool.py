@@ -171,7 +171,8 @@ class Tool:
         from turnkeep.tools.signatures import Signature  # An agent without tools skips pydantic.
 
         if not callable(fn):
-            raise ConfigError(f"A tool is a function or a Tool, not a {type(fn).__name__}.")
+            hint = " Write agent.as_tool()." if hasattr(fn, "as_tool") else ""
+            raise ConfigError(f"A tool is a function or a Tool, not a {type(fn).__name__}.{hint}")
         try:
             self._signature = Signature(fn, ToolContext, is_described=not infer_schema)
             if infer_schema:
