@@ -3,8 +3,8 @@ import re
 from support import ROOT
 
 
-def test_each_test_that_the_manual_names_exists():
-    page = (ROOT / "docs" / "reliability.md").read_text("utf-8")
+def test_each_test_that_the_list_of_failures_names_exists():
+    page = (ROOT / "tests/reliability/README.md").read_text("utf-8")
     named = re.findall(r"\| `(\S+\.py)` \| `(\w+)` \|", page)
 
     missing = [
