@@ -67,7 +67,7 @@ async def follow(
             if not follower.stored.is_live:
                 break
             await waiter
-        if reply := await journal.run(follower.outcome, output):
+        if reply := follower.outcome_here() or await journal.run(follower.outcome, output):
             yield [DoneEvent.of(reply)]
     finally:
         channel.followers.discard(follower)
@@ -87,7 +87,8 @@ class _Follower:
 
     async def news(self) -> list[Event]:
         channel = self._journal.channel
-        changes, attempts = channel.changes, channel.attempts
+        changes, was_answered = channel.changes, self._was_answered_here()
+        attempts = channel.attempts
         events = self._rest_of_attempt()
         new = list(
             attempts[attempts.index(self._attempt) + 1 :] if self._attempt in attempts else attempts
@@ -99,7 +100,12 @@ class _Follower:
             and (new[0].number, new[0].previous_length) == (self._attempt.number + 1, self._read)
         )
         is_new_here = any(each.turn == self._turn for each in new) or self._changes < 0
-        if changes != self._changes or (is_new_here and not is_next):
+        is_written_here = channel.on_follow and attempts and attempts[-1].turn == self._turn
+        if is_written_here and not self._journal.history.rounds:  # The store has nothing to add.
+            self._changes, self._was_live, self.stored = changes, True, _Stored((), True)
+        elif is_next and was_answered:
+            self.stored = _Stored()
+        elif changes != self._changes or (is_new_here and not is_next):
             self._changes = changes
             events += await self._journal.run(self._catch_up)
         for attempt in new:
@@ -108,13 +114,24 @@ class _Follower:
                 events += self._rest_of_attempt()
         return events
 
+    def _was_answered_here(self) -> bool:
+        channel = self._journal.channel
+        turn, reply = channel.outcome or ("", None)
+        is_answer = isinstance(reply, Reply) and reply.stop_reason == "end_turn"
+        is_heard = self._attempt and channel.attempts and channel.attempts[-1].turn == turn
+        return bool(turn == self._turn and is_answer and is_heard and not channel.on_follow)
+
+    def outcome_here(self) -> Reply[Any] | None:
+        """What the turn gave, if it ended in this process while it was followed."""
+        turn, outcome = self._journal.channel.outcome or ("", None)
+        if turn != self._turn or not self._was_live:
+            return None
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
     def outcome(self, output: Output | None) -> Reply[Any] | None:
-        stored, journal, ended_here = self.stored, self._journal, self._journal.channel.outcome
-        if ended_here and ended_here[0] == self._turn and self._was_live:
-            if isinstance(ended_here[1], BaseException):
-                raise ended_here[1]
-            reply: Reply[Any] = ended_here[1]
-            return reply
+        stored, journal = self.stored, self._journal
         if stored.status == "interrupted":
             raise TurnInterrupted(f"The writer of turn {self._turn} is gone. Resume the session.")
         ends = (each for each in reversed(stored.entries) if each.kind in ("reply", "failure"))

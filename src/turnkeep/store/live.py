@@ -16,6 +16,7 @@ from turnkeep.util.forks import reset_after_fork
 from turnkeep.util.jsonio import Json, loads
 
 _SECONDS = 0.02
+_IDLE_SECONDS = 0.1
 _EVENTS = {each.type: each for each in get_args(Event)}
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -112,12 +113,13 @@ class Mirror:
     def reset(self) -> None:
         self._sessions: dict[str, _Mirrored] = {}
         self._added: list[tuple[str, Channel]] = []
-        self._cost = 0.0
+        self._cost, self._is_all_here = 0.0, False
 
     @property
     def interval(self) -> float | None:
         """With very many sessions it looks less often, and so takes a fifth of a core at most."""
-        return max(_SECONDS, 5 * self._cost) if self._sessions or self._added else None
+        seconds = _IDLE_SECONDS if self._is_all_here and not self._added else _SECONDS
+        return max(seconds, 5 * self._cost) if self._sessions or self._added else None
 
     def add(self, session_key: str, channel: Channel) -> None:
         """Until it has no follower left."""
@@ -136,9 +138,9 @@ class Mirror:
                 self._sessions[key] = _Mirrored(channel)
         self._sessions = {k: each for k, each in self._sessions.items() if each.channel.followers}
         # A writer in this process fills the channel itself.
-        if not (
-            keys := [key for key, each in self._sessions.items() if not each.channel.on_follow]
-        ):
+        keys = [key for key, each in self._sessions.items() if not each.channel.on_follow]
+        self._is_all_here = not keys
+        if not keys:
             return
         with self._database.transaction(write=False) as sql:
             states = self._states(sql, keys)

@@ -3,6 +3,7 @@
 It is a thread so that claims outlive a blocked event loop.
 """
 
+import math
 import logging
 import threading
 import time
@@ -34,8 +35,9 @@ class Poller:
 
     def watch(self, watcher: Watcher, *, at_once: bool = False) -> None:
         with self._changed:
-            if at_once or watcher not in self._due:
-                self._due[watcher] = 0 if at_once else time.monotonic() + (watcher.interval or 0)
+            due = 0 if at_once else time.monotonic() + (watcher.interval or 0)
+            if due < self._due.get(watcher, math.inf):
+                self._due[watcher] = due
                 self._changed.notify()
             if not self._is_running:
                 threading.Thread(target=self._run, name="turnkeep-poller", daemon=True).start()
