@@ -110,7 +110,7 @@ def test_llama_server_quirks_of_stop_sequence_and_model_name(live):
 
     events = list(session.stream("FOREVER", request_options={"stop_sequences": ["three"]}))
 
-    assert "answers with scripted" in events[0].text
+    assert "answers with scripted" in next(e.text for e in events if e.type == "notice")
     assert events[-1].reply.stop_reason == "stop_sequence"
     assert session.send("Oslo").stop_reason == "end_turn"  # With no retry, so on a new connection.
 

@@ -133,7 +133,7 @@ def test_a_failure_shows_its_cause_to_the_log_alone(serve, endpoint, caplog, whe
     cause = "cannot open /srv/private/notes"
 
     async def fail(*_):
-        raise OSError(cause)
+        raise RuntimeError(cause)
 
     class Hook:
         async def wrap_request(self, request, context, proceed):

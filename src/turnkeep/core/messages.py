@@ -135,7 +135,8 @@ class Reply(Generic[Out]):
     reasoning: str
     """All the thinking of the turn."""
     stop_reason: StopReason
-    """`tool_use` means a limit, or a call that waits for a result. `approval` means a pause."""
+    """`tool_use` means a limit between rounds, or a call that waits for a result. `approval`
+    means a pause. A reply that `max_seconds` cut short has `other`."""
     usage: Usage
     messages: list[Message] = field(repr=False)
     output: Out = cast(Any, None)  # noqa: RUF009

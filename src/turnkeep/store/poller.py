@@ -3,8 +3,8 @@
 It is a thread so that claims outlive a blocked event loop.
 """
 
-import math
 import logging
+import math
 import threading
 import time
 from typing import Protocol

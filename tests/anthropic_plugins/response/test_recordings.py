@@ -123,7 +123,7 @@ def test_recorded_errors_are_classified(endpoint, make_session):
 
 def test_recorded_replies_of_local_servers_end_as_they_should(endpoint, make_agent):
     endpoint.checks = False
-    agent, unfinished = make_agent(profile="generic", max_rounds=1), []
+    agent, unfinished = make_agent(profile="generic", max_rounds=1, max_retries=0), []
     for name, raw in replies("endpoints/recordings"):
         if raw.status == 200:
             endpoint.play(raw)
