@@ -215,7 +215,9 @@ class Snapshots:
                 return  # It was cancelled while it waited for the lock.
             record = store.record(context.session_id)
             turn = _turn(record, context.turn_id)
-            if names is None and not record["open"]:
+            if names is None and record["open"]:
+                return
+            if names is None:
                 record["open"] = context.turn_id, store.snapshot(), [*turn["files"]]
             for name in names or ():
                 state = store.state(name, keep=True)

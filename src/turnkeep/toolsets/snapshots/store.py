@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,6 +82,8 @@ class Store:
     def __init__(self, place: Path, folder: Path) -> None:
         self.place, self.folder = place, folder
         self._has_read_ignores = False
+        # A file lock is polled, which is slow when a reply's many calls all wait for it.
+        self._locks = {"records": threading.Lock(), "index": threading.Lock()}
 
     @contextmanager
     def locked(self, part: str = "records") -> Iterator[None]:
@@ -90,7 +93,7 @@ class Store:
         try:
             self.place.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.place.parent.mkdir(0o700, exist_ok=True)
-            with FileLock(f"{self.place}.{part}.lock"):
+            with self._locks[part], FileLock(f"{self.place}.{part}.lock"):
                 yield
         except OSError as error:
             raise StoreError(f"Cannot use the snapshots in {self.place}: {error}.") from None
