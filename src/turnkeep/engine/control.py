@@ -107,14 +107,17 @@ def decide(
     if input is not None and not (allow and isinstance(input, Mapping)):
         raise ConfigError("input is a mapping of arguments, and goes with allow=True.")
 
+    def redacted(value: Any) -> Any:
+        return redact_content(value, journal.secrets(spec.layers.config(journal.row.overrides)))
+
     def entry(calls: dict[str, OpenCall]) -> Entry:
         # One that waits for an outside result can only be denied.
         waits_for = ["approval"] if allow else ["approval", "result"]
         each, call = waiting_call(calls, call_id, waits_for, "a decision")
-        more, secrets = {}, journal.secrets(spec.layers.config(journal.row.overrides))
+        more = {}
         if input is not None and input != call.input:
-            more["input"] = redact_content(_checked_input(spec.tools, each, call, input), secrets)
-        words = reason and clean_text(redact_content(reason, secrets))
+            more["input"] = redacted(_checked_input(spec.tools, each, call, input))
+        words = reason and clean_text(redacted(reason))
         return each.decision_entry(call_id, allow, words, **more)
 
     _settle(spec.layers, journal, entry)
@@ -199,9 +202,8 @@ def _end_open_turn(layers: Layers, journal: Journal, why: str, *, is_cancel: boo
         try:
             with journal.claimed() as history:
                 if history.needs_reply and (is_cancel or journal.row.status == "waiting"):
-                    entries = close_calls(
-                        journal.history, journal.mail, layers.converter(journal.row.overrides), why
-                    )
+                    converter = layers.converter(journal.row.overrides)
+                    entries = close_calls(history, journal.mail, converter, why)
                     failure = Entry("failure", meta={"stop_reason": "cancelled"})
                     journal.append([*entries, *([failure] if is_cancel else [])], status="stopped")
                 return

@@ -19,7 +19,7 @@ from turnkeep.engine import views
 from turnkeep.engine.feed import after_a_reply
 from turnkeep.store.channel import Attempt
 from turnkeep.store.journal import Journal
-from turnkeep.store.queue import Progress
+from turnkeep.store.queue import UNFINISHED, Progress
 from turnkeep.tools.calls import calls_of, pending
 from turnkeep.tools.executor import result_event
 from turnkeep.tools.output import Output
@@ -38,7 +38,7 @@ class _Stored(NamedTuple):
 
 
 def unfinished(progress: Progress) -> list[str]:
-    has_begun = progress.status in ("running", "interrupted", "waiting")
+    has_begun = progress.status in UNFINISHED
     begun = [progress.request_id] if has_begun and progress.request_id else []
     return [*dict.fromkeys([*begun, *progress.queue])]
 

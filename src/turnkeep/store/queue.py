@@ -14,7 +14,7 @@ from turnkeep.store.sessions import SessionRow
 
 # So many lost attempts, and a turn is suspected of killing its workers.
 _SUSPICIOUS = 2
-_UNFINISHED = ("waiting", "interrupted", "running")
+UNFINISHED = ("waiting", "interrupted", "running")
 
 
 class Progress(NamedTuple):
@@ -158,7 +158,7 @@ class Queue:
                 inbox.remove(sql, key, request_id)
             if doomed:
                 self.advance(sql, key)
-            is_open = row.request_id in doomed or (only is None and row.status in _UNFINISHED)
+            is_open = row.request_id in doomed or (only is None and row.status in UNFINISHED)
             return bool(running or doomed or is_open), is_open and not running
 
         return self._database.write(work)
